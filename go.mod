@@ -1,0 +1,3 @@
+module github.com/crilens/crilens
+
+go 1.26.0
