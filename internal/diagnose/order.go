@@ -1,0 +1,23 @@
+package diagnose
+
+// A rule proves one cause, or declines.
+type rule func(Snapshot) (Cause, bool)
+
+// rules is in order of depth: the first that is proven wins, so a hook that is blocked on a dead mount is
+// mount-blocked rather than hook-hung.
+var rules = []rule{
+	// What a thread or process that works for the pod is blocked on.
+
+	// The node as a whole.
+
+	// What the kubelet already reports.
+
+	// Images.
+
+	// Volumes.
+
+	// The pod's own state.
+}
+
+// nodeRules need no stuck pod; they get a Snapshot whose Subject is zero.
+var nodeRules = []rule{}

@@ -1,0 +1,168 @@
+// Package view holds the answers of status and explain. Their JSON form is a public interface: fields are only added.
+package view
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// SchemaVersion changes only if a field changes its meaning.
+const SchemaVersion = 1
+
+// Source says whether the kubelet's calls were seen.
+type Source string
+
+// The sources.
+const (
+	Proxy    Source = "proxy"
+	Snapshot Source = "snapshot"
+)
+
+// State is where a pod is in its life.
+type State string
+
+// The states.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Stopping State = "stopping"
+	Orphaned State = "orphaned" // force-deleted, yet still on the node
+	Gone     State = "gone"     // nothing of it runs any more
+)
+
+// Header opens both answers.
+type Header struct {
+	SchemaVersion int       `json:"schemaVersion"`
+	Node          string    `json:"node"`
+	Source        Source    `json:"source"`
+	Time          time.Time `json:"time"` // ages count up to this moment
+	// Notes say what could not be seen, such as an API server that is away or a kubelet that bypasses the proxy.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Status is the answer of status. Pods are ordered worst first.
+type Status struct {
+	Header
+	NodeCauses []NodeCause `json:"nodeCauses"`
+	Pods       []Pod       `json:"pods"`
+}
+
+// Explanation is the answer of explain.
+type Explanation struct {
+	Header
+	Pod
+}
+
+// NodeCause is trouble of the whole node, or one cause that holds up several pods.
+type NodeCause struct {
+	Cause
+	Step  step.Name `json:"step,omitempty"`
+	Since time.Time `json:"since,omitzero"`
+	Pods  []PodRef  `json:"pods,omitempty"`
+}
+
+// PodRef names a pod.
+type PodRef struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	UID       string `json:"uid"`
+}
+
+func (p PodRef) String() string { return p.Namespace + "/" + p.Name }
+
+// Pod is one pod, and the step that holds it up if there is one.
+type Pod struct {
+	Ref   PodRef `json:"pod"`
+	State State  `json:"state"`
+	// Finished is set for a pod that ran to its end and has not been deleted. Its state is gone.
+	Finished bool `json:"finished,omitempty"`
+
+	Step      step.Name `json:"step,omitempty"`
+	Container string    `json:"container,omitempty"`
+	Since     time.Time `json:"since,omitzero"`
+	// AtLeast is set when the start of the step was not witnessed, and may be earlier than Since.
+	AtLeast  bool `json:"atLeast,omitempty"`
+	Attempts int  `json:"attempts,omitempty"`
+	// BudgetSeconds includes any time that the caller granted. It is absent for a step without a budget.
+	BudgetSeconds float64   `json:"budgetSeconds,omitempty"`
+	OverBudget    bool      `json:"overBudget"`
+	Progress      *Progress `json:"progress,omitempty"`
+	Cause         *Cause    `json:"cause,omitempty"`
+	// Seen is all the evidence, whether or not it proves the cause. Only a verbose explain has it.
+	Seen []Fact `json:"seen,omitempty"`
+
+	// Timeline has the steps of the latest start, restart or termination, and of an unfinished start before it.
+	Timeline []Step `json:"timeline,omitempty"`
+	TraceID  string `json:"traceID,omitempty"`
+}
+
+// Progress is how far a step has come. Total is absent when it is not known.
+type Progress struct {
+	Phase      string  `json:"phase,omitempty"`
+	Done       int64   `json:"done"`
+	Total      int64   `json:"total,omitempty"`
+	Unit       string  `json:"unit,omitempty"` // "bytes", "files" or "percent"
+	ETASeconds float64 `json:"etaSeconds,omitempty"`
+}
+
+// Cause says why a step takes so long.
+type Cause struct {
+	Code     diagnose.Code `json:"code"`
+	Summary  string        `json:"summary"`
+	Advice   string        `json:"advice,omitempty"`
+	Evidence []Fact        `json:"evidence,omitempty"`
+}
+
+// Fact is one line of evidence.
+type Fact struct {
+	Text string `json:"text"`
+	PID  int    `json:"pid,omitempty"`
+	Path string `json:"path,omitempty"`
+}
+
+// Step is one bar of the waterfall. Outcome is absent while it runs.
+type Step struct {
+	Step      step.Name    `json:"step"`
+	Container string       `json:"container,omitempty"`
+	Start     time.Time    `json:"start"`
+	Seconds   float64      `json:"seconds"`
+	AtLeast   bool         `json:"atLeast,omitempty"`
+	Outcome   step.Outcome `json:"outcome,omitempty"`
+	Error     string       `json:"error,omitempty"`
+}
+
+// Health is what an observer can see, for doctor, install and readiness probes.
+type Health struct {
+	Version string `json:"version"`
+	Node    string `json:"node"`
+	// KubeletPID is zero when no kubelet process was found.
+	KubeletPID int `json:"kubeletPID,omitempty"`
+	// KubeletConnected is set when the kubelet's calls come through a relay.
+	KubeletConnected bool `json:"kubeletConnected"`
+	// The errors are empty while that part works.
+	RuntimeError string `json:"runtimeError,omitempty"`
+	APIError     string `json:"apiError,omitempty"`
+	TracingError string `json:"tracingError,omitempty"`
+}
+
+// NoSuchPod is the error for a name that matches no pod, or pods in several namespaces.
+type NoSuchPod struct {
+	Name      string   `json:"name"`
+	Ambiguous bool     `json:"ambiguous,omitempty"`
+	Near      []string `json:"near,omitempty"` // as NAMESPACE/POD
+}
+
+func (e *NoSuchPod) Error() string {
+	near := strings.Join(e.Near, ", ")
+	switch {
+	case e.Ambiguous:
+		return fmt.Sprintf("%q is the name of pods in several namespaces; say which: %s", e.Name, near)
+	case near != "":
+		return fmt.Sprintf("no pod %q on this node; did you mean %s?", e.Name, near)
+	}
+	return fmt.Sprintf("no pod %q on this node; \"crilens status --all\" lists them", e.Name)
+}

@@ -1,0 +1,84 @@
+// Package step is the vocabulary that the config, events, spans, metrics and the command line share.
+package step
+
+import (
+	"slices"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Name is a CRI method, or one of the waits between calls.
+type Name string
+
+// The CRI methods that get special treatment. Any other method is a step under its own name.
+const (
+	RunPodSandbox    Name = "RunPodSandbox"
+	StopPodSandbox   Name = "StopPodSandbox"
+	RemovePodSandbox Name = "RemovePodSandbox"
+	PullImage        Name = "PullImage"
+	CreateContainer  Name = "CreateContainer"
+	StartContainer   Name = "StartContainer"
+	StopContainer    Name = "StopContainer"
+	RemoveContainer  Name = "RemoveContainer"
+	ExecSync         Name = "ExecSync"
+	ListPodSandbox   Name = "ListPodSandbox"
+	// GetContainerEvents is the one call that is meant never to end.
+	GetContainerEvents Name = "GetContainerEvents"
+	// Other stands for every method that this build does not know, so that no caller can mint names.
+	Other Name = "Other"
+)
+
+// The steps that are not CRI methods.
+const (
+	PostStartHook  Name = "PostStartHook"
+	PreStopHook    Name = "PreStopHook"
+	VolumeSetup    Name = "VolumeSetup"
+	VolumeTeardown Name = "VolumeTeardown"
+	PullQueue      Name = "PullQueue"
+	InitContainer  Name = "InitContainer"
+	KubeletWait    Name = "KubeletWait"
+)
+
+// Waits lists the steps that are not CRI methods.
+func Waits() []Name {
+	return []Name{PostStartHook, PreStopHook, VolumeSetup, VolumeTeardown, PullQueue, InitContainer, KubeletWait}
+}
+
+// Methods lists the CRI methods that this build knows, sorted.
+func Methods() []Name {
+	var names []Name
+	for _, m := range slices.Concat(cri.RuntimeService_ServiceDesc.Methods, cri.ImageService_ServiceDesc.Methods) {
+		names = append(names, Name(m.MethodName))
+	}
+	for _, s := range slices.Concat(cri.RuntimeService_ServiceDesc.Streams, cri.ImageService_ServiceDesc.Streams) {
+		names = append(names, Name(s.StreamName))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Lifecycle reports whether the step moves a pod along, as opposed to a poll or a probe that runs beside it.
+func (n Name) Lifecycle() bool {
+	switch n {
+	case RunPodSandbox, StopPodSandbox, RemovePodSandbox, PullImage,
+		CreateContainer, StartContainer, StopContainer, RemoveContainer,
+		PostStartHook, PreStopHook, VolumeSetup, VolumeTeardown, PullQueue, InitContainer, KubeletWait:
+		return true
+	}
+	return false
+}
+
+// Outcome is how a step ended.
+type Outcome string
+
+// For a call, the outcome is the one that its caller got.
+const (
+	OK       Outcome = "ok"
+	Error    Outcome = "error"
+	Canceled Outcome = "canceled"
+	Timeout  Outcome = "timeout"
+	Cut      Outcome = "cut"
+)
+
+// Abandoned reports whether the caller left before the runtime answered, so that the runtime may still be at work.
+func (o Outcome) Abandoned() bool { return o == Canceled || o == Timeout || o == Cut }
