@@ -1,0 +1,166 @@
+// Package kubelet finds the node's kubelet and reads how it is configured. It changes nothing.
+package kubelet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// ErrNotFound means that no kubelet runs on the host. It is routine at boot, and for distributions that embed theirs.
+var ErrNotFound = errors.New("no kubelet process is running on this host")
+
+// Process is a running kubelet.
+type Process struct {
+	PID int
+	Settings
+
+	proc    procRoot
+	started uint64 // clock ticks since boot: tells this process from a later one with its PID
+}
+
+// Find returns the host's kubelet. Among several it prefers one of peers, the processes connected to the relay, and
+// then the oldest.
+//
+// Callers load the kubeconfig that the result names, as root, and a kubeconfig can run programs. So only a process
+// that is as privileged as the caller counts: see procRoot.trusted.
+func Find(peers ...int) (Process, error) { return procRoot(procfs.DefaultMountPoint).find(peers) }
+
+// Alive reports whether the same process still runs.
+func (p Process) Alive() bool {
+	started, ok := p.proc.startTime(p.PID)
+	return ok && started == p.started
+}
+
+// procRoot is where procfs is mounted.
+type procRoot string
+
+func (r procRoot) find(peers []int) (Process, error) {
+	found := r.kubelets(peers)
+	if len(found) == 0 {
+		entries, err := os.ReadDir(string(r))
+		if err != nil {
+			return Process{}, fmt.Errorf("list processes: %w", err)
+		}
+		var pids []int
+		for _, e := range entries {
+			if pid, err := strconv.Atoi(e.Name()); err == nil {
+				pids = append(pids, pid)
+			}
+		}
+		found = r.kubelets(pids)
+	}
+	if len(found) == 0 {
+		return Process{}, ErrNotFound
+	}
+	p := slices.MinFunc(found, func(a, b Process) int { return cmp.Compare(a.started, b.started) })
+
+	cmdline, err := os.ReadFile(r.path(p.PID, "cmdline"))
+	cwd, cwdErr := os.Readlink(r.path(p.PID, "cwd"))
+	// Checked after the reads, so that they cannot have come from a newer process with the same PID.
+	if err != nil || cwdErr != nil || len(cmdline) == 0 || !p.Alive() {
+		return Process{}, ErrNotFound
+	}
+	p.Settings = ReadSettings(strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00")[1:], cwd)
+	return p, nil
+}
+
+func (r procRoot) kubelets(pids []int) []Process {
+	var found []Process
+	for _, pid := range pids {
+		if comm, err := os.ReadFile(r.path(pid, "comm")); err != nil || string(comm) != "kubelet\n" {
+			continue
+		}
+		if started, ok := r.startTime(pid); ok && r.trusted(pid) {
+			found = append(found, Process{PID: pid, proc: r, started: started})
+		}
+	}
+	return found
+}
+
+// trusted rules out whatever a pod or an ordinary user can start under the kubelet's name.
+func (r procRoot) trusted(pid int) bool {
+	for _, ns := range []string{"ns/pid", "ns/user"} {
+		theirs, err := os.Readlink(r.path(pid, ns))
+		ours, _ := os.Readlink(filepath.Join(string(r), "self", ns))
+		if err != nil || theirs != ours {
+			return false
+		}
+	}
+	// A link named kubelet gives any setuid program that name and arguments of the user's choice, but not this path.
+	exe, err := os.Readlink(r.path(pid, "exe"))
+	if err != nil || !strings.HasPrefix(filepath.Base(exe), "kubelet") {
+		return false
+	}
+	if !r.privileged(pid) || r.inPod(pid) && !r.inPod(1) {
+		return false
+	}
+	// A pod with hostPID shares the namespaces above, but not the root folder. Mount namespaces cannot tell, since
+	// systemd gives a sandboxed service one of its own.
+	theirs, err := identify(r.path(pid, "root"))
+	ours, _ := identify(filepath.Join(string(r), "self", "root"))
+	return err == nil && theirs == ours
+}
+
+func (r procRoot) privileged(pid int) bool {
+	p, err := r.process(pid)
+	if err != nil {
+		return false
+	}
+	status, err := p.NewStatus()
+	if err != nil {
+		return false
+	}
+	for _, uid := range status.UIDs {
+		if uid != 0 && uid != uint64(os.Geteuid()) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r procRoot) inPod(pid int) bool {
+	cgroups, _ := os.ReadFile(r.path(pid, "cgroup"))
+	return strings.Contains(string(cgroups), "kubepods") || strings.Contains(string(cgroups), "/k8s.io/")
+}
+
+type fileID struct {
+	major, minor uint32
+	inode        uint64
+}
+
+// identify uses cached attributes only, as a pod's root may be on a filesystem that does not answer.
+func identify(path string) (fileID, error) {
+	var st unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
+	return fileID{st.Dev_major, st.Dev_minor, st.Ino}, err
+}
+
+func (r procRoot) startTime(pid int) (uint64, bool) {
+	p, err := r.process(pid)
+	if err != nil {
+		return 0, false
+	}
+	stat, err := p.Stat()
+	return stat.Starttime, err == nil && stat.State != "Z" && stat.State != "X"
+}
+
+func (r procRoot) process(pid int) (procfs.Proc, error) {
+	fs, err := procfs.NewFS(string(r))
+	if err != nil {
+		return procfs.Proc{}, err
+	}
+	return fs.Proc(pid)
+}
+
+func (r procRoot) path(pid int, file string) string {
+	return filepath.Join(string(r), strconv.Itoa(pid), file)
+}

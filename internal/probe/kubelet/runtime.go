@@ -1,0 +1,111 @@
+package kubelet
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// ownDir holds the sockets and links of an installed crilens.
+const ownDir = "/run/crilens"
+
+// knownRuntimes is ordered by how surely a runtime's presence means that the kubelet uses it: containerd comes last,
+// since Docker brings one along.
+var knownRuntimes = []struct{ socket, program string }{
+	{"/run/k3s/containerd/containerd.sock", "k3s"},
+	{"/run/k3s/containerd/containerd.sock", "rke2"},
+	{"/run/k0s/containerd.sock", "k0s"},
+	{"/var/snap/microk8s/common/run/containerd.sock", "microk8s"},
+	{"/run/crio/crio.sock", "crio"},
+	{"/run/cri-dockerd.sock", "cri-dockerd"},
+	{defaultEndpoint, "containerd"},
+}
+
+var programDirs = []string{"/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/opt/bin", "/snap/bin"}
+
+// DetectRuntime returns the path of the container runtime's socket, which need not exist yet. own is the socket that
+// crilens listens on; no answer leads there.
+func DetectRuntime(own string) (string, error) {
+	var dialed string
+	if p, err := Find(); err == nil && p.ConfigErr == nil {
+		dialed = p.RuntimeEndpoint
+	}
+	return detectRuntime("/", dialed, own)
+}
+
+// detectRuntime looks under root. dialed is the endpoint of the running kubelet, if any.
+func detectRuntime(root, dialed, own string) (string, error) {
+	under := func(path string) string { return filepath.Join(root, path) }
+	ours := func(path string) bool {
+		return strings.HasPrefix(canonical(path), canonical(under(ownDir))+"/") || canonical(path) == canonical(own)
+	}
+	// At boot neither the kubelet nor the runtime is up, but their files already name the socket.
+	for _, path := range []string{dialed, configuredEndpoint(under(defaultRootDir + "/config.yaml"))} {
+		if path == "" {
+			continue
+		}
+		// While crilens is out of service its link names the runtime.
+		if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {
+			if ours(target) {
+				continue
+			}
+			if ours(path) {
+				return target, nil
+			}
+		}
+		if !ours(path) {
+			return path, nil
+		}
+	}
+	for _, r := range knownRuntimes {
+		if info, err := os.Stat(under(r.socket)); err == nil && info.Mode().Type() == fs.ModeSocket && !ours(under(r.socket)) {
+			return under(r.socket), nil
+		}
+	}
+	if path := crictlEndpoint(under("/etc/crictl.yaml")); path != "" && !ours(path) {
+		return path, nil
+	}
+	for _, r := range knownRuntimes {
+		for _, dir := range programDirs {
+			if _, err := os.Stat(under(filepath.Join(dir, r.program))); err == nil && !ours(under(r.socket)) {
+				return under(r.socket), nil
+			}
+		}
+	}
+	return "", errors.New("found no container runtime on this host; name its socket with --runtime-endpoint")
+}
+
+// canonical resolves the links among the folders of path, such as /var/run, as far as they exist.
+func canonical(path string) string {
+	dir, name := filepath.Split(filepath.Clean(path))
+	if dir == "" || name == "" {
+		return path
+	}
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		return filepath.Join(resolved, name)
+	}
+	return filepath.Join(canonical(dir), name)
+}
+
+func configuredEndpoint(file string) string {
+	var s Settings
+	if s.readFile(file) != nil {
+		return ""
+	}
+	return socketPath(s.RuntimeEndpoint)
+}
+
+func crictlEndpoint(path string) string {
+	var file struct {
+		Endpoint string `yaml:"runtime-endpoint"`
+	}
+	data, err := os.ReadFile(path)
+	if err != nil || yaml.Unmarshal(data, &file) != nil {
+		return ""
+	}
+	return socketPath(file.Endpoint)
+}

@@ -1,0 +1,134 @@
+package kubelet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// The kubelet's own defaults.
+const (
+	defaultRootDir  = "/var/lib/kubelet"
+	defaultEndpoint = "/run/containerd/containerd.sock"
+)
+
+// Settings is what a kubelet's flags and files say. Paths are absolute and endpoints are plain paths.
+//
+// The files are read as they are now, which is what the kubelet will use at its next start.
+type Settings struct {
+	// Kubeconfig is empty for a kubelet that has no API server.
+	Kubeconfig string
+	// HostnameOverride is empty when the node is named after the host.
+	HostnameOverride string
+	RootDir          string
+	RuntimeEndpoint  string
+	// ImageEndpoint equals RuntimeEndpoint unless it is set apart.
+	ImageEndpoint string
+
+	// ConfigFile and ConfigDir are the values of --config and --config-dir.
+	ConfigFile, ConfigDir string
+	// RuntimeFrom and ImageFrom say where the winning values stand.
+	RuntimeFrom, ImageFrom Origin
+	// ConfigErr is set when a config file could not be read, so that the endpoints may be wrong.
+	ConfigErr error
+}
+
+// Origin is the place of a setting. The zero value is the kubelet's default.
+type Origin struct {
+	Flag bool
+	File string
+}
+
+// ReadSettings interprets a kubelet's arguments, without the program's name. Relative paths start at cwd.
+func ReadSettings(args []string, cwd string) Settings {
+	abs := func(path string) string {
+		if path == "" {
+			return ""
+		}
+		if filepath.IsAbs(path) {
+			return filepath.Clean(path)
+		}
+		return filepath.Join(cwd, path)
+	}
+	value := func(name string) string { v, _ := flagValue(args, name); return v }
+	s := Settings{
+		Kubeconfig:       abs(value("kubeconfig")),
+		HostnameOverride: strings.ToLower(strings.TrimSpace(value("hostname-override"))),
+		RootDir:          cmp.Or(abs(value("root-dir")), defaultRootDir),
+		ConfigFile:       abs(value("config")),
+		ConfigDir:        abs(value("config-dir")),
+	}
+	s.readFiles()
+	if v, ok := flagValue(args, "container-runtime-endpoint"); ok {
+		s.RuntimeEndpoint, s.RuntimeFrom = v, Origin{Flag: true}
+	}
+	if v, ok := flagValue(args, "image-service-endpoint"); ok {
+		s.ImageEndpoint, s.ImageFrom = v, Origin{Flag: true}
+	}
+	if s.ImageEndpoint == "" {
+		s.ImageFrom = Origin{}
+	}
+	s.RuntimeEndpoint = cmp.Or(abs(socketPath(s.RuntimeEndpoint)), defaultEndpoint)
+	s.ImageEndpoint = cmp.Or(abs(socketPath(s.ImageEndpoint)), s.RuntimeEndpoint)
+	return s
+}
+
+// readFiles applies the config file and then the drop-ins, in the kubelet's order.
+func (s *Settings) readFiles() {
+	if s.ConfigFile != "" {
+		s.ConfigErr = s.readFile(s.ConfigFile)
+	}
+	if s.ConfigDir == "" {
+		return
+	}
+	s.ConfigErr = errors.Join(s.ConfigErr, filepath.WalkDir(s.ConfigDir, func(path string, d fs.DirEntry, err error) error {
+		if err != nil || d.IsDir() || filepath.Ext(path) != ".conf" {
+			return err
+		}
+		return s.readFile(path)
+	}))
+}
+
+func (s *Settings) readFile(path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var file struct {
+		Runtime *string `yaml:"containerRuntimeEndpoint"`
+		Image   *string `yaml:"imageServiceEndpoint"`
+	}
+	if err := yaml.Unmarshal(data, &file); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if file.Runtime != nil {
+		s.RuntimeEndpoint, s.RuntimeFrom = *file.Runtime, Origin{File: path}
+	}
+	if file.Image != nil {
+		s.ImageEndpoint, s.ImageFrom = *file.Image, Origin{File: path}
+	}
+	return nil
+}
+
+// flagValue returns a flag's last value. The kubelet takes "_" for "-" in a flag's name.
+func flagValue(args []string, name string) (value string, found bool) {
+	for i, arg := range args {
+		key, v, inline := strings.Cut(arg, "=")
+		switch {
+		case strings.ReplaceAll(key, "_", "-") != "--"+name:
+		case inline:
+			value, found = v, true
+		case i+1 < len(args):
+			value, found = args[i+1], true
+		}
+	}
+	return value, found
+}
+
+func socketPath(endpoint string) string { return strings.TrimPrefix(endpoint, "unix://") }
