@@ -1,0 +1,154 @@
+package feed
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/step"
+)
+
+// ErrVersion means that the relay speaks a protocol that this build cannot read.
+var ErrVersion = errors.New("the relay's feed has another version")
+
+// maxCuts keeps a request within maxRequest.
+const maxCuts = 512
+
+// Key names a call among those of all relays.
+type Key struct {
+	Relay int
+	ID    uint64
+}
+
+// Change is the beginning of a call, or if Call.End is set, its end. Each call begins once and then ends once.
+type Change struct {
+	Key  Key
+	Call Call
+	At   time.Time
+	// Replayed marks history that an earlier observer has reported.
+	Replayed bool
+	// Lost marks an end that was not witnessed. Call.End is then made up, and says nothing of the outcome.
+	Lost bool
+}
+
+// Batch is what one read brought.
+type Batch struct {
+	Changes []Change // in order of time
+	Tallies []Tally
+	Peers   []int
+	// Since is the time from which no call has been missed.
+	Since  time.Time
+	Relist time.Time // zero if the sandboxes were never listed
+	Missed uint64
+}
+
+// Reader follows one relay.
+type Reader struct {
+	relay    int
+	out      *json.Encoder
+	lines    *bufio.Scanner
+	epoch    time.Time
+	since    time.Duration
+	from     *cursor
+	inFlight map[uint64]Call
+	cuts     []Cut
+}
+
+// NewReader reads the feed on conn. relay tells its calls from those of other readers.
+func NewReader(relay int, conn io.ReadWriter) *Reader {
+	lines := bufio.NewScanner(conn)
+	lines.Buffer(nil, maxState)
+	return &Reader{relay: relay, out: json.NewEncoder(conn), lines: lines, inFlight: map[uint64]Call{}}
+}
+
+// Read sends the cuts and returns what has changed. After an error, only Close may be called.
+func (r *Reader) Read(cuts []Cut) (Batch, error) {
+	r.cuts = append(r.cuts, cuts...)
+	n := min(len(r.cuts), maxCuts)
+	if err := r.out.Encode(request{Version: Version, From: r.from, Cuts: r.cuts[:n]}); err != nil {
+		return Batch{}, err
+	}
+	r.cuts = r.cuts[n:]
+	if !r.lines.Scan() {
+		return Batch{}, cmp.Or(r.lines.Err(), io.EOF)
+	}
+	received := time.Now()
+	var s state
+	if err := json.Unmarshal(r.lines.Bytes(), &s); err != nil {
+		return Batch{}, fmt.Errorf("reading the relay's feed: %w", err)
+	}
+	if s.Version != Version {
+		return Batch{}, fmt.Errorf("%w: %d, not %d", ErrVersion, s.Version, Version)
+	}
+	// An answer can only be late, so the earliest estimate is the best.
+	if epoch := received.Add(-s.Uptime); r.from == nil || epoch.Before(r.epoch) {
+		r.epoch = epoch
+	}
+	return r.apply(s), nil
+}
+
+func (r *Reader) apply(s state) Batch {
+	r.from = &s.Cursor
+	b := Batch{Tallies: s.Tallies, Peers: s.Peers, Missed: s.Missed}
+	if s.Relist != 0 {
+		b.Relist = r.epoch.Add(s.Relist)
+	}
+	begin := func(c Call, replayed bool) {
+		if _, known := r.inFlight[c.ID]; !known {
+			c.End = nil
+			r.inFlight[c.ID] = c
+			b.Changes = append(b.Changes, Change{Key: Key{r.relay, c.ID}, Call: c, At: r.epoch.Add(c.Start), Replayed: replayed})
+		}
+	}
+
+	for i, c := range s.Finished {
+		if c.End == nil {
+			continue
+		}
+		if i == 0 && s.Whole && s.Cursor.Finished > uint64(len(s.Finished)) {
+			r.since = c.End.At
+		}
+		begin(c, i < s.Replayed)
+		at := r.epoch.Add(max(c.End.At, r.inFlight[c.ID].Start))
+		delete(r.inFlight, c.ID)
+		b.Changes = append(b.Changes, Change{Key: Key{r.relay, c.ID}, Call: c, At: at, Replayed: i < s.Replayed})
+	}
+	if s.Whole {
+		present := make(map[uint64]bool, len(s.InFlight))
+		for _, c := range s.InFlight {
+			present[c.ID] = true
+		}
+		for id, c := range r.inFlight {
+			if !present[id] {
+				b.Changes = append(b.Changes, r.lose(c, r.epoch.Add(max(r.since, c.Start))))
+			}
+		}
+	}
+	for _, c := range s.InFlight {
+		begin(c, false)
+	}
+	slices.SortStableFunc(b.Changes, func(a, b Change) int { return a.At.Compare(b.At) })
+	b.Since = r.epoch.Add(r.since)
+	return b
+}
+
+// Close ends the calls that were in flight when the relay went away.
+func (r *Reader) Close() []Change {
+	var changes []Change
+	now := time.Now()
+	for _, c := range r.inFlight {
+		changes = append(changes, r.lose(c, now))
+	}
+	return changes
+}
+
+func (r *Reader) lose(c Call, at time.Time) Change {
+	delete(r.inFlight, c.ID)
+	c.End = &End{Outcome: step.Error, Error: "crilens did not see how this call ended"}
+	return Change{Key: Key{r.relay, c.ID}, Call: c, At: at, Lost: true}
+}

@@ -1,0 +1,191 @@
+package proxy
+
+import (
+	"math"
+	"path"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/internal/feed"
+	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/traceid"
+)
+
+const (
+	// maxDecoded is above the size of any pod that the API server stores. Larger messages cross unread.
+	maxDecoded = 4 << 20
+	maxLabels  = 64
+	maxImage   = 512
+
+	preStopAnnotation = "io.kubernetes.container.preStopHandler"
+)
+
+// decode reports whether m is a T of a size that is worth reading.
+func decode[T any, P interface {
+	*T
+	proto.Message
+}](m *message) (P, bool) {
+	if m.Len() > maxDecoded {
+		return nil, false
+	}
+	buffer := m.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	decoded := P(new(T))
+	return decoded, proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buffer.ReadOnlyData(), decoded) == nil
+}
+
+// readRequest takes the few harmless fields that say what a call is about. It returns nil for a call about no pod, and
+// for one that it cannot read: nothing that goes wrong here may fail the call.
+func (r *Relay) readRequest(name step.Name, request *message) *feed.Target {
+	defer func() { _ = recover() }()
+	switch name {
+	case step.RunPodSandbox:
+		if req, ok := decode[cri.RunPodSandboxRequest](request); ok {
+			t := podOf(req.GetConfig())
+			t.Attempt = req.GetConfig().GetMetadata().GetAttempt()
+			t.Handler, t.Labels = safetext.Name(req.GetRuntimeHandler()), labelsOf(req.GetConfig())
+			return t
+		}
+	case step.PullImage:
+		if req, ok := decode[cri.PullImageRequest](request); ok {
+			t := podOf(req.GetSandboxConfig())
+			t.Image = safetext.Line(req.GetImage().GetImage(), maxImage)
+			return t
+		}
+	case step.CreateContainer:
+		if req, ok := decode[cri.CreateContainerRequest](request); ok {
+			t, config := podOf(req.GetSandboxConfig()), req.GetConfig()
+			t.SandboxID = safetext.Name(req.GetPodSandboxId())
+			t.Container, t.Attempt = safetext.Name(config.GetMetadata().GetName()), config.GetMetadata().GetAttempt()
+			_, t.HasPreStop = config.GetAnnotations()[preStopAnnotation]
+			return t
+		}
+	case step.StopContainer:
+		if req, ok := decode[cri.StopContainerRequest](request); ok {
+			t := r.owners.container(req.GetContainerId())
+			t.Granted = seconds(req.GetTimeout())
+			return t
+		}
+	case step.ExecSync:
+		if req, ok := decode[cri.ExecSyncRequest](request); ok {
+			t := r.owners.container(req.GetContainerId())
+			t.Granted, t.Executable = seconds(req.GetTimeout()), executableOf(req.GetCmd())
+			return t
+		}
+	// The requests of each of these groups have the ID as their first field, and no more of them is read.
+	case step.StartContainer, step.RemoveContainer, "ContainerStatus", "ContainerStats", "UpdateContainerResources",
+		"ReopenContainerLog", "CheckpointContainer", "Exec", "Attach":
+		if req, ok := decode[cri.StartContainerRequest](request); ok {
+			return r.owners.container(req.GetContainerId())
+		}
+	case step.StopPodSandbox, step.RemovePodSandbox, "PodSandboxStatus", "PodSandboxStats",
+		"UpdatePodSandboxResources", "PortForward":
+		if req, ok := decode[cri.StopPodSandboxRequest](request); ok {
+			return r.owners.sandbox(req.GetPodSandboxId())
+		}
+	}
+	return nil
+}
+
+// readReply completes end, and makes its error text fit for the feed. Polled lists are never decoded.
+func (r *Relay) readReply(call feed.Call, request, reply *message, answered bool, end *feed.End) {
+	text := end.Error
+	end.Error = ""
+	defer func() { _ = recover() }()
+	if end.Outcome == step.Cut {
+		end.Error = text // crilens wrote it
+	} else if text != "" {
+		end.Error = redact(call.Method, request, text)
+	}
+	if !answered || call.Target == nil {
+		return
+	}
+	switch {
+	case call.Method == step.RunPodSandbox || call.Method == step.CreateContainer:
+		// Both replies have the new ID as their first field.
+		if made, ok := decode[cri.CreateContainerResponse](reply); ok {
+			end.Made = safetext.Name(made.GetContainerId())
+			r.owners.add(end.Made, call.Target)
+		}
+	case call.Method == step.RemoveContainer:
+		r.owners.remove(call.Target.ContainerID)
+	case call.Method == step.RemovePodSandbox:
+		r.owners.remove(call.Target.SandboxID)
+	case call.Hook():
+		if result, ok := decode[cri.ExecSyncResponse](reply); ok {
+			end.ExitCode = result.GetExitCode()
+		}
+	}
+}
+
+func podOf(config *cri.PodSandboxConfig) *feed.Target {
+	m := config.GetMetadata()
+	return &feed.Target{
+		Namespace: safetext.Name(m.GetNamespace()), Pod: safetext.Name(m.GetName()), UID: safetext.Name(m.GetUid()),
+	}
+}
+
+// labelsOf returns nothing for a pod with too many labels to carry; the observer then has them from elsewhere.
+func labelsOf(config *cri.PodSandboxConfig) map[string]string {
+	if len(config.GetLabels()) > maxLabels {
+		return nil
+	}
+	labels := make(map[string]string, len(config.GetLabels()))
+	for key, value := range config.GetLabels() {
+		labels[safetext.Line(key, 2*safetext.MaxName)] = safetext.Name(value)
+	}
+	return labels
+}
+
+// executableOf names the program of a command. People do put a whole command line, or VAR=value, in its first word.
+func executableOf(command []string) string {
+	if len(command) == 0 {
+		return ""
+	}
+	word, _, _ := strings.Cut(safetext.Message(command[0]), " ")
+	if word == "" || strings.Contains(word, "=") {
+		return ""
+	}
+	return safetext.Line(path.Base(word), 64)
+}
+
+// seconds keeps an absurd timeout from overflowing, here and in the sums that are made with it.
+func seconds(n int64) time.Duration {
+	return time.Duration(min(max(n, 0), math.MaxInt32)) * time.Second
+}
+
+// stamp makes the call's span the parent of the runtime's own, unless the caller is tracing the call itself.
+func (r *Relay) stamp(call feed.Call, md metadata.MD) {
+	t := call.Target
+	if !r.trace.Load() || t == nil {
+		return
+	}
+	if given := md["traceparent"]; len(given) > 0 {
+		if caller, sampled := traceid.Sampled(given[0]); sampled {
+			t.Caller = caller
+			return
+		}
+	}
+	if t.UID == "" {
+		return
+	}
+	// The relay cannot tell why a container is stopped or an image pulled. Where it picks the wrong trace, the observer
+	// puts the step in the right one, with a link to this.
+	trace := traceid.Start(t.UID)
+	switch {
+	case call.Method == step.StopContainer, call.Method == step.RemoveContainer,
+		call.Method == step.StopPodSandbox, call.Method == step.RemovePodSandbox,
+		call.Hook() && t.HasPreStop && !r.owners.justCreated(t.ContainerID):
+		trace = traceid.Termination(t.UID)
+	case t.Attempt > 0:
+		trace = traceid.Restart(t.UID, t.Container, t.Attempt)
+	}
+	t.Span = traceid.Context{Trace: trace, Span: traceid.NewSpan()}
+	md["traceparent"] = []string{t.Span.Traceparent()}
+}

@@ -1,0 +1,216 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/crilens/crilens/internal/feed"
+	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// errDraining ends an event stream. Its caller opens a new one, which reaches the next relay.
+var errDraining = status.Error(codes.Unavailable, "crilens is handing over; open the stream again")
+
+// cutError is the cause with which a cut cancels the call to the runtime.
+type cutError string
+
+func (e cutError) Error() string { return string(e) }
+
+// forward handles every call.
+func (r *Relay) forward(_ any, caller grpc.ServerStream) error {
+	fullMethod, _ := grpc.MethodFromServerStream(caller)
+	if fullMethod == pingMethod {
+		return answerPing(caller)
+	}
+	m, to := methodOf(fullMethod), r.runtime
+	if m.image {
+		to = r.image
+	}
+	if m.unary {
+		return r.forwardUnary(caller, to, fullMethod, m)
+	}
+	return r.forwardStream(caller, to, fullMethod, m)
+}
+
+func (r *Relay) forwardUnary(caller grpc.ServerStream, to *upstream, fullMethod string, m method) error {
+	var request, reply message
+	if err := caller.RecvMsg(&request); err != nil {
+		return err
+	}
+	defer request.Free()
+
+	ctx := caller.Context()
+	md, options := passOn(ctx)
+	call := feed.Call{Method: m.name, Target: r.readRequest(m.name, &request)}
+	var cut func(string)
+	if !call.Poll() {
+		r.stamp(call, md)
+		var cancel context.CancelCauseFunc
+		ctx, cancel = context.WithCancelCause(ctx)
+		defer cancel(nil)
+		cut = func(message string) { cancel(cutError(safetext.Message(message))) }
+	}
+	flight := r.table.Begin(call, cut)
+
+	var header, trailer metadata.MD
+	options = append(options, grpc.Header(&header), grpc.Trailer(&trailer))
+	err := to.ready(ctx).Invoke(metadata.NewOutgoingContext(ctx, md), fullMethod, &request, &reply, options...)
+	defer reply.Free()
+
+	// A cut counts only if it is what ended the call: an answer that has arrived wins.
+	reason, wasCut := errors.AsType[cutError](context.Cause(ctx))
+	if wasCut = wasCut && status.Code(err) == codes.Canceled; wasCut {
+		err = status.Error(codes.DeadlineExceeded, string(reason))
+	}
+	if header != nil {
+		_ = caller.SetHeader(ownHeadersRemoved(header)) // if the caller has left, the outcome says so
+	}
+	caller.SetTrailer(ownHeadersRemoved(trailer))
+	answered := err == nil
+	if answered {
+		err = caller.SendMsg(&reply)
+	}
+
+	end := endOf(caller.Context(), err, wasCut)
+	r.readReply(call, &request, &reply, answered, &end)
+	r.table.Finish(flight, end)
+	return err
+}
+
+func (r *Relay) forwardStream(caller grpc.ServerStream, to *upstream, fullMethod string, m method) (err error) {
+	call := feed.Call{Method: m.name, Endless: m.endless}
+	if m.name == step.Other {
+		call.FullMethod = safetext.Name(fullMethod)
+	}
+	flight := r.table.Begin(call, nil)
+	defer func() {
+		end := endOf(caller.Context(), err, false)
+		if end.Error = safetext.Message(end.Error); m.name == step.Other && err != nil {
+			end.Error = codes.Code(end.Code).String() // there is no telling what an unknown method's error repeats
+		}
+		r.table.Finish(flight, end)
+	}()
+
+	ctx, cancel := context.WithCancelCause(caller.Context())
+	defer cancel(nil)
+	if m.endless {
+		// Once GOAWAY is out, so that the caller does not open its next stream here again.
+		defer context.AfterFunc(r.serving, func() {
+			time.AfterFunc(2*handshakeTime, func() { cancel(errDraining) })
+		})()
+	}
+	md, options := passOn(ctx)
+	both := &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
+	runtime, err := to.ready(ctx).NewStream(metadata.NewOutgoingContext(ctx, md), both, fullMethod, options...)
+	if err == nil {
+		// This ends with the handler, whose return fails the caller's RecvMsg.
+		go copyRequests(caller, runtime, cancel)
+		err = copyReplies(runtime, caller)
+	}
+	if cause := context.Cause(ctx); status.Code(err) == codes.Canceled && cause != nil {
+		return cause
+	}
+	return err
+}
+
+func copyRequests(caller grpc.ServerStream, runtime grpc.ClientStream, fail context.CancelCauseFunc) {
+	for {
+		var m message
+		if err := caller.RecvMsg(&m); errors.Is(err, io.EOF) {
+			_ = runtime.CloseSend() // it never fails
+			return
+		} else if err != nil {
+			fail(err)
+			return
+		}
+		err := runtime.SendMsg(&m)
+		m.Free()
+		if err != nil {
+			return // copyReplies gets the status
+		}
+	}
+}
+
+func copyReplies(runtime grpc.ClientStream, caller grpc.ServerStream) error {
+	// There is no header when the runtime answers with a status alone, and RecvMsg reports any error.
+	if header, _ := runtime.Header(); header != nil {
+		if err := caller.SendHeader(ownHeadersRemoved(header)); err != nil {
+			return err
+		}
+	}
+	for {
+		var m message
+		if err := runtime.RecvMsg(&m); err != nil {
+			caller.SetTrailer(ownHeadersRemoved(runtime.Trailer()))
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+		err := caller.SendMsg(&m)
+		m.Free()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// passOn returns a copy of the caller's metadata, and options for the parts of it that gRPC writes by itself.
+func passOn(ctx context.Context) (metadata.MD, []grpc.CallOption) {
+	md, _ := metadata.FromIncomingContext(ctx)
+	options := make([]grpc.CallOption, 0, 2)
+	if v := md[":authority"]; len(v) == 1 && v[0] != authority {
+		options = append(options, grpc.CallAuthority(v[0]))
+	}
+	if v := md["content-type"]; len(v) == 1 {
+		if subtype, ok := strings.CutPrefix(v[0], "application/grpc+"); ok {
+			options = append(options, grpc.CallContentSubtype(subtype))
+		}
+	}
+	return ownHeadersRemoved(md), options
+}
+
+// ownHeadersRemoved drops the headers that gRPC writes anew on each connection.
+func ownHeadersRemoved(md metadata.MD) metadata.MD {
+	delete(md, ":authority")
+	delete(md, "content-type")
+	delete(md, "user-agent")
+	delete(md, "grpc-accept-encoding")
+	return md
+}
+
+// deadlineSkew is how much sooner than the relay a caller may see its own deadline pass, and cancel.
+const deadlineSkew = 50 * time.Millisecond
+
+// endOf says how a call ended for its caller. One that has left got nothing, whatever the runtime said.
+func endOf(caller context.Context, err error, wasCut bool) feed.End {
+	if left := caller.Err(); left != nil {
+		if deadline, ok := caller.Deadline(); ok && time.Until(deadline) < deadlineSkew {
+			left = context.DeadlineExceeded
+		}
+		err, wasCut = status.FromContextError(left).Err(), false
+	}
+	if err == nil {
+		return feed.End{Outcome: step.OK}
+	}
+	s := status.Convert(err)
+	end := feed.End{Outcome: step.Error, Code: uint32(s.Code()), Error: s.Message()}
+	switch {
+	case wasCut:
+		end.Outcome = step.Cut
+	case s.Code() == codes.Canceled:
+		end.Outcome = step.Canceled
+	case s.Code() == codes.DeadlineExceeded:
+		end.Outcome = step.Timeout
+	}
+	return end
+}

@@ -1,0 +1,75 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// authority is what gRPC clients send over a unix socket unless told otherwise.
+const authority = "localhost"
+
+// redial is the longest pause between attempts to reach a runtime. gRPC's default would add seconds to each outage.
+const redial = 250 * time.Millisecond
+
+// upstream is the connection to one socket.
+type upstream struct {
+	path string
+	conn *grpc.ClientConn
+}
+
+func newUpstream(path string) (*upstream, error) {
+	if path == "" {
+		return nil, errors.New("no runtime endpoint was given")
+	}
+	u := &upstream{path: path}
+	var err error
+	u.conn, err = grpc.NewClient("passthrough:///"+authority,
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return u.dial(ctx) }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: redial / 5, Multiplier: 2, MaxDelay: redial},
+			MinConnectTimeout: 20 * time.Second,
+		}),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawCodec{}), grpc.MaxCallRecvMsgSize(maxMessage)),
+		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticConnWindowSize(window),
+		grpc.WithDisableServiceConfig(),
+		grpc.WithDisableRetry(),
+		grpc.WithIdleTimeout(0),
+		grpc.WithUserAgent("crilens"),
+	)
+	if err != nil {
+		return nil, fmt.Errorf("runtime endpoint %s: %w", path, err)
+	}
+	return u, nil
+}
+
+func (u *upstream) dial(ctx context.Context) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "unix", u.path)
+}
+
+// ready returns the connection. If that is pausing between attempts although the runtime is back, it reconnects first:
+// a kubelet that has just started exits when its first call fails.
+func (u *upstream) ready(ctx context.Context) *grpc.ClientConn {
+	if u.conn.GetState() != connectivity.TransientFailure {
+		return u.conn
+	}
+	if probe, err := u.dial(ctx); err == nil {
+		_ = probe.Close()
+		u.conn.ResetConnectBackoff()
+		ctx, cancel := context.WithTimeout(ctx, redial)
+		defer cancel()
+		u.conn.WaitForStateChange(ctx, connectivity.TransientFailure)
+	}
+	return u.conn
+}
+
+func (u *upstream) close() { _ = u.conn.Close() } // its only error is for closing twice
