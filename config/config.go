@@ -1,0 +1,113 @@
+// Package config reads and checks the configuration of crilens, and answers which budgets and deadlines hold for a pod.
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+const (
+	// DefaultFile is read, if it exists, when no other file is named.
+	DefaultFile = "/etc/crilens/config.yaml"
+
+	maxFileSize = 1 << 20
+	// kubeletLink is the symlink that an installed kubelet dials. It leads to the proxy or to the runtime.
+	kubeletLink = "/run/crilens/cri.sock"
+)
+
+// Config is a checked configuration. Get one from Default, Parse or Flags.Load.
+type Config struct {
+	// Endpoints are plain absolute paths.
+	Listen string
+	// These four are empty when they are to be detected.
+	RuntimeEndpoint string
+	ImageEndpoint   string
+	Kubeconfig      string
+	NodeName        string
+
+	AdminSocket string
+	// MetricsAddress is HOST:PORT, or empty for no TCP port.
+	MetricsAddress string
+	Tracing        Tracing
+	Events         Events
+
+	policy    *Policy
+	overrides []override
+}
+
+// Tracing says where spans go. Where a field is empty, the standard OTEL_* variables decide.
+type Tracing struct {
+	Endpoint string
+	Protocol string // "grpc" or "http/protobuf"
+}
+
+// Events says what is written to the API server.
+type Events struct {
+	Pod, Node, NodeCondition bool
+}
+
+// Default returns the configuration of an empty file.
+func Default() *Config {
+	return &Config{
+		Listen:      "/run/crilens/proxy.sock",
+		AdminSocket: "/run/crilens/admin.sock",
+		Events:      Events{Pod: true, Node: true, NodeCondition: true},
+		policy:      defaultPolicy(),
+	}
+}
+
+// Parse reads the text of a configuration file. Errors start with name and, where there is one, the line.
+func Parse(name string, data []byte) (*Config, error) {
+	c, err := decode(name, data)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkSockets(); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return c, nil
+}
+
+// For returns the policy of the first override that matches pod, or else the node's. The caller must not change it.
+// The zero Pod, for a call that belongs to no pod, matches no override.
+func (c *Config) For(pod Pod) *Policy {
+	for i := range c.overrides {
+		if o := &c.overrides[i]; o.match.selects(pod) {
+			return o.policy
+		}
+	}
+	return c.policy
+}
+
+// Warnings lists the settings that are valid but likely to do harm.
+func (c *Config) Warnings() []string {
+	general := c.policy.warnings()
+	all := slices.Clone(general)
+	for i, o := range c.overrides {
+		for _, w := range o.policy.warnings() {
+			if !slices.Contains(general, w) {
+				all = append(all, fmt.Sprintf("overrides[%d]: %s", i, w))
+			}
+		}
+	}
+	return all
+}
+
+// checkSockets refuses the combinations that would have crilens dial itself, or replace another socket.
+func (c *Config) checkSockets() error {
+	ours := map[string]string{"listen": c.Listen, "adminSocket": c.AdminSocket}
+	all := map[string]string{"runtimeEndpoint": c.RuntimeEndpoint, "imageEndpoint": c.ImageEndpoint}
+	maps.Copy(all, ours)
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		if all[key] == kubeletLink {
+			return fmt.Errorf("%s: %s is reserved for the link that the kubelet dials", key, kubeletLink)
+		}
+		for _, own := range slices.Sorted(maps.Keys(ours)) {
+			if own != key && ours[own] == all[key] {
+				return fmt.Errorf("%s and %s are both %s; crilens needs a socket of its own for %s", own, key, all[key], own)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,344 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/step"
+)
+
+const (
+	// maxItems bounds every list and map, since aliases let a small file repeat a large one many times.
+	maxItems  = 256
+	maxErrors = 10
+	// maxLabelKey is a prefix of 253 bytes, a slash and a name of 63.
+	maxLabelKey = 317
+)
+
+// A decoder walks the YAML tree itself, so that each mistake is reported with its line and its key.
+type decoder struct {
+	file string
+	errs []error
+}
+
+// A value is a node and the keys that lead to it.
+type value struct {
+	*yaml.Node
+	path string
+}
+
+func (v value) child(n *yaml.Node, suffix string) value {
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	return value{n, strings.TrimPrefix(v.path+suffix, ".")}
+}
+
+func (v value) null() bool { return v.ShortTag() == "!!null" }
+
+// fields says what to do with each key of a mapping.
+type fields map[string]func(value)
+
+func decode(name string, data []byte) (*Config, error) {
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s: larger than the limit of 1 MiB", name)
+	}
+	root, err := document(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %s", name, safetext.Message(strings.TrimPrefix(err.Error(), "yaml: ")))
+	}
+	c, d := Default(), &decoder{file: name}
+	if root != nil {
+		d.config(value{Node: root}, c)
+	}
+	if len(d.errs) > 0 {
+		return nil, errors.Join(d.errs...)
+	}
+	if len(c.Marshal()) > maxFileSize {
+		return nil, fmt.Errorf("%s: larger than the limit of 1 MiB once it is written out in full", name)
+	}
+	return c, nil
+}
+
+// document returns the one YAML document in data that is not empty, or nil.
+func document(data []byte) (*yaml.Node, error) {
+	var root *yaml.Node
+	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		switch err := stream.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil && bytes.Contains(data, []byte("\n\t")):
+			return nil, fmt.Errorf("%w; YAML is indented with spaces, not tabs", err)
+		case err != nil:
+			return nil, err
+		case len(doc.Content) == 0 || doc.Content[0].ShortTag() == "!!null":
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second YAML document; the configuration is one", doc.Content[0].Line)
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+func (d *decoder) config(root value, c *Config) {
+	var general changes
+	top := fields{
+		"budgets": func(v value) { general.budgets = d.limits(v, noBudget) },
+		"enforce": func(v value) { d.enforce(v, &general) },
+		"tracing": func(v value) {
+			d.fields(v, fields{
+				"endpoint": d.text(&c.Tracing.Endpoint, collectorAddress),
+				"protocol": d.text(&c.Tracing.Protocol, otlpProtocol),
+			})
+		},
+		"events": func(v value) {
+			d.fields(v, fields{
+				"pod":           func(v value) { c.Events.Pod = d.boolean(v) },
+				"node":          func(v value) { c.Events.Node = d.boolean(v) },
+				"nodeCondition": func(v value) { c.Events.NodeCondition = d.boolean(v) },
+			})
+		},
+		"overrides": func(v value) {
+			d.items(v, func(v value) { c.overrides = append(c.overrides, d.override(v)) })
+		},
+	}
+	for _, s := range c.settings() {
+		if s.key != "" {
+			top[s.key] = d.text(s.value, s.check)
+		}
+	}
+	d.fields(root, top)
+	c.policy = c.policy.with(general)
+	for i := range c.overrides {
+		c.overrides[i].policy = c.policy.with(c.overrides[i].changes)
+	}
+}
+
+func (d *decoder) enforce(v value, c *changes) {
+	d.fields(v, fields{
+		"deadlines":      func(v value) { c.deadlines = d.limits(v, noDeadline) },
+		"pullStall":      func(v value) { c.pullStall = new(d.limit(v)) },
+		"cancelOnDelete": func(v value) { c.cancelOnDelete = new(d.boolean(v)) },
+		"reportOnly":     func(v value) { c.reportOnly = new(d.boolean(v)) },
+	})
+}
+
+func (d *decoder) override(v value) override {
+	var o override
+	before := len(d.errs)
+	d.fields(v, fields{
+		"match":   func(v value) { o.match = d.match(v) },
+		"budgets": func(v value) { o.changes.budgets = d.limits(v, noBudget) },
+		"enforce": func(v value) { d.enforce(v, &o.changes) },
+	})
+	if m := o.match; len(d.errs) == before && m.namespaces == nil && m.runtimeHandler == "" && m.labels == nil {
+		d.fail(v, "an override needs a match on namespaces, runtimeHandler or labels")
+	}
+	return o
+}
+
+func (d *decoder) match(v value) match {
+	var m match
+	namespace := func(v value) {
+		pattern := d.scalar(v)
+		// Names of namespaces have no capitals, commas or spaces, so such a pattern would silently match nothing.
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" || len(pattern) > safetext.MaxName ||
+			strings.Trim(pattern, "abcdefghijklmnopqrstuvwxyz0123456789-*?[]^") != "" {
+			d.fail(v, "%s is not the name of one namespace, or a pattern such as \"ci-*\"", quote(pattern))
+		}
+		m.namespaces = append(m.namespaces, pattern)
+	}
+	d.fields(v, fields{
+		"runtimeHandler": d.text(&m.runtimeHandler, plainText),
+		"namespaces": func(v value) {
+			switch {
+			case v.Kind == yaml.ScalarNode:
+				namespace(v)
+			case v.Kind == yaml.SequenceNode && len(v.Content) == 0:
+				d.fail(v, "the list is empty; name a namespace, or leave the key out")
+			default:
+				d.items(v, namespace)
+			}
+		},
+		"labels": func(v value) {
+			d.pairs(v, func(key, val value) {
+				name := d.scalar(key)
+				if name == "" || len(name) > maxLabelKey {
+					d.fail(key, "%s is not the name of a label", quote(name))
+				} else if _, twice := m.labels[name]; twice {
+					d.fail(key, "%s is given twice", quote(name))
+				}
+				if m.labels == nil {
+					m.labels = map[string]string{}
+				}
+				m.labels[name] = d.scalar(val)
+			})
+		},
+	})
+	return m
+}
+
+// limits reads a duration per step. refuse gives the reason why a step cannot have this kind of limit, if it cannot.
+func (d *decoder) limits(v value, refuse func(step.Name) string) limits {
+	var found limits
+	known := fields{}
+	for _, name := range slices.Concat(step.Methods(), step.Waits(), []step.Name{defaultCall}) {
+		known[string(name)] = func(v value) {
+			if why := refuse(name); why != "" {
+				d.fail(v, "%s", why)
+				return
+			}
+			if found == nil {
+				found = limits{}
+			}
+			found[name] = d.limit(v)
+		}
+	}
+	d.keys(v, known, "step")
+	return found
+}
+
+func noBudget(name step.Name) string {
+	if name == step.GetContainerEvents {
+		return "an event stream is meant never to end, so it has no budget"
+	}
+	return ""
+}
+
+func noDeadline(name step.Name) string {
+	why := "crilens cuts only the calls that start or stop a pod"
+	switch name {
+	case step.RunPodSandbox, step.CreateContainer, step.StartContainer, step.PullImage, step.PostStartHook,
+		step.StopContainer, step.StopPodSandbox, step.RemoveContainer, step.RemovePodSandbox:
+		return ""
+	case "Status", "Version", "ListContainers", step.ListPodSandbox, "StreamContainers", "StreamPodSandboxes":
+		why = "cutting it makes the node NotReady"
+	case step.ExecSync:
+		why = "a probe has its own timeout; for a hook, set one on PostStartHook"
+	case step.PreStopHook:
+		why = "the kubelet ends it with the grace period, and crilens never cuts into that"
+	case step.VolumeSetup, step.VolumeTeardown, step.PullQueue, step.InitContainer, step.KubeletWait:
+		why = "it is not a call, so there is nothing to cut"
+	case defaultCall:
+		why = "it covers calls such as Status, and cutting that makes the node NotReady"
+	}
+	return "cannot have a deadline: " + why
+}
+
+func (d *decoder) fields(v value, known fields) { d.keys(v, known, "key") }
+
+// keys hands each value of a mapping to its field. Letter case does not matter, and a key with no value is absent.
+func (d *decoder) keys(v value, known fields, noun string) {
+	names := slices.Sorted(maps.Keys(known))
+	lines := map[string]int{}
+	d.pairs(v, func(key, val value) {
+		i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, key.Value) })
+		if i < 0 {
+			if best, near := nearest(key.Value, names); near {
+				d.fail(key, "unknown %s %s; did you mean %s?", noun, quote(key.Value), best)
+			} else if noun == "key" {
+				d.fail(key, "unknown key %s; the keys here are %s", quote(key.Value), strings.Join(names, ", "))
+			} else {
+				d.fail(key, "unknown step %s; the nearest is %s", quote(key.Value), best)
+			}
+			return
+		}
+		if line, twice := lines[names[i]]; twice {
+			d.fail(key, "%s is already set on line %d", names[i], line)
+			return
+		}
+		lines[names[i]] = key.Line
+		if !val.null() {
+			known[names[i]](val)
+		}
+	})
+}
+
+func (d *decoder) pairs(v value, each func(key, val value)) {
+	if !d.collection(v, yaml.MappingNode, 2*maxItems, `"key: value" pairs`) {
+		return
+	}
+	for pair := range slices.Chunk(v.Content, 2) {
+		key := v.child(pair[0], "")
+		if key.ShortTag() == "!!merge" {
+			d.fail(key, "YAML merge keys are not supported; an override inherits what it does not mention")
+			continue
+		}
+		each(key, v.child(pair[1], "."+safetext.Line(key.Value, 80)))
+	}
+}
+
+func (d *decoder) items(v value, each func(value)) {
+	if d.collection(v, yaml.SequenceNode, maxItems, "a list") {
+		for i, n := range v.Content {
+			each(v.child(n, fmt.Sprintf("[%d]", i)))
+		}
+	}
+}
+
+func (d *decoder) collection(v value, kind yaml.Kind, maxNodes int, want string) bool {
+	switch {
+	case len(d.errs) >= maxErrors:
+	case v.Kind != kind && v.Kind == yaml.ScalarNode:
+		d.fail(v, "expected %s, found %s", want, quote(v.Value))
+	case v.Kind != kind:
+		d.fail(v, "expected %s", want)
+	case len(v.Content) > maxNodes:
+		d.fail(v, "more than %d entries", maxItems)
+	default:
+		return true
+	}
+	return false
+}
+
+func (d *decoder) scalar(v value) string { return read(d, v, plainText) }
+
+func (d *decoder) boolean(v value) bool { return read(d, v, parseBool) }
+
+func (d *decoder) limit(v value) time.Duration { return read(d, v, parseLimit) }
+
+// text reads a value into dst. An empty one leaves the default, so that a template may fill in nothing.
+func (d *decoder) text(dst *string, valid check) func(value) {
+	return func(v value) {
+		if d.scalar(v) != "" {
+			*dst = read(d, v, valid)
+		}
+	}
+}
+
+func read[T any](d *decoder, v value, parse func(string) (T, error)) (parsed T) {
+	if v.Kind != yaml.ScalarNode {
+		d.fail(v, "expected a single value")
+		return parsed
+	}
+	s, err := plainText(v.Value)
+	if err == nil {
+		parsed, err = parse(s)
+	}
+	if err != nil {
+		d.fail(v, "%v", err)
+	}
+	return parsed
+}
+
+func (d *decoder) fail(v value, format string, args ...any) {
+	if len(d.errs) >= maxErrors {
+		return
+	}
+	where := fmt.Sprintf("%s:%d", d.file, v.Line)
+	if v.path != "" {
+		where += ": " + v.path
+	}
+	d.errs = append(d.errs, fmt.Errorf("%s: %s", where, fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,177 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+const (
+	maxValue      = 4096
+	maxSocketPath = 107 // sun_path, less its NUL
+)
+
+// A check returns the normal form of a value, or says what is wrong with it.
+type check func(string) (string, error)
+
+// quote makes a value from the file safe and short enough for a message.
+func quote(s string) string { return `"` + safetext.Line(s, 80) + `"` }
+
+func plainText(s string) (string, error) {
+	if len(s) > maxValue {
+		return "", fmt.Errorf("the value is longer than %d bytes", maxValue)
+	}
+	if safetext.Line(s, maxValue) != s {
+		return "", fmt.Errorf("%s has characters that cannot be printed", quote(s))
+	}
+	return strings.TrimSpace(s), nil
+}
+
+func filePath(s string) (string, error) {
+	if !filepath.IsAbs(s) {
+		return "", fmt.Errorf("%s is not an absolute path", quote(s))
+	}
+	return filepath.Clean(s), nil
+}
+
+func socketPath(s string) (string, error) {
+	path := s
+	if scheme, rest, ok := strings.Cut(s, ":"); ok && strings.EqualFold(scheme, "unix") {
+		path = strings.TrimPrefix(rest, "//")
+	}
+	if !filepath.IsAbs(path) {
+		return "", fmt.Errorf("%s is not a Unix socket; write it as /run/x.sock or unix:///run/x.sock", quote(s))
+	}
+	if path = filepath.Clean(path); len(path) > maxSocketPath {
+		return "", fmt.Errorf("%s is longer than the %d bytes that a socket's path may have", quote(path), maxSocketPath)
+	}
+	return path, nil
+}
+
+// nodeName is in lower case, as the kubelet registers it.
+func nodeName(s string) (string, error) {
+	if len(s) > safetext.MaxName || strings.ContainsAny(s, " /,=") {
+		return "", fmt.Errorf("%s is not a node's name", quote(s))
+	}
+	return strings.ToLower(s), nil
+}
+
+func listenAddress(s string) (string, error) {
+	_, port, err := net.SplitHostPort(s)
+	if err != nil || !validPort(port) || strings.ContainsAny(s, "/ ") {
+		return "", fmt.Errorf("%s is not HOST:PORT; write 127.0.0.1:9464, or :9464 for every address", quote(s))
+	}
+	return s, nil
+}
+
+func validPort(s string) bool {
+	_, err := strconv.ParseUint(s, 10, 16)
+	return err == nil
+}
+
+func collectorAddress(s string) (string, error) {
+	if strings.Contains(s, "@") {
+		// The value is left out of the message, and refused, because "crilens config" would print it.
+		return "", errors.New("the address must not hold credentials; put them in OTEL_EXPORTER_OTLP_HEADERS")
+	}
+	full := s
+	if !strings.Contains(s, "://") {
+		full = "http://" + s
+	}
+	u, err := url.Parse(full)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.Port() != "" && !validPort(u.Port()) {
+		return "", fmt.Errorf("%s is not HOST:PORT or an http:// or https:// URL", quote(s))
+	}
+	return s, nil
+}
+
+func otlpProtocol(s string) (string, error) {
+	switch strings.ToLower(s) {
+	case "grpc":
+		return "grpc", nil
+	case "http", "http/protobuf":
+		return "http/protobuf", nil
+	}
+	return "", fmt.Errorf("%s is neither grpc nor http/protobuf", quote(s))
+}
+
+func parseBool(s string) (bool, error) {
+	switch strings.ToLower(s) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("%s is neither true nor false", quote(s))
+}
+
+// parseLimit reads a positive duration, or "never".
+func parseLimit(s string) (time.Duration, error) {
+	if strings.EqualFold(s, "never") {
+		return never, nil
+	}
+	number, notNumber := strconv.ParseFloat(s, 64)
+	d, err := time.ParseDuration(joinUnits(s))
+	switch {
+	case d < 0 || number < 0:
+		return 0, fmt.Errorf("%s is negative; write never to switch it off", quote(s))
+	case d == 0 && (err == nil || notNumber == nil && number == 0):
+		return 0, fmt.Errorf("%s is no time at all; write never to switch it off", quote(s))
+	case notNumber == nil:
+		return 0, fmt.Errorf("%s has no unit; write a duration such as 30s, 5m or 1h30m", quote(s))
+	case err != nil:
+		return 0, fmt.Errorf("%s is not a duration; write one such as 30s, 5m or 1h30m, or never", quote(s))
+	}
+	return d, nil
+}
+
+// joinUnits turns "1 m 30 s" into "1m30s". It keeps a space between digits, so that "1 30s" stays an error.
+func joinUnits(s string) string {
+	var joined strings.Builder
+	afterDigit := false
+	for _, part := range strings.Fields(s) {
+		if afterDigit && part[0] <= '9' {
+			joined.WriteByte(' ')
+		}
+		joined.WriteString(part)
+		afterDigit = part[len(part)-1] <= '9'
+	}
+	return joined.String()
+}
+
+// formatLimit is the inverse of parseLimit.
+func formatLimit(d time.Duration) string {
+	if d <= 0 {
+		return "never"
+	}
+	if exact, err := time.ParseDuration(safetext.Duration(d)); err == nil && exact == d {
+		return safetext.Duration(d)
+	}
+	return d.String()
+}
+
+// nearest returns the name that word most likely stands for, and whether it is near enough to be a slip.
+func nearest(word string, names []string) (best string, near bool) {
+	word = strings.ToLower(safetext.Line(word, 64))
+	least := -1
+	for _, name := range names {
+		d := levenshtein.ComputeDistance(word, strings.ToLower(name))
+		// A part of a name, such as "postStart", is nearer than its count of missing letters says.
+		if len(word) >= 4 && strings.Contains(strings.ToLower(name), word) {
+			d = (d + 3) / 4
+		}
+		if least < 0 || d < least {
+			best, least = name, d
+		}
+	}
+	return best, least <= max(2, len(word)/2)
+}

@@ -1,0 +1,119 @@
+package metrics
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// Gauges is the state of the node at one moment.
+type Gauges struct {
+	InFlight         map[step.Name]Flight
+	Stuck            map[Stuck]int // pods
+	KubeletConnected bool
+	ObserverRestarts uint64
+}
+
+// Flight is the unfinished calls of one method.
+type Flight struct {
+	Calls  int
+	Oldest time.Time
+}
+
+// Stuck is a way in which pods are stuck.
+type Stuck struct {
+	Step  step.Name
+	Cause diagnose.Code
+}
+
+var (
+	inFlightDesc = prometheus.NewDesc("crilens_calls_in_flight",
+		"Calls that the runtime has not answered yet.", []string{"method"}, nil)
+	oldestDesc = prometheus.NewDesc("crilens_oldest_call_age_seconds",
+		"Age of the oldest call in flight, or 0.", []string{"method"}, nil)
+	stuckDesc = prometheus.NewDesc("crilens_stuck_pods",
+		"Pods that are in a step past its budget now.", []string{"step", "cause"}, nil)
+	connectedDesc = prometheus.NewDesc("crilens_kubelet_connected",
+		"1 if the kubelet's calls come through crilens.", nil, nil)
+	restartsDesc = prometheus.NewDesc("crilens_observer_restarts_total",
+		"Times that the relay has replaced an observer that died or stopped answering.", nil, nil)
+)
+
+// gauges keeps a series at zero once it has been seen, so that a graph shows trouble ending rather than a gap.
+type gauges struct {
+	mu     sync.Mutex
+	latest Gauges
+}
+
+func newGauges() *gauges {
+	return &gauges{latest: Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}}}
+}
+
+func (gs *gauges) set(g Gauges) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	now := &gs.latest
+	now.KubeletConnected, now.ObserverRestarts = g.KubeletConnected, g.ObserverRestarts
+	for method := range now.InFlight {
+		now.InFlight[method] = Flight{}
+	}
+	for method, f := range g.InFlight {
+		method = knownStep(method)
+		sum := now.InFlight[method]
+		if sum.Calls == 0 || f.Calls > 0 && f.Oldest.Before(sum.Oldest) {
+			sum.Oldest = f.Oldest
+		}
+		sum.Calls += f.Calls
+		now.InFlight[method] = sum
+	}
+	for way := range now.Stuck {
+		now.Stuck[way] = 0
+	}
+	for way, pods := range g.Stuck {
+		now.Stuck[Stuck{knownStep(way.Step), knownCause(way.Cause)}] += pods
+	}
+}
+
+func (gs *gauges) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{inFlightDesc, oldestDesc, stuckDesc, connectedDesc, restartsDesc} {
+		out <- desc
+	}
+}
+
+func (gs *gauges) Collect(out chan<- prometheus.Metric) {
+	for _, m := range gs.metrics() {
+		out <- m
+	}
+}
+
+func (gs *gauges) metrics() []prometheus.Metric {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	all := []prometheus.Metric{
+		prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(gs.latest.ObserverRestarts)),
+	}
+	gauge := func(desc *prometheus.Desc, v float64, labels ...string) {
+		all = append(all, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, v, labels...))
+	}
+	connected := 0.0
+	if gs.latest.KubeletConnected {
+		connected = 1
+	}
+	gauge(connectedDesc, connected)
+	for method, f := range gs.latest.InFlight {
+		var age time.Duration
+		if f.Calls > 0 && !f.Oldest.IsZero() {
+			age = max(time.Since(f.Oldest), 0)
+		}
+		gauge(inFlightDesc, float64(f.Calls), string(method))
+		gauge(oldestDesc, age.Seconds(), string(method))
+	}
+	for way, pods := range gs.latest.Stuck {
+		gauge(stuckDesc, float64(pods), string(way.Step), string(way.Cause))
+	}
+	return all
+}

@@ -1,0 +1,221 @@
+package terminal
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/report/view"
+)
+
+const (
+	// maxNodeFacts keeps the pods on the first screen; explain has the rest.
+	maxNodeFacts = 3
+	minPodColumn = 16
+)
+
+// Status writes the node's trouble, and then a row per pod.
+func (s Screen) Status(st view.Status) error {
+	p := s.page()
+	p.status(st, 0)
+	return s.write(p)
+}
+
+// status shortens the names of pods to fit the table in fit columns, unless fit is zero.
+func (p *page) status(st view.Status, fit int) {
+	p.wrap(nil, 2, styled(bold, tally(st)))
+	for _, c := range st.NodeCauses {
+		p.section()
+		p.cause("Node", c.Cause, alarm)
+		p.field("Affects", styled(plain, reach(c, st.Time)))
+		p.evidence("Evidence", c.Evidence[:min(len(c.Evidence), maxNodeFacts)])
+		p.advice(c.Cause)
+	}
+	if len(st.Pods) > 0 {
+		p.section()
+		p.table(st, fit)
+	}
+	if i := slices.IndexFunc(st.Pods, func(pod view.Pod) bool { return pod.Cause != nil || pod.OverBudget }); i >= 0 {
+		p.section()
+		p.add(styled(dim, "For evidence and advice: "), styled(plain, "crilens explain "+st.Pods[i].Ref.String()))
+	}
+	p.notes(st.Header)
+}
+
+// tally is such as "node-1: 2 pods stuck, 1 under way".
+func tally(st view.Status) string {
+	var stuck, failing, moving, settled int
+	for _, pod := range st.Pods {
+		switch {
+		case pod.OverBudget:
+			stuck++
+		case pod.Cause != nil && (pod.Step == "" || pod.Cause.Code.Silent()):
+			failing++
+		case pod.Step != "" || pod.State != view.Running && pod.State != view.Gone:
+			moving++
+		default:
+			settled++
+		}
+	}
+	var parts []string
+	add := func(n int, what string) {
+		switch {
+		case n > 0 && parts == nil:
+			parts = append(parts, count(n, "pod")+" "+what)
+		case n > 0:
+			parts = append(parts, strconv.Itoa(n)+" "+what)
+		}
+	}
+	add(stuck, "stuck")
+	add(failing, "in trouble")
+	add(moving, "under way")
+	add(settled, "settled")
+	switch {
+	case parts == nil && len(st.NodeCauses) > 0:
+		parts = []string{"the node is in trouble"}
+	case parts == nil:
+		parts = []string{"no pod is stuck, starting or stopping"}
+	}
+	text := cmp.Or(st.Node, "this node")
+	if st.Source == view.Snapshot {
+		text += " (snapshot)"
+	}
+	return text + ": " + strings.Join(parts, ", ")
+}
+
+// reach is such as "3 pods in RunPodSandbox, for 41s".
+func reach(c view.NodeCause, now time.Time) string {
+	text := "the whole node"
+	if len(c.Pods) > 0 {
+		text = count(len(c.Pods), "pod")
+		if c.Step != "" {
+			text += " in " + string(c.Step)
+		}
+	}
+	if !c.Since.IsZero() {
+		text += ", for " + lasting(now.Sub(c.Since), false)
+	}
+	return text
+}
+
+// The columns of the table.
+const (
+	podColumn = iota
+	stateColumn
+	stepColumn
+	ageColumn
+	progressColumn
+	causeColumn
+	columnCount
+)
+
+type row [columnCount]run
+
+func podRow(pod view.Pod, now time.Time, barCells int) row {
+	r := row{
+		podColumn:   styled(plain, pod.Ref.String()),
+		stateColumn: styled(plain, state(pod)),
+		stepColumn:  styled(plain, string(pod.Step)),
+		ageColumn:   styled(plain, age(pod, now)),
+	}
+	if b := budget(pod); b != "" && r[ageColumn].text != "" {
+		r[ageColumn].text += "/" + b
+	}
+	if pod.OverBudget {
+		r[ageColumn].style = alarm
+	}
+	if n, ok := percent(pod.Progress); ok {
+		r[progressColumn].text = strings.TrimSpace(fmt.Sprintf("%s %d%%", bar(n, barCells), n))
+	} else if pod.Progress != nil && pod.Progress.Done > 0 {
+		r[progressColumn] = styled(plain, amount(pod.Progress.Done, pod.Progress.Unit))
+	}
+	if pod.Cause != nil {
+		r[causeColumn] = styled(urgency(pod), string(pod.Cause.Code))
+	}
+	return r
+}
+
+// layout returns the table's rows after its heading, and each column's width, which is zero if no pod has it.
+func layout(st view.Status, barCells int) (rows []row, widths [columnCount]int, total int) {
+	rows = []row{{{"POD", dim}, {"STATE", dim}, {"STEP", dim}, {"AGE/BUDGET", dim}, {"PROGRESS", dim}, {"CAUSE", dim}}}
+	for _, pod := range st.Pods {
+		r := podRow(pod, st.Time, barCells)
+		for i, cell := range r {
+			if cell.text != "" {
+				widths[i] = max(widths[i], columns(cell.text), columns(rows[0][i].text))
+			}
+		}
+		rows = append(rows, r)
+	}
+	for _, w := range widths {
+		if w > 0 {
+			total += w + 2
+		}
+	}
+	return rows, widths, total - 2
+}
+
+func (p *page) table(st view.Status, fit int) {
+	rows, widths, total := layout(st, 10)
+	if total > cmp.Or(fit, p.width) {
+		// With its percentage, this bar is about as wide as the heading.
+		rows, widths, total = layout(st, 4)
+	}
+	if fit > 0 && total > fit {
+		widths[podColumn] = max(widths[podColumn]-(total-fit), min(widths[podColumn], minPodColumn))
+	}
+	told := toldOnce(st.NodeCauses)
+	for i, r := range rows {
+		var l line
+		for j, cell := range r {
+			if widths[j] > 0 {
+				cell.text = abridge(cmp.Or(cell.text, "-"), widths[j])
+				l = append(l, cell, gap(widths[j]-columns(cell.text)+2))
+			}
+		}
+		p.add(l...)
+		if i > 0 && !told[heldBy(st.Pods[i-1])] {
+			if text := detail(st.Pods[i-1]); text != "" {
+				p.wrap(line{styled(dim, "  └ ")}, 4, styled(plain, text))
+			}
+		}
+	}
+}
+
+// held is a pod together with a cause.
+type held struct {
+	pod  view.PodRef
+	code string
+}
+
+func heldBy(pod view.Pod) held {
+	if pod.Cause == nil {
+		return held{}
+	}
+	return held{pod.Ref, string(pod.Cause.Code)}
+}
+
+// toldOnce has the pods whose cause stands above the table, so that 110 rows do not each repeat it.
+func toldOnce(causes []view.NodeCause) map[held]bool {
+	told := map[held]bool{}
+	for _, c := range causes {
+		for _, ref := range c.Pods {
+			told[held{ref, string(c.Code)}] = true
+		}
+	}
+	return told
+}
+
+// detail is the sentence that goes with a pod's row.
+func detail(pod view.Pod) string {
+	switch {
+	case pod.Cause != nil:
+		return pod.Cause.Summary
+	case pod.Progress != nil:
+		return progressText(pod.Progress)
+	}
+	return ""
+}

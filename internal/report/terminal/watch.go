@@ -1,0 +1,160 @@
+package terminal
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+// A Watch shows one status after another: in place on a terminal, and as a line per change in a pipe.
+type Watch struct {
+	screen Screen
+
+	// On a terminal: the height of the frame that is showing, and the size that it was drawn for.
+	drawn, columns, rows int
+	// In a pipe: what was last said of each subject. It is nil before the first status.
+	said map[string]news
+}
+
+// news is what there is to say about a pod, a cause or a note.
+type news struct {
+	// version changes when the news is worth a line; text also changes with the clock.
+	version, text string
+	// over is said when the subject leaves the status, if it is not empty.
+	over string
+}
+
+// Watch returns a Watch that has shown nothing yet.
+func (s Screen) Watch() *Watch { return &Watch{screen: s} }
+
+// Show shows the next status.
+func (w *Watch) Show(st view.Status) error {
+	if w.screen.Size == nil {
+		return w.tell(st)
+	}
+	columns, _ := w.screen.Size()
+	p := w.screen.page()
+	p.status(st, columns)
+	return w.redraw(p)
+}
+
+// Fail shows that there is no status for now. In a pipe, what was said before stands.
+func (w *Watch) Fail(now time.Time, err error) error {
+	text := err.Error() + "; trying again"
+	if w.screen.Size != nil {
+		p := w.screen.page()
+		p.wrap(nil, 2, styled(alarm, text))
+		return w.redraw(p)
+	}
+	if _, told := w.said["failure"]; told {
+		return nil
+	}
+	if w.said == nil {
+		w.said = map[string]news{}
+	}
+	w.said["failure"] = news{over: "crilens answers again"}
+	return w.say(now, []string{text})
+}
+
+func (w *Watch) redraw(p *page) error {
+	columns, rows := w.screen.Size()
+	var b strings.Builder
+	switch {
+	case w.drawn > 0 && (columns != w.columns || rows != w.rows):
+		// The terminal has wrapped the old frame anew, so where it began is no longer known.
+		b.WriteString("\x1b[H\x1b[2J")
+	case w.drawn > 0:
+		fmt.Fprintf(&b, "\r\x1b[%dA", w.drawn)
+	}
+	// A frame that scrolls cannot be drawn over. The last row is the cursor's.
+	lines := p.lines
+	if room := max(rows-1, 1); len(lines) > room {
+		more := styled(dim, "… "+count(len(lines)-room+1, "line")+" more; without --watch all are shown")
+		lines = append(lines[:room-1], line{more})
+	}
+	for _, l := range lines {
+		b.WriteString("\x1b[2K" + w.screen.render(l.clip(columns)) + "\n")
+	}
+	b.WriteString("\x1b[J")
+	w.drawn, w.columns, w.rows = len(lines), columns, rows
+	_, err := io.WriteString(w.screen.Out, b.String())
+	return err
+}
+
+func (w *Watch) tell(st view.Status) error {
+	var lines []string
+	if w.said == nil {
+		lines = append(lines, tally(st))
+	}
+	now := map[string]news{}
+	report := func(subject string, n news) {
+		if before, known := w.said[subject]; !known || before.version != n.version {
+			lines = append(lines, n.text)
+		}
+		now[subject] = n
+	}
+	for _, note := range st.Notes {
+		report("note "+note, news{text: "note: " + note})
+	}
+	seen := map[string]int{}
+	for _, c := range st.NodeCauses {
+		// Two culprits can give the same code in the same step.
+		subject := fmt.Sprint("node ", c.Code, " ", c.Step)
+		seen[subject]++
+		report(fmt.Sprint(subject, " ", seen[subject]), news{
+			text: fmt.Sprintf("node: %s: %s (%s)", c.Code, c.Summary, reach(c, st.Time)),
+			over: fmt.Sprintf("node: %s is over", c.Code),
+		})
+	}
+	for _, pod := range st.Pods {
+		report("pod "+pod.Ref.String()+" "+pod.Ref.UID, podNews(pod, st.Time))
+	}
+	for _, subject := range slices.Sorted(maps.Keys(w.said)) {
+		if _, still := now[subject]; !still && w.said[subject].over != "" {
+			lines = append(lines, w.said[subject].over)
+		}
+	}
+	w.said = now
+	return w.say(st.Time, lines)
+}
+
+func podNews(pod view.Pod, now time.Time) news {
+	var words []string
+	for _, r := range headline(pod, now) {
+		words = append(words, strings.Fields(r.text)...)
+	}
+	text := strings.Join(words, " ")
+	done, known := percent(pod.Progress)
+	if known {
+		text += fmt.Sprintf(", %d%%", done)
+	}
+	if pod.OverBudget {
+		text += ", over budget"
+	}
+	code := heldBy(pod).code
+	for _, part := range []string{code, detail(pod)} {
+		if part != "" {
+			text += ": " + part
+		}
+	}
+	return news{
+		version: fmt.Sprintln(state(pod), pod.Step, pod.Container, pod.Attempts, pod.OverBudget, code, known, done/10),
+		text:    text,
+		over:    pod.Ref.String() + " waits no longer",
+	}
+}
+
+func (w *Watch) say(now time.Time, lines []string) error {
+	var b strings.Builder
+	for _, text := range lines {
+		b.WriteString(now.Local().Format(time.TimeOnly) + " " + safetext.Line(text, maxText) + "\n")
+	}
+	_, err := io.WriteString(w.screen.Out, b.String())
+	return err
+}

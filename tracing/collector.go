@@ -1,0 +1,110 @@
+package tracing
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	sdk "go.opentelemetry.io/otel/sdk/trace"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+)
+
+const (
+	grpcPort, httpPort = "4317", "4318"
+	tracesPath         = "/v1/traces"
+)
+
+// Enabled reports whether New would export spans, given this configured endpoint, which may be empty.
+// The SDK itself ignores the two variables that switch tracing off.
+func Enabled(endpoint string) bool {
+	exporter := strings.ToLower(env("OTEL_TRACES_EXPORTER"))
+	if strings.EqualFold(env("OTEL_SDK_DISABLED"), "true") || exporter == "none" {
+		return false
+	}
+	return endpoint != "" || otlpEnv("ENDPOINT") != "" || exporter == "otlp"
+}
+
+func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func otlpEnv(suffix string) string {
+	return cmp.Or(env("OTEL_EXPORTER_OTLP_TRACES_"+suffix), env("OTEL_EXPORTER_OTLP_"+suffix))
+}
+
+// A collector is where spans go. The URL's scheme says whether to use TLS, for gRPC too.
+type collector struct {
+	url  string
+	grpc bool
+}
+
+func findCollector(endpoint, protocol string) (collector, error) {
+	// The specification takes this one variable's path as it is; any other URL is a base.
+	exactPath := endpoint == "" && env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != ""
+	endpoint = cmp.Or(endpoint, otlpEnv("ENDPOINT"), "localhost")
+	bare := !strings.Contains(endpoint, "://")
+	if bare {
+		scheme := "http://"
+		if otlpEnv("CERTIFICATE") != "" || strings.EqualFold(otlpEnv("INSECURE"), "false") {
+			scheme = "https://"
+		}
+		endpoint = scheme + endpoint
+	}
+	u, err := url.Parse(endpoint)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		// The endpoint is not repeated, since it may hold a password.
+		return collector{}, errors.New("the OTLP endpoint is not HOST:PORT or an http:// or https:// URL")
+	}
+	u.User = nil
+	base := strings.TrimRight(u.Path, "/")
+
+	var c collector
+	switch protocol = cmp.Or(protocol, otlpEnv("PROTOCOL")); strings.ToLower(protocol) {
+	case "grpc":
+		c.grpc = true
+	case "http", "http/protobuf":
+	case "":
+		c.grpc = base == "" && (u.Port() == grpcPort || bare && u.Port() != httpPort)
+	default:
+		return collector{}, fmt.Errorf("the OTLP protocol %q is neither grpc nor http/protobuf", protocol)
+	}
+
+	port := httpPort
+	switch {
+	case c.grpc:
+		u.Path, port = "", grpcPort
+	case exactPath && base != "":
+	default:
+		u.Path = strings.TrimSuffix(base, tracesPath) + tracesPath
+	}
+	if u.Port() == "" {
+		if !bare {
+			port = map[string]string{"http": "80", "https": "443"}[u.Scheme]
+		}
+		u.Host = net.JoinHostPort(u.Hostname(), port)
+	}
+	c.url = u.String()
+	return c, nil
+}
+
+// dial does not wait for a connection.
+func (c collector) dial(ctx context.Context) (sdk.SpanExporter, error) {
+	retry := otlptracegrpc.RetryConfig{
+		Enabled: true, InitialInterval: 500 * time.Millisecond, MaxInterval: 2 * time.Second, MaxElapsedTime: exportTimeout / 2,
+	}
+	if !c.grpc {
+		return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(c.url), otlptracehttp.WithRetry(otlptracehttp.RetryConfig(retry)))
+	}
+	// By default gRPC would ignore a collector that has come back for up to two minutes.
+	redial := backoff.DefaultConfig
+	redial.MaxDelay = 2 * time.Second
+	return otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(c.url), otlptracegrpc.WithRetry(retry),
+		otlptracegrpc.WithDialOption(grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: exportTimeout / 2})))
+}
