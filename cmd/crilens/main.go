@@ -16,8 +16,11 @@ var version = ""
 // subcommands lists the commands in the order of the help text.
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		runCommand(),
+		reloadCommand(),
 		configCommand(),
 		versionCommand(),
+		detachCommand(),
 	}
 }
 

@@ -154,4 +154,6 @@ func TestDetectRuntime(t *testing.T) {
 	expect("with a stopped kubelet", "", "/srv/file.sock")
 	link(t, cri, "/srv/linked.sock")
 	expect("with the link turned away", cri, "/srv/linked.sock")
+	link(t, root+"/run/crilens/direct/runtime.sock", "/srv/installed.sock")
+	expect("once installed", own, "/srv/installed.sock")
 }

@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/crilens/crilens/systemd"
 )
 
-// ownDir holds the sockets and links of an installed crilens.
-const ownDir = "/run/crilens"
 
 // knownRuntimes is ordered by how surely a runtime's presence means that the kubelet uses it: containerd comes last,
 // since Docker brings one along.
@@ -37,14 +37,21 @@ func DetectRuntime(own string) (string, error) {
 	return detectRuntime("/", dialed, own)
 }
 
+// InstalledImageService returns the separate image endpoint that the kubelet had before it was redirected, if any.
+func InstalledImageService() string {
+	path, _ := os.Readlink(systemd.DirectImage)
+	return path
+}
+
 // detectRuntime looks under root. dialed is the endpoint of the running kubelet, if any.
 func detectRuntime(root, dialed, own string) (string, error) {
 	under := func(path string) string { return filepath.Join(root, path) }
 	ours := func(path string) bool {
-		return strings.HasPrefix(canonical(path), canonical(under(ownDir))+"/") || canonical(path) == canonical(own)
+		return strings.HasPrefix(canonical(path), canonical(under(systemd.RunDir))+"/") || canonical(path) == canonical(own)
 	}
 	// At boot neither the kubelet nor the runtime is up, but their files already name the socket.
-	for _, path := range []string{dialed, configuredEndpoint(under(defaultRootDir + "/config.yaml"))} {
+	installed, _ := os.Readlink(under(systemd.DirectRuntime))
+	for _, path := range []string{dialed, installed, configuredEndpoint(under(defaultRootDir + "/config.yaml"))} {
 		if path == "" {
 			continue
 		}

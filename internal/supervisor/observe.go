@@ -1,0 +1,81 @@
+package supervisor
+
+import (
+	"context"
+	"net"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/crilens/crilens/config"
+)
+
+// observerBrief is the first and only message from a relay to its observer.
+type observerBrief struct {
+	Config   []byte `json:"config"`
+	Metrics  bool   `json:"metrics"`
+	Restarts uint64 `json:"restarts"`
+}
+
+// Assignment is what a relay gives its observer.
+type Assignment struct {
+	Config   *config.Config
+	FeedDir  string
+	Restarts uint64
+	// Metrics is nil without a metrics port.
+	Admin, Metrics net.Listener
+	// Ready tells the relay that this observer can stand in for the last one.
+	Ready func()
+}
+
+// Observe is the main function of the process that a relay starts as "crilens observe". The context given to run ends
+// when the relay retires it.
+func Observe(run func(context.Context, Assignment) error) (err error) {
+	var brief observerBrief
+	relay, err := parentLink(&brief)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			relay.fail(err)
+		}
+	}()
+	survivePipeErrors()
+	dropOOMProtection()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+
+	a := Assignment{Restarts: brief.Restarts, Ready: func() { _ = send(relay, report{}) }}
+	if a.Config, err = config.Parse("the relay's configuration", brief.Config); err != nil {
+		return err
+	}
+	a.FeedDir = feedDir(a.Config.AdminSocket)
+	if a.Admin, err = inheritedListener(adminFD); err != nil {
+		return err
+	}
+	if brief.Metrics {
+		if a.Metrics, err = inheritedListener(metricsFD); err != nil {
+			return err
+		}
+	}
+	return run(ctx, a)
+}
+
+func inheritedListener(fd int) (net.Listener, error) {
+	f := inherited(fd)
+	defer f.Close()
+	return net.FileListener(f)
+}
+
+// dropOOMProtection leaves the observer to the OOM killer like any other daemon: it can be replaced at no cost.
+func dropOOMProtection() {
+	const path = "/proc/self/oom_score_adj"
+	if adj, _ := os.ReadFile(path); strings.HasPrefix(string(adj), "-") {
+		_ = os.WriteFile(path, []byte("0"), 0)
+	}
+}
+
+// survivePipeErrors turns a write to a closed standard error into an error. Ignoring the signal would pass to children.
+func survivePipeErrors() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }

@@ -1,0 +1,161 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/systemd"
+	"github.com/crilens/crilens/tracing"
+)
+
+// drainPatience is how long a swap waits for an older relay's short calls before it is refused.
+const drainPatience = 2 * time.Second
+
+// execute carries out a reload or a release. If it fails, nothing has changed.
+func (s *supervisor) execute(request control.Request) control.Reply {
+	_ = s.systemd.Extend(2 * successorReadyLimit)
+	var successor int
+	var err error
+	if request.Op == control.Release {
+		successor, err = s.release()
+	} else {
+		successor, err = s.reload(request.Force)
+	}
+	switch {
+	case err != nil:
+		s.Log.Error("reload failed; carrying on as before", "error", err)
+		return control.Reply{Error: err.Error()}
+	case successor != 0:
+		s.Log.Info("handed over to a new relay", "pid", successor)
+	default:
+		s.Log.Info("reloaded the configuration")
+	}
+	return control.Reply{Successor: successor}
+}
+
+// reload returns the PID of the new relay, or zero if a new observer was enough.
+func (s *supervisor) reload(force bool) (successor int, err error) {
+	if _, err := os.Stat(s.binary); err != nil {
+		return 0, fmt.Errorf("the binary is missing: %w", err)
+	}
+	// A new binary reads the config by itself, as it may know keys that this one does not.
+	if sameFile(s.binary, selfExe) {
+		cfg, detected, err := s.load(s.state.Load())
+		if err != nil {
+			return 0, err
+		}
+		if err := checkChange(s.state.Load(), s.cfg.AdminSocket, cfg); err != nil {
+			return 0, err
+		}
+		if slices.Equal(upstreams(cfg), upstreams(s.cfg)) {
+			if err = s.reconfigure(cfg); err == nil {
+				s.detected = detected
+			}
+			return 0, err
+		}
+	}
+	if !force {
+		if err := s.awaitPredecessors(); err != nil {
+			return 0, err
+		}
+	}
+	return s.swap(s.binary, nil)
+}
+
+// release hands over to a copy of this relay. The hand-over makes every client dial again, which is all it is for.
+func (s *supervisor) release() (successor int, err error) {
+	return s.swap(selfExe, s.cfg.Marshal())
+}
+
+// load reads the config and fills in the endpoints. running is the relay that serves, if there is one.
+func (s *supervisor) load(running *control.State) (cfg *config.Config, detected bool, err error) {
+	if cfg, err = s.Load(); err != nil {
+		return nil, false, err
+	}
+	for _, warning := range cfg.Warnings() {
+		s.Log.Warn(warning)
+	}
+	if cfg.ImageEndpoint == "" && cfg.Listen == systemd.ProxySocket {
+		cfg.ImageEndpoint = kubelet.InstalledImageService()
+	}
+	if cfg.RuntimeEndpoint != "" {
+		return cfg, false, nil
+	}
+	// With the kubelet on the relay there is less to detect from than there was at the start.
+	if running != nil && s.detected {
+		cfg.RuntimeEndpoint = running.Runtime
+		return cfg, true, nil
+	}
+	cfg.RuntimeEndpoint, err = kubelet.DetectRuntime(cfg.Listen)
+	return cfg, true, err
+}
+
+// checkChange refuses a config that the running relay cannot be moved to, or that would cut the kubelet off.
+func checkChange(running *control.State, adminSocket string, cfg *config.Config) error {
+	if cfg.Listen != running.Listen || cfg.AdminSocket != adminSocket {
+		return fmt.Errorf("listen (%s) and adminSocket (%s) change only with a restart", running.Listen, adminSocket)
+	}
+	if err := checkLoop(cfg); err != nil {
+		return err
+	}
+	for _, endpoint := range upstreams(cfg) {
+		if endpoint == running.Runtime || endpoint == running.Image {
+			continue
+		}
+		conn, err := net.DialTimeout("unix", endpoint, time.Second)
+		if err != nil {
+			return fmt.Errorf("nothing serves the new endpoint: %w", err)
+		}
+		_ = conn.Close()
+	}
+	return nil
+}
+
+// reconfigure puts a config in force by replacing the observer.
+func (s *supervisor) reconfigure(cfg *config.Config) (err error) {
+	next := s.sockets
+	moved := cfg.MetricsAddress != s.cfg.MetricsAddress
+	if moved {
+		if next.metrics, err = listenMetrics(cfg.MetricsAddress); err != nil {
+			return err
+		}
+	}
+	err = s.keeper.replace(postFor(cfg, next))
+	unused := next.metrics
+	if err == nil {
+		unused = s.sockets.metrics
+		s.cfg, s.sockets = cfg, next
+		s.relay.SetTrace(tracing.Enabled(cfg.Tracing.Endpoint))
+	}
+	if moved {
+		_ = unused.Close()
+	}
+	return err
+}
+
+// awaitPredecessors keeps relays from piling up behind calls that never end.
+func (s *supervisor) awaitPredecessors() error {
+	for deadline := time.Now().Add(drainPatience); ; time.Sleep(50 * time.Millisecond) {
+		relays, err := s.dir.Relays(context.Background())
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(relays, func(r control.State) bool { return len(r.Calls) > 0 })
+		if i < 0 {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("an older relay (process %d) is still finishing these calls:\n  %s\n"+
+				`wait for them, or run "crilens reload --force" to add another relay beside it`,
+				relays[i].PID, strings.Join(relays[i].Calls, "\n  "))
+		}
+	}
+}

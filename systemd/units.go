@@ -1,0 +1,96 @@
+package systemd
+
+import (
+	"bytes"
+	"embed"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"text/template"
+)
+
+// The units, and the paths that they use.
+const (
+	Service  = "crilens.service"
+	Socket   = "crilens.socket"
+	FailOpen = "crilens-failopen.service"
+	// UnitDir is where the units are written.
+	UnitDir = "/etc/systemd/system"
+
+	RunDir      = "/run/crilens"
+	ProxySocket = RunDir + "/proxy.sock"
+	// Link is what an installed kubelet dials. It leads to ProxySocket or to the runtime.
+	Link = RunDir + "/cri.sock"
+	// CRIOLink stands in for Link on CRI-O, where the kubelet picks its source of statistics by the path's end.
+	CRIOLink = RunDir + "/run/crio/crio.sock"
+	// ImageLink is for a kubelet that has an image endpoint of its own.
+	ImageLink = RunDir + "/image.sock"
+	// DirectRuntime and DirectImage always lead to where the kubelet went before it was redirected.
+	DirectRuntime = RunDir + "/direct/runtime.sock"
+	DirectImage   = RunDir + "/direct/image.sock"
+
+	// Script turns the links. Run it with /bin/sh and "direct", or "started" once the service is ready.
+	Script = "/etc/crilens/link.sh"
+	// BypassFile keeps the links on the runtime for as long as it exists.
+	BypassFile = "/etc/crilens/bypass"
+)
+
+//go:embed units
+var templates embed.FS
+
+// plainPath needs no quoting in a unit, a shell script or YAML.
+var plainPath = regexp.MustCompile(`^/[\w./+-]+$`)
+
+// Node is what the units need to know about a node.
+type Node struct {
+	// Binary is the path of crilens.
+	Binary string `json:"binary"`
+	// Runtime is the runtime's socket, and Image the kubelet's image endpoint if it has one set.
+	Runtime string `json:"runtime"`
+	Image   string `json:"image,omitempty"`
+	// Link is Link or CRIOLink.
+	Link string `json:"link"`
+	// KubeletUnit is empty if the kubelet is to be left alone.
+	KubeletUnit string `json:"kubeletUnit,omitempty"`
+}
+
+// File is a file to write, readable by all.
+type File struct {
+	Path string
+	Data []byte
+}
+
+// Files returns the script, the units, and the drop-in that orders the kubelet after them.
+func (n Node) Files() ([]File, error) {
+	paths := []string{n.Binary, n.Runtime, n.Link}
+	if n.Image != "" {
+		paths = append(paths, n.Image)
+	}
+	for _, path := range paths {
+		if !plainPath.MatchString(path) {
+			return nil, fmt.Errorf("%q cannot go into a unit: it must be an absolute path of letters, digits and . _ + -", path)
+		}
+	}
+	values := struct {
+		Node
+		RunDir, ProxySocket, ImageLink, DirectRuntime, DirectImage, Script, BypassFile string
+	}{n, RunDir, ProxySocket, ImageLink, DirectRuntime, DirectImage, Script, BypassFile}
+
+	targets := [][2]string{{"link.sh", Script}}
+	for _, unit := range []string{FailOpen, Socket, Service} {
+		targets = append(targets, [2]string{unit, filepath.Join(UnitDir, unit)})
+	}
+	if n.KubeletUnit != "" {
+		targets = append(targets, [2]string{"kubelet.conf", filepath.Join(UnitDir, n.KubeletUnit+".d", "90-crilens.conf")})
+	}
+	parsed := template.Must(template.ParseFS(templates, "units/*"))
+	var files []File
+	for _, target := range targets {
+		text := bytes.NewBufferString("# Written by \"crilens install\", which will write it again. \"crilens uninstall\" removes it.\n")
+		if err := parsed.ExecuteTemplate(text, target[0], values); err != nil {
+			return nil, err
+		}
+		files = append(files, File{target[1], text.Bytes()})
+	}
+	return files, nil
+}
