@@ -13,8 +13,14 @@ var rules = []rule{
 	// What the kubelet already reports.
 
 	// Images.
+	queuedPull,
+	stalledPull,
+	slowPull,
 
 	// Volumes.
+	ownershipWalk,
+	unreadyVolume,
+	unreleasedVolume,
 
 	// The pod's own state.
 }

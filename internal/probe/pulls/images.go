@@ -1,0 +1,84 @@
+package pulls
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// askAgainAfter spaces the questions about one image, so that a node with very many gets through them over some looks.
+const askAgainAfter = 1500 * time.Millisecond
+
+// images remembers which images the node lacks.
+type images struct {
+	answers map[string]answer
+}
+
+type answer struct {
+	lacking bool
+	at      time.Time
+}
+
+// unmet drops the wants that need no pull, and those of which that is not known.
+func (im *images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now time.Time, wants []*want, transfers []*transfer) []*want {
+	client := cri.NewImageServiceClient(conn)
+	if im.answers == nil {
+		im.answers = map[string]answer{}
+	}
+	maps.DeleteFunc(im.answers, func(_ string, a answer) bool { return now.Sub(a.at).Abs() > staleAfter })
+
+	var names []string
+	calls, sandboxes := 0, 0
+	for _, w := range wants {
+		switch w.kind {
+		case inCall:
+			calls++
+		case inSandbox:
+			sandboxes++
+		case maybeInCall, beforeCall:
+			names = append(names, w.image)
+		}
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	slices.SortStableFunc(names, func(a, b string) int { return im.answers[a].at.Compare(im.answers[b].at) })
+	for _, name := range names {
+		if ctx.Err() != nil || now.Sub(im.answers[name].at) < askAgainAfter {
+			break
+		}
+		if reply, err := client.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}}); err == nil {
+			im.answers[name] = answer{lacking: reply.GetImage() == nil, at: now}
+		}
+	}
+	noPause := sandboxes > 0 && len(transfers) > calls && lacksPause(ctx, client)
+
+	return slices.DeleteFunc(wants, func(w *want) bool {
+		switch w.kind {
+		case inSandbox:
+			w.lacking = noPause
+			return false
+		case maybeInCall, beforeCall:
+			w.lacking = im.answers[w.image].lacking
+			return !w.lacking && !w.always
+		default:
+			return false
+		}
+	})
+}
+
+// lacksPause reports whether the node has nothing that could be its sandbox image. containerd 2 does not say which
+// image that is, but it pins it.
+func lacksPause(ctx context.Context, client cri.ImageServiceClient) bool {
+	reply, err := client.ListImages(ctx, &cri.ListImagesRequest{})
+	return err == nil && !slices.ContainsFunc(reply.GetImages(), func(image *cri.Image) bool {
+		return image.GetPinned() || slices.ContainsFunc(image.GetRepoTags(), namedPause)
+	})
+}
+
+func namedPause(image string) bool { return strings.HasPrefix(path.Base(image), "pause") }

@@ -1,0 +1,124 @@
+// Package pulls finds out how far image pulls have come, and which pods wait behind them.
+//
+// containerd tells nobody about a pull, but it holds all that one pull has fetched or is fetching under a lease of its
+// own. The package reads those leases, matches them to the pods that wait for an image, and changes nothing.
+package pulls
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+const (
+	// maxReply is the most that the kubelet accepts.
+	maxReply = 16 << 20
+	// staleAfter is how long the last good reading stands in for one that failed, so that a cause does not flicker.
+	staleAfter = 15 * time.Second
+)
+
+// Prober looks at pulls. Its methods must not be called at the same time.
+type Prober struct {
+	imageSocket string
+	conns       map[string]*grpc.ClientConn
+
+	store  store
+	images images
+	queue  queue
+}
+
+// New returns a Prober for the image service at imageSocket. It connects when it first has a question.
+func New(imageSocket string) *Prober {
+	return &Prober{imageSocket: socketPath(imageSocket), conns: map[string]*grpc.ClientConn{}}
+}
+
+// Close ends the Prober's connections.
+func (p *Prober) Close() {
+	for _, conn := range p.conns {
+		_ = conn.Close() // fails only if it is closed already
+	}
+	clear(p.conns)
+}
+
+// Look returns, for each subject, the pull that it waits for. It returns what it has when ctx ends.
+func (p *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diagnose.Subject) []diagnose.Pull {
+	found := make([]diagnose.Pull, len(subjects))
+	p.queue.note(node)
+	wants := findWants(node, subjects)
+	if len(wants) == 0 || node.Runtime.Down != "" {
+		return found
+	}
+	imageService, err := p.dial(p.imageSocket)
+	if err != nil {
+		return found
+	}
+	transfers, unseen := p.transfers(ctx, node)
+	wants = p.images.unmet(ctx, imageService, node.Now, wants, transfers)
+	match(wants, transfers)
+
+	for _, w := range wants {
+		var pull diagnose.Pull
+		switch {
+		case w.transfer != nil:
+			pull = w.pull()
+		case w.kind == inCall && unseen == nil:
+			pull = w.unseenPull("containerd has not begun the pull, or has just finished it")
+		case w.kind == inCall, w.kind == maybeInCall && w.lacking && unseen != nil:
+			pull = w.unseenPull(unseen.Error())
+		}
+		w.found = pull
+	}
+	findSlotWaits(wants, transfers)
+	if node.Proxied || unseen == nil {
+		p.queue.place(node, wants, transfers)
+	}
+	for _, w := range wants {
+		for _, i := range w.subjects {
+			found[i] = w.found
+		}
+	}
+	return found
+}
+
+// transfers returns containerd's pulls, or why they cannot be seen.
+func (p *Prober) transfers(ctx context.Context, node *diagnose.Node) ([]*transfer, error) {
+	if name := node.Runtime.Name; name != "" && name != "containerd" {
+		return nil, errors.New(name + " does not show the progress of a pull")
+	}
+	// A separate image service, such as a lazy snapshotter's, hands the pull on to the runtime.
+	socket := p.imageSocket
+	if node.Runtime.Socket != "" {
+		socket = socketPath(node.Runtime.Socket)
+	}
+	conn, err := p.dial(socket)
+	if err != nil {
+		return nil, err
+	}
+	return p.store.transfers(ctx, conn, socket, node.Now)
+}
+
+func (p *Prober) dial(socket string) (*grpc.ClientConn, error) {
+	if conn := p.conns[socket]; conn != nil {
+		return conn, nil
+	}
+	retry := backoff.DefaultConfig
+	retry.BaseDelay, retry.MaxDelay = 100*time.Millisecond, time.Second
+	conn, err := grpc.NewClient("unix:"+socket,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)))
+	if err != nil {
+		return nil, err
+	}
+	p.conns[socket] = conn
+	return conn, nil
+}
+
+func socketPath(endpoint string) string { return strings.TrimPrefix(endpoint, "unix://") }

@@ -1,0 +1,153 @@
+package pulls
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	content "github.com/containerd/containerd/api/services/content/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+// rateWindow is long enough to smooth containerd's steps of 1 MiB.
+const rateWindow = 30 * time.Second
+
+// transfer is one pull as containerd sees it, which is without a pod.
+type transfer struct {
+	diagnose.Pull
+	// repositories are those that its manifest is known to come from; none until that has arrived.
+	repositories []string
+	blobs        []string
+	// asking counts its downloads that have no byte yet, and receiving those that have some and lack some.
+	asking, receiving int
+
+	owner *want
+}
+
+// history is what one look cannot tell.
+type history struct {
+	samples []sample
+	// active is when the pull was last seen to unpack.
+	active time.Time
+}
+
+type sample struct {
+	at   time.Time
+	done int64
+}
+
+// transfer interprets the lease, unless it is not that of a pull.
+func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*transfer, bool) {
+	if l.foreign {
+		return nil, false
+	}
+	t := &transfer{Pull: diagnose.Pull{ID: "pull/" + l.id, Since: l.created}, blobs: slices.Sorted(maps.Keys(l.blobs))}
+	moved, resumed := l.created, false
+	note := func(at time.Time) {
+		if at.After(moved) {
+			moved = at
+		}
+	}
+	for _, digest := range t.blobs {
+		note(l.blobs[digest].GetCreatedAt().AsTime())
+		if m := l.manifests[digest]; m != nil {
+			t.Layers = append(t.Layers, l.layers(m, ingests)...)
+			t.repositories = append(t.repositories, repositoriesOf(l.blobs[digest])...)
+		}
+	}
+	for _, ref := range l.ingests {
+		ingest := ingests[digestOf(ref)]
+		switch {
+		case ingest.GetOffset() == 0:
+			t.asking++
+		case ingest.GetOffset() < ingest.GetTotal():
+			t.receiving++
+		}
+	}
+	for _, layer := range t.Layers {
+		if ingest := ingests[layer.Digest]; ingest != nil {
+			note(ingest.GetUpdatedAt().AsTime())
+			resumed = resumed || ingest.GetOffset() > 0 && ingest.GetStartedAt().AsTime().Before(l.created)
+		}
+	}
+	slices.Sort(t.repositories)
+	if len(t.repositories) == 1 {
+		t.Image = t.repositories[0]
+	}
+
+	done, total := t.Bytes()
+	switch {
+	case len(l.manifests) == 0:
+		t.Phase = diagnose.PullResolving
+	case done < total, len(l.ingests) > 0 && t.asking > 0:
+		t.Phase = diagnose.PullDownloading
+	default:
+		t.Phase = diagnose.PullUnpacking
+	}
+	t.Idle = max(now.Sub(moved), 0)
+	t.Rate = l.history.rate(l.created, resumed, sample{now, done})
+	if l.history.active.IsZero() || slices.ContainsFunc(t.Layers, func(l diagnose.Layer) bool { return l.Unpacking }) {
+		l.history.active = now
+	}
+	t.NodeIdle = now.Sub(l.history.active)
+	return t, true
+}
+
+// layers returns those of m that the pull has to download or unpack.
+func (l *lease) layers(m *manifest, ingests map[string]*content.Status) []diagnose.Layer {
+	// containerd skips the layers that it has unpacked for other images, and fetches from the first that it has not.
+	first := slices.IndexFunc(m.layers, func(x layer) bool {
+		return l.blobs[x.digest] != nil || slices.Contains(l.extracting, x.chain) || l.holds(x.digest)
+	})
+	if first < 0 {
+		// It has taken up none, so it waits for the config, or for another pull that is at work on the same layers.
+		first = max(slices.IndexFunc(m.layers, func(x layer) bool { return ingests[x.digest] != nil }), 0)
+	}
+	var layers []diagnose.Layer
+	for _, x := range m.layers[first:] {
+		found := diagnose.Layer{Digest: x.digest, Size: x.size, Held: l.holds(x.digest)}
+		if blob := l.blobs[x.digest]; blob != nil {
+			if blob.GetCreatedAt().AsTime().Before(l.created) {
+				found.Size = 0 // it was on the node, and only needs unpacking
+			}
+			// Without chain IDs, any extraction may be this layer's.
+			found.Done, found.Unpacking = found.Size, slices.Contains(l.extracting, x.chain) || x.chain == "" && len(l.extracting) > 0
+		} else {
+			found.Done = min(ingests[x.digest].GetOffset(), x.size)
+		}
+		// An image may repeat a layer, which is fetched once.
+		if at := slices.IndexFunc(layers, func(seen diagnose.Layer) bool { return seen.Digest == x.digest }); at >= 0 {
+			layers[at].Unpacking = layers[at].Unpacking || found.Unpacking
+			continue
+		}
+		layers = append(layers, found)
+	}
+	return layers
+}
+
+func (l *lease) holds(digest string) bool {
+	return slices.ContainsFunc(l.ingests, func(ref string) bool { return digestOf(ref) == digest })
+}
+
+// rate adds a sample and returns the bytes per second over the window. A pull that did not resume another's
+// download began at nothing, so even a first look gives a rate.
+func (h *history) rate(began time.Time, resumed bool, latest sample) float64 {
+	if h.samples == nil && !resumed {
+		h.samples = []sample{{at: began}}
+	}
+	if n := len(h.samples); n > 0 && (h.samples[n-1].done > latest.done || resumed && h.samples[n-1].done == 0) {
+		h.samples = h.samples[:0] // the download has started over, or was taken over
+	}
+	if n := len(h.samples); n == 0 || latest.at.Sub(h.samples[n-1].at) >= time.Second {
+		h.samples = append(h.samples, latest)
+	}
+	for len(h.samples) > 1 && latest.at.Sub(h.samples[1].at) >= rateWindow {
+		h.samples = h.samples[1:]
+	}
+	oldest := h.samples[0]
+	if elapsed := latest.at.Sub(oldest.at); elapsed >= time.Second {
+		return float64(latest.done-oldest.done) / elapsed.Seconds()
+	}
+	return 0
+}

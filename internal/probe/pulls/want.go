@@ -1,0 +1,153 @@
+package pulls
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
+)
+
+type wantKind int
+
+const (
+	inCall      wantKind = iota // a PullImage call is in flight
+	maybeInCall                 // the pod's next step is a pull, and calls cannot be seen
+	beforeCall                  // the pod's next step is a pull, and there is no call
+	inSandbox                   // RunPodSandbox may be pulling the pause image
+)
+
+// A want is a reason to think that a pod waits for an image.
+type want struct {
+	kind  wantKind
+	pod   diagnose.PodRef
+	image string
+	// since is the earliest moment at which its pull can have begun.
+	since time.Time
+	// always is set when the kubelet pulls the image even if the node has it, and lacking when the node has not.
+	always, lacking bool
+	// subjects are the indexes of those that get the answer. A call that merely holds up others has none.
+	subjects []int
+
+	transfer *transfer
+	guessed  bool
+	found    diagnose.Pull
+}
+
+// findWants returns the wants of subjects and of the node's other calls, oldest first; none if no subject has any.
+func findWants(node *diagnose.Node, subjects []diagnose.Subject) []*want {
+	var wants []*want
+	calls := map[diagnose.PodRef][]*want{}
+	for _, call := range node.Pulls {
+		w := &want{kind: inCall, pod: call.Pod, image: call.Image, since: call.Since}
+		wants, calls[call.Pod] = append(wants, w), append(calls[call.Pod], w)
+	}
+	concerned := false
+	for i, s := range subjects {
+		w := wantOf(node, s)
+		if w == nil {
+			continue
+		}
+		concerned = true
+		// A pod whose call is in flight waits for that call, whatever its step is called.
+		own := calls[s.Pod]
+		if at := slices.IndexFunc(own, func(c *want) bool { return c.image == w.image }); at >= 0 {
+			w = own[at]
+		} else {
+			wants = append(wants, w)
+		}
+		w.subjects = append(w.subjects, i)
+	}
+	if !concerned {
+		return nil
+	}
+	slices.SortStableFunc(wants, func(a, b *want) int { return a.since.Compare(b.since) })
+	return wants
+}
+
+func wantOf(node *diagnose.Node, s diagnose.Subject) *want {
+	w := &want{pod: s.Pod, image: s.Image, since: s.Call}
+	if node.Proxied && !s.Call.IsZero() {
+		switch s.Step {
+		case step.PullImage:
+			return w
+		case step.RunPodSandbox:
+			w.kind, w.image = inSandbox, ""
+			return w
+		}
+	}
+	if !slices.Contains([]step.Name{step.KubeletWait, step.PullQueue, step.PullImage, step.VolumeSetup, step.VolumeTeardown}, s.Step) {
+		return nil
+	}
+	sandbox, ready := readySandbox(node, s)
+	if !ready {
+		if node.Proxied || s.API == nil || s.API.Status.Phase != corev1.PodPending {
+			return nil
+		}
+		w.kind, w.image, w.since = inSandbox, "", s.API.CreationTimestamp.Time
+		return w
+	}
+	policy, due := pullPolicy(s)
+	if s.Image == "" || !due || policy == corev1.PullNever {
+		return nil
+	}
+	w.kind, w.since, w.always = maybeInCall, sandbox.Created, policy == corev1.PullAlways
+	if node.Proxied {
+		w.kind = beforeCall
+	}
+	return w
+}
+
+func readySandbox(node *diagnose.Node, s diagnose.Subject) (diagnose.Sandbox, bool) {
+	for _, sandbox := range (diagnose.Snapshot{Subject: s, Node: node}).InRuntime().Sandboxes {
+		if sandbox.Ready {
+			return sandbox, true
+		}
+	}
+	return diagnose.Sandbox{}, false
+}
+
+// pullPolicy returns the policy of the subject's container, and whether the kubelet is about to act on it rather
+// than backing off.
+func pullPolicy(s diagnose.Subject) (policy corev1.PullPolicy, due bool) {
+	if s.API == nil {
+		return "", true
+	}
+	for _, status := range slices.Concat(s.API.Status.InitContainerStatuses, s.API.Status.ContainerStatuses) {
+		if waiting := status.State.Waiting; status.Name == s.Container && waiting != nil &&
+			!slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) {
+			return "", false
+		}
+	}
+	for _, containers := range [][]corev1.Container{s.API.Spec.InitContainers, s.API.Spec.Containers} {
+		for i := range containers {
+			if containers[i].Name == s.Container {
+				return containers[i].ImagePullPolicy, true
+			}
+		}
+	}
+	return "", true
+}
+
+// pull describes the want's transfer.
+func (w *want) pull() diagnose.Pull {
+	pull := w.transfer.Pull
+	pull.Pod, pull.Guessed, pull.Sandbox = w.pod, w.guessed, w.kind == inSandbox
+	if w.image != "" {
+		pull.Image = w.image
+	}
+	if w.kind == inCall {
+		pull.Since = w.since
+	}
+	return pull
+}
+
+func (w *want) unseenPull(why string) diagnose.Pull {
+	return diagnose.Pull{
+		ID:  fmt.Sprintf("pull/%s/%d", w.pod.UID, w.since.UnixNano()),
+		Pod: w.pod, Image: w.image, Phase: diagnose.PullUnseen, Since: w.since, Unseen: why,
+	}
+}

@@ -1,0 +1,70 @@
+package volumes
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+// hostPath finds out whether a path is missing.
+type hostPath = attempt[bool]
+
+// requiredPaths returns the hostPath volumes that the kubelet refuses to set up while they do not exist.
+func requiredPaths(pod *corev1.Pod) []*corev1.Volume {
+	required := []corev1.HostPathType{corev1.HostPathDirectory, corev1.HostPathFile, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev}
+	return slices.DeleteFunc(needed(pod), func(v *corev1.Volume) bool {
+		return v.HostPath == nil || v.HostPath.Type == nil || !slices.Contains(required, *v.HostPath.Type)
+	})
+}
+
+func (p *Prober) startHostPaths(seen *survey, pod *corev1.Pod, now time.Time) []<-chan struct{} {
+	var started []<-chan struct{}
+	for _, v := range requiredPaths(pod) {
+		path := filepath.Clean("/" + v.HostPath.Path)
+		h := p.hostPaths[path]
+		if h != nil && h.asked.Equal(now) || !seen.local(path) {
+			continue
+		}
+		if h == nil {
+			h = &hostPath{}
+			p.hostPaths[path] = h
+		}
+		started = append(started, h.start(p.slots, now, func() bool {
+			_, err := os.Stat(filepath.Join(seen.root, path))
+			return errors.Is(err, fs.ErrNotExist)
+		}))
+	}
+	return started
+}
+
+func (p *Prober) missingHostPaths(pod *corev1.Pod) []diagnose.Volume {
+	var volumes []diagnose.Volume
+	for _, v := range requiredPaths(pod) {
+		path := filepath.Clean("/" + v.HostPath.Path)
+		if h := p.hostPaths[path]; h != nil {
+			if missing, _ := h.latest(); missing {
+				volumes = append(volumes, diagnose.Volume{Name: v.Name, Kind: diagnose.HostPathVolume, State: diagnose.VolumeAbsent, Path: path})
+			}
+		}
+	}
+	return volumes
+}
+
+// local reports whether no mount on the way to path needs a server or a daemon to answer.
+func (s *survey) local(path string) bool {
+	local := []string{"rootfs", "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay", "erofs", "squashfs", "tmpfs", "devtmpfs", "sysfs"}
+	for _, m := range s.mounts {
+		if strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/") && !slices.Contains(local, m.FSType) {
+			return false
+		}
+	}
+	return true
+}

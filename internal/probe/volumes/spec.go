@@ -1,0 +1,194 @@
+package volumes
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+// unready returns the volumes that the pod needs and that its folder lacks, the surest first.
+func unready(pod *podFolder, s diagnose.Subject) []diagnose.Volume {
+	var sure, claims []diagnose.Volume
+	for _, spec := range needed(s.API) {
+		v, mounts := describe(s.API, spec)
+		if v.Kind == "" || v.Kind == diagnose.HostPathVolume {
+			continue
+		}
+		folder := folderOf(pod, s, spec)
+		switch {
+		case folder != nil && (folder.mounted || folder.device || !mounts):
+		case folder != nil:
+			v.State, v.Path = diagnose.VolumeUnmounted, folder.path
+			sure = append(sure, v)
+		case v.Kind != diagnose.ClaimVolume:
+			v.State, v.Path = diagnose.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", spec.Name)
+			sure = append(sure, v)
+		default:
+			name, known := s.Claims[spec.Name]
+			if !known {
+				name = "*"
+			}
+			v.State, v.Path = diagnose.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", name)
+			// Any folder without a name may be that of a claim whose volume is not known.
+			if known || len(unnamedFolders(pod, s)) == 0 {
+				claims = append(claims, v)
+			}
+		}
+	}
+	for _, folder := range unnamedFolders(pod, s) {
+		if v := volumeOf(pod, s, folder); !folder.mounted && !folder.device && v.Kind != diagnose.ClaimVolume {
+			sure = append(sure, v)
+		}
+	}
+	// A claim on a hostPath volume never gets a folder, so a missing one counts only when nothing else explains the wait.
+	if len(sure) > 0 {
+		return sure
+	}
+	return claims
+}
+
+// unreleased returns the volumes that the pod's folder still has, the most telling first.
+func unreleased(pod *podFolder, s diagnose.Subject) []diagnose.Volume {
+	// The kubelet's last act is to delete the pod with no grace period. What is left then holds nothing up.
+	released := s.API != nil && finished(s.API) && len(s.API.Finalizers) > 0 &&
+		s.API.DeletionGracePeriodSeconds != nil && *s.API.DeletionGracePeriodSeconds == 0
+	var mounted, emptying, left []diagnose.Volume
+	for _, folder := range pod.volumes {
+		switch v := volumeOf(pod, s, folder); {
+		case folder.filesystem != "":
+			mounted = append(mounted, v)
+		case folder.open && folder.plugin == emptyDirPlugin:
+			v.State = diagnose.VolumeEmptying
+			emptying = append(emptying, v)
+		case !released:
+			left = append(left, v)
+		}
+	}
+	return slices.Concat(mounted, emptying, left)
+}
+
+// needed returns the volumes that a container uses. The kubelet sets up no others.
+func needed(pod *corev1.Pod) []*corev1.Volume {
+	used := map[string]bool{}
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			for _, mount := range containers[i].VolumeMounts {
+				used[mount.Name] = true
+			}
+			for _, device := range containers[i].VolumeDevices {
+				used[device.Name] = true
+			}
+		}
+	}
+	var volumes []*corev1.Volume
+	for i := range pod.Spec.Volumes {
+		if used[pod.Spec.Volumes[i].Name] {
+			volumes = append(volumes, &pod.Spec.Volumes[i])
+		}
+	}
+	return volumes
+}
+
+// describe also reports whether the volume needs a mount to be ready, as opposed to just its folder. Kind is empty
+// for a volume of which the kubelet's folder says nothing certain.
+func describe(pod *corev1.Pod, spec *corev1.Volume) (v diagnose.Volume, mounts bool) {
+	v.Name = spec.Name
+	switch {
+	case spec.Secret != nil:
+		v.Kind, v.Source = diagnose.SecretVolume, spec.Secret.SecretName
+	case spec.ConfigMap != nil:
+		v.Kind, v.Source = diagnose.ConfigMapVolume, spec.ConfigMap.Name
+	case spec.Projected != nil:
+		v.Kind = diagnose.ProjectedVolume
+	case spec.DownwardAPI != nil:
+		v.Kind = "downwardAPI"
+	case spec.EmptyDir != nil:
+		v.Kind = diagnose.EmptyDirVolume
+	case spec.HostPath != nil:
+		v.Kind = diagnose.HostPathVolume
+	case spec.PersistentVolumeClaim != nil:
+		v.Kind, v.Source, mounts = diagnose.ClaimVolume, spec.PersistentVolumeClaim.ClaimName, true
+	case spec.Ephemeral != nil:
+		v.Kind, v.Source, mounts = diagnose.ClaimVolume, pod.Name+"-"+spec.Name, true
+	case spec.CSI != nil:
+		v.Kind, v.Source, mounts = "CSI driver", spec.CSI.Driver, true
+	case spec.NFS != nil:
+		v.Kind, mounts = "nfs", true
+	case spec.ISCSI != nil:
+		v.Kind, mounts = "iscsi", true
+	case spec.FC != nil:
+		v.Kind, mounts = "fc", true
+	}
+	return v, mounts
+}
+
+func isClaim(spec *corev1.Volume) bool {
+	return spec.PersistentVolumeClaim != nil || spec.Ephemeral != nil
+}
+
+// folderOf returns the folder of a volume, if it has one and that can be told.
+func folderOf(pod *podFolder, s diagnose.Subject, spec *corev1.Volume) *volumeFolder {
+	name, known := spec.Name, true
+	if isClaim(spec) {
+		name, known = s.Claims[spec.Name]
+	}
+	if known {
+		return pod.folder(name)
+	}
+	// One claim whose volume is not known, and one folder that no volume accounts for, belong together.
+	unknown := slices.DeleteFunc(needed(s.API), func(v *corev1.Volume) bool { return !isClaim(v) || s.Claims[v.Name] != "" })
+	if folders := unnamedFolders(pod, s); len(unknown) == 1 && unknown[0] == spec && len(folders) == 1 {
+		return folders[0]
+	}
+	return nil
+}
+
+func (p *podFolder) folder(name string) *volumeFolder {
+	if at := slices.IndexFunc(p.volumes, func(v *volumeFolder) bool { return v.name == name }); at >= 0 {
+		return p.volumes[at]
+	}
+	return nil
+}
+
+// unnamedFolders returns the folders whose name is neither a volume's nor known to be a claim's.
+func unnamedFolders(pod *podFolder, s diagnose.Subject) []*volumeFolder {
+	named := map[string]bool{}
+	for i := range s.API.Spec.Volumes {
+		if spec := &s.API.Spec.Volumes[i]; isClaim(spec) {
+			named[s.Claims[spec.Name]] = true
+		} else {
+			named[spec.Name] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(pod.volumes), func(v *volumeFolder) bool { return named[v.name] })
+}
+
+// volumeOf describes a folder, in the terms of the pod's spec where it can.
+func volumeOf(pod *podFolder, s diagnose.Subject, folder *volumeFolder) diagnose.Volume {
+	v := diagnose.Volume{Name: folder.name}
+	if s.API != nil {
+		for i := range s.API.Spec.Volumes {
+			if spec := &s.API.Spec.Volumes[i]; folderOf(pod, s, spec) == folder {
+				v, _ = describe(s.API, spec)
+				break
+			}
+		}
+	}
+	if v.Kind == "" && folder.plugin == emptyDirPlugin {
+		v.Kind = diagnose.EmptyDirVolume
+	}
+	v.Path, v.Filesystem, v.State = folder.path, folder.filesystem, diagnose.VolumeUnmounted
+	if folder.filesystem != "" {
+		v.State = diagnose.VolumeMounted
+	}
+	return v
+}
+
+// writtenByKubelet reports whether the plugin's volumes hold only a few files from the API server.
+func writtenByKubelet(plugin string) bool {
+	return slices.Contains([]string{"secret", "configmap", "projected", "downward-api"}, strings.TrimPrefix(plugin, "kubernetes.io~"))
+}

@@ -1,0 +1,230 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"github.com/prometheus/procfs"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+const (
+	csiPlugin      = "kubernetes.io~csi"
+	emptyDirPlugin = "kubernetes.io~empty-dir"
+	// maxNames is far more than a pod has volumes, or a kubelet open files.
+	maxNames = 1 << 16
+)
+
+// survey is one pass over the kubelet's folder, mounts and open files. It lists the folders that hold mount points,
+// and never touches what is mounted.
+type survey struct {
+	at time.Time
+	// root leads to the kubelet's own view of the files, which may be a container's.
+	root           string
+	kubeletStarted time.Time
+	mounts         []*mountinfo.Info
+	// pods has those whose folder the kubelet has made, by UID.
+	pods map[string]*podFolder
+}
+
+type podFolder struct {
+	path    string
+	made    time.Time
+	volumes []*volumeFolder
+}
+
+// volumeFolder is pods/<uid>/volumes/<plugin>/<name>, or the same under volumeDevices. The name is the one in the
+// pod's spec, except that a claim's is that of its PersistentVolume.
+type volumeFolder struct {
+	plugin, name string
+	// path is where the volume's files are.
+	path   string
+	device bool
+	// filesystem is the type of what is mounted at path or, failing that, of a subPath or any other mount within.
+	filesystem string
+	mounted    bool
+	// open is set when the kubelet has something within it open.
+	open bool
+	// published is when the kubelet last asked a CSI driver to mount it.
+	published time.Time
+}
+
+// takeSurvey returns nil if the kubelet cannot be read.
+func takeSurvey(ctx context.Context, proc string, kubelet diagnose.Kubelet, uids []string, now time.Time) *survey {
+	process := filepath.Join(proc, strconv.Itoa(kubelet.PID))
+	s := &survey{at: now, root: filepath.Join(process, "root"), kubeletStarted: startOf(proc, kubelet.PID), pods: map[string]*podFolder{}}
+	for _, uid := range uids {
+		if ctx.Err() != nil {
+			return nil
+		}
+		if uid != filepath.Base(uid) || uid == ".." {
+			continue
+		}
+		if pod, err := s.readPod(filepath.Join(kubelet.RootDir, "pods", uid)); err == nil {
+			s.pods[uid] = pod
+		}
+	}
+	if len(s.pods) == 0 {
+		return s
+	}
+
+	table, err := os.Open(filepath.Join(process, "mountinfo"))
+	if err != nil {
+		return nil
+	}
+	defer table.Close()
+	if s.mounts, err = mountinfo.GetMountsFromReader(table, nil); err != nil {
+		return nil
+	}
+	for _, m := range s.mounts {
+		if v, at := s.find(m.Mountpoint); v != nil && (at.top || !v.mounted) {
+			v.filesystem, v.mounted = m.FSType, at.top
+		}
+	}
+	descriptors, _ := names(filepath.Join(process, "fd")) // they only add detail
+	for _, fd := range descriptors {
+		if target, err := os.Readlink(filepath.Join(process, "fd", fd)); err == nil {
+			if v, _ := s.find(target); v != nil {
+				v.open = true
+			}
+		}
+	}
+	return s
+}
+
+func (s *survey) readPod(path string) (*podFolder, error) {
+	// The kubelet makes this folder with the pod's, and puts only the folders of plugins in it.
+	if _, err := os.Lstat(filepath.Join(s.root, path, "volumes")); err != nil {
+		return nil, err
+	}
+	info, err := os.Lstat(filepath.Join(s.root, path))
+	if err != nil {
+		return nil, err
+	}
+	pod := &podFolder{path: path, made: info.ModTime()}
+	for _, area := range []string{"volumes", "volumeDevices"} {
+		plugins, err := names(filepath.Join(s.root, path, area))
+		if err != nil {
+			return nil, err
+		}
+		for _, plugin := range plugins {
+			folders, err := names(filepath.Join(s.root, path, area, plugin))
+			if err != nil {
+				return nil, err
+			}
+			for _, name := range folders {
+				v := &volumeFolder{plugin: plugin, name: name, path: filepath.Join(path, area, plugin, name), device: area != "volumes"}
+				if plugin == csiPlugin && !v.device {
+					if info, err := os.Lstat(filepath.Join(s.root, v.path, "vol_data.json")); err == nil {
+						v.published = info.ModTime()
+					}
+					v.path = filepath.Join(v.path, "mount")
+				}
+				pod.volumes = append(pod.volumes, v)
+			}
+		}
+	}
+	return pod, nil
+}
+
+// find returns the volume that path lies in, if it is one of a surveyed pod.
+func (s *survey) find(path string) (*volumeFolder, place) {
+	for at := range placesOf(path) {
+		if pod := s.pods[at.uid]; pod != nil {
+			for _, v := range pod.volumes {
+				if v.name == at.name && (at.plugin == "" || at.plugin == v.plugin) {
+					return v, at
+				}
+			}
+			break
+		}
+	}
+	return nil, place{}
+}
+
+// names lists a folder, sorted, without looking at its entries. One that does not exist is empty.
+func names(path string) ([]string, error) {
+	folder, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	list, err := folder.Readdirnames(maxNames)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	slices.Sort(list)
+	return list, nil
+}
+
+// startOf returns when a process started, to within a second, or zero.
+func startOf(proc string, pid int) time.Time {
+	tree, err := procfs.NewFS(proc)
+	if err != nil {
+		return time.Time{}
+	}
+	process, err := tree.Proc(pid)
+	if err != nil {
+		return time.Time{}
+	}
+	stat, err := process.Stat()
+	if err != nil {
+		return time.Time{}
+	}
+	seconds, err := stat.StartTime()
+	if err != nil {
+		return time.Time{}
+	}
+	return time.Unix(int64(seconds), 0)
+}
+
+// place is where in a pod's folder a path leads.
+type place struct {
+	// plugin is empty for a subPath, which the kubelet mounts elsewhere under the volume's name.
+	uid, plugin, name string
+	// top is set for the volume itself, as opposed to something within it.
+	top bool
+}
+
+// placesOf reads a path from the kernel, in which the kubelet's folder may go by another name than its configured
+// one. So any "pods" in it may be the kubelet's; the first that names a known pod is, as the rest is the pod's to choose.
+func placesOf(path string) iter.Seq[place] {
+	return func(yield func(place) bool) {
+		for rest := path; ; {
+			_, after, found := strings.Cut(rest, "/pods/")
+			if !found {
+				return
+			}
+			rest = "/" + after
+			var at place
+			switch parts := strings.SplitN(after, "/", 5); {
+			case len(parts) >= 4 && parts[1] == "volumes":
+				at = place{uid: parts[0], plugin: parts[2], name: parts[3], top: len(parts) == 4}
+				if at.plugin == csiPlugin {
+					at.top = len(parts) == 5 && parts[4] == "mount"
+				}
+			case len(parts) >= 3 && parts[1] == "volume-subpaths":
+				at = place{uid: parts[0], name: parts[2]}
+			default:
+				continue
+			}
+			if !yield(at) {
+				return
+			}
+		}
+	}
+}

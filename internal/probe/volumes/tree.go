@@ -1,0 +1,142 @@
+package volumes
+
+import (
+	"context"
+	"path"
+	"sort"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// maxDepth bounds the descent into a tree that a pod has made.
+	maxDepth = 64
+	// A folder's entries are weighed if they are at most maxWeighed and it is at least minWeighedShare of the volume.
+	maxWeighed      = 32
+	minWeighedShare = 0.1
+)
+
+// tree finds how far the kubelet has come in a volume, from the marks that it leaves.
+//
+// The kubelet goes depth first, in the order in which each folder lists its entries, and changes a folder after its
+// contents. A changed file has the group, and a ctime after the mount, even if it had that group before. So in each
+// folder the changed entries come first, and a binary search finds the one that the kubelet is in. That costs a
+// listing of the folders on one path, and a few dozen calls of lstat.
+type tree struct {
+	root  string
+	group int64
+	after time.Time
+	// levels has the listings along the last path, as the upper ones serve for long.
+	levels []*listing
+}
+
+// position is how far a walk has come.
+type position struct {
+	finished bool
+	share    float64
+	// path is the entry that is next to be changed.
+	path string
+	// first and changed are when the first and the latest file were changed; zero if none was.
+	first, changed time.Time
+}
+
+// locate calls answered once the volume has shown that it is alive. What cannot be read counts as unchanged.
+func (t *tree) locate(ctx context.Context, answered func()) position {
+	folder, err := openFolder(unix.AT_FDCWD, t.root)
+	if err != nil {
+		answered()
+		return position{}
+	}
+	defer func() { folder.close() }()
+	_, finished := t.changedAt(folder, ".")
+	answered()
+	if finished {
+		return position{finished: true}
+	}
+
+	var at position
+	span := 1.0
+	for depth := range maxDepth {
+		list, err := t.listing(ctx, depth, at.path, folder, span)
+		if err != nil || list.count == 0 {
+			break
+		}
+		next := sort.Search(list.count, func(i int) bool {
+			when, changed := t.changedAt(folder, list.name(folder, i))
+			if changed {
+				at.changed = latestOf(at.changed, when)
+			}
+			return !changed
+		})
+		if next > 0 && at.first.IsZero() {
+			// A walk begins with the first file. Changes elsewhere only are those of some other writer.
+			if at.first = t.firstChange(folder); at.first.IsZero() {
+				return position{}
+			}
+		}
+		before, within := list.shares(next)
+		at.share, span = at.share+span*before, span*within
+		if next == list.count {
+			break
+		}
+		name := list.name(folder, next)
+		at.path = path.Join(at.path, name)
+		inner, err := openFolder(int(folder), name)
+		if err != nil {
+			break // it is a file
+		}
+		folder.close()
+		folder = inner
+	}
+	if at.changed.IsZero() {
+		return position{}
+	}
+	return at
+}
+
+func (t *tree) listing(ctx context.Context, depth int, path string, f folder, span float64) (*listing, error) {
+	if depth < len(t.levels) && t.levels[depth].path == path {
+		return t.levels[depth], nil
+	}
+	t.levels = t.levels[:depth]
+	list, err := f.list(ctx, maxEntries)
+	if err != nil {
+		return nil, err
+	}
+	list.path = path
+	if list.count <= maxWeighed && span >= minWeighedShare {
+		for i := range list.count {
+			list.weights = append(list.weights, f.estimate(ctx, list.name(f, i), maxEstimateDepth))
+		}
+	}
+	t.levels = append(t.levels, list)
+	return list, nil
+}
+
+func (t *tree) changedAt(f folder, name string) (time.Time, bool) {
+	stat, err := f.stat(name)
+	when := time.Unix(stat.Ctim.Unix())
+	return when, err == nil && int64(stat.Gid) == t.group && !when.Before(t.after)
+}
+
+// firstChange returns when the first file under f was changed, or zero if it was not.
+func (t *tree) firstChange(f folder) time.Time {
+	var first time.Time
+	for range maxDepth {
+		names, err := f.batch(0)
+		if err != nil || len(names) == 0 {
+			break
+		}
+		when, changed := t.changedAt(f, names[0])
+		if !changed {
+			return time.Time{}
+		}
+		first = when
+		if f, err = openFolder(int(f), names[0]); err != nil {
+			break
+		}
+		defer f.close()
+	}
+	return first
+}

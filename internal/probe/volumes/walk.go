@@ -1,0 +1,127 @@
+package volumes
+
+import (
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+const (
+	// recent is how fresh the last changed file must be to prove, from one look, that a walk is under way.
+	recent = 10 * time.Second
+	// silentAfter is how long a volume may take to answer for its top folder.
+	silentAfter = 10 * time.Second
+)
+
+// walk follows the kubelet's pass over one volume.
+type walk struct {
+	attempt[position]
+	// tree belongs to the outstanding read, if there is one.
+	tree *tree
+	// answered is set once the outstanding read has had an answer from the volume.
+	answered atomic.Bool
+
+	// proven stays set until the walk ends, so that a slow stretch does not make the cause come and go.
+	proven bool
+	last   position
+	moved  time.Time
+}
+
+// walkable returns the pod's fsGroup, and the folders that the kubelet may be applying it to.
+func walkable(pod *podFolder, s diagnose.Subject) (group int64, folders []*volumeFolder) {
+	security := s.API.Spec.SecurityContext
+	if security == nil || security.FSGroup == nil {
+		return 0, nil
+	}
+	for _, v := range pod.volumes {
+		if (v.mounted || v.plugin == emptyDirPlugin) && !writtenByKubelet(v.plugin) {
+			folders = append(folders, v)
+		}
+	}
+	return *security.FSGroup, folders
+}
+
+func (p *Prober) startWalks(seen *survey, pod *podFolder, s diagnose.Subject, now time.Time) []<-chan struct{} {
+	var started []<-chan struct{}
+	group, folders := walkable(pod, s)
+	for _, v := range folders {
+		w := p.walks[v.path]
+		if w == nil {
+			w = &walk{}
+			p.walks[v.path] = w
+		}
+		last, outstanding := w.latest()
+		if outstanding {
+			w.asked = now
+			continue
+		}
+		// A walk begins after the volume is mounted, and begins again under a new kubelet.
+		after := latestOf(pod.made, v.published, seen.kubeletStarted)
+		if w.tree == nil || after.Sub(w.tree.after) > time.Second {
+			w = &walk{tree: &tree{root: filepath.Join(seen.root, v.path), group: group, after: after}}
+			p.walks[v.path] = w
+		} else if last.finished || s.Deleting && !w.proven && !w.began.IsZero() && !v.open && last.changed.IsZero() {
+			// Keep off a volume that the kubelet has no more to do with, or wants to unmount.
+			w.asked = now
+			continue
+		}
+		w.answered.Store(false)
+		started = append(started, w.start(p.slots, now, func() position {
+			return w.tree.locate(p.closed, func() { w.answered.Store(true) })
+		}))
+	}
+	return started
+}
+
+// readWalks returns the walks under way, and the volumes that do not answer.
+func (p *Prober) readWalks(pod *podFolder, s diagnose.Subject, now time.Time) (walks []diagnose.OwnershipWalk, silent []diagnose.Volume) {
+	group, folders := walkable(pod, s)
+	for _, v := range folders {
+		w := p.walks[v.path]
+		if w == nil {
+			continue
+		}
+		at, outstanding := w.latest()
+		if outstanding && !w.proven && !w.answered.Load() && now.Sub(w.began) >= silentAfter {
+			volume := volumeOf(pod, s, v)
+			volume.State = diagnose.VolumeSilent
+			silent = append(silent, volume)
+			continue
+		}
+		// Until it has listed the first folders the kubelet changes nothing, but has them open.
+		w.note(at, v.open && !s.Deleting && v.plugin != emptyDirPlugin, now)
+		if !w.proven {
+			continue
+		}
+		found := diagnose.OwnershipWalk{Volume: volumeOf(pod, s, v), Group: group, Share: w.last.share, At: w.last.path, Idle: now.Sub(w.moved)}
+		if spent := w.last.changed.Sub(w.last.first); w.last.share >= 0.01 && spent >= time.Second {
+			found.Left = time.Duration(float64(spent) * (1 - w.last.share) / w.last.share)
+		}
+		walks = append(walks, found)
+	}
+	return walks, silent
+}
+
+func (w *walk) note(at position, open bool, now time.Time) {
+	advanced := at.changed.After(w.last.changed)
+	switch {
+	case at.finished:
+		w.proven = false
+	case advanced && (!w.last.changed.IsZero() || now.Sub(at.changed) < recent), open && at.changed.IsZero():
+		w.proven, w.moved = true, now
+	}
+	if advanced {
+		w.last = at
+	}
+}
+
+func latestOf(first time.Time, rest ...time.Time) time.Time {
+	for _, t := range rest {
+		if t.After(first) {
+			first = t
+		}
+	}
+	return first
+}
