@@ -1,0 +1,167 @@
+// Package lab runs a real Kubernetes node for tests: etcd, the API server, the kubelet, containerd, runc, CNI plugins,
+// a registry and Jaeger, in private namespaces. docs/contributing.md shows how to write a test on it.
+//
+// A method of Node fails the test rather than returning an error, so call it from the test's own goroutine.
+package lab
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// T is the part of testing.T that the lab uses. The demo is not a test, and has its own.
+type T interface {
+	Helper()
+	Name() string
+	Logf(format string, args ...any)
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+	Failed() bool
+	Cleanup(func())
+}
+
+// ShortBudget is the budget of every step on the Shared node.
+const ShortBudget = 5 * time.Second
+
+// ShortBudgets is the config of the Shared node, for a private node to start from.
+const ShortBudgets = `budgets:
+  defaultCall: 5s
+  RunPodSandbox: 5s
+  PullImage: 5s
+  StopContainer: 5s
+  PostStartHook: 5s
+  VolumeSetup: 5s
+  VolumeTeardown: 5s
+  PullQueue: 5s
+  InitContainer: 5s
+  KubeletWait: 5s
+`
+
+// Shared returns a node with crilens, ShortBudgets and Jaeger, which other tests use at the same time. Keep to faults
+// of one pod there: a shared node refuses those that would disturb its other users. Its pulls are parallel.
+func Shared(t T) *Node {
+	t.Helper()
+	return short.join(t, Options{Config: ShortBudgets, Jaeger: true})
+}
+
+// SharedDefaults is like Shared, with crilens's default budgets and no Jaeger.
+func SharedDefaults(t T) *Node {
+	t.Helper()
+	return defaults.join(t, Options{})
+}
+
+// SharedWithoutCrilens is like Shared, on a node that never ran the proxy. The crilens command is there.
+func SharedWithoutCrilens(t T) *Node {
+	t.Helper()
+	return direct.join(t, Options{WithoutCrilens: true})
+}
+
+// Start returns a Ready node that is the test's alone, and ends with it.
+func Start(t T, options Options) *Node {
+	t.Helper()
+	requireRoot(t)
+	privateSeats.take(t)
+	n := boot(t, options)
+	t.Cleanup(func() {
+		if err := n.close(); err != nil {
+			t.Errorf("ending the node: %v", err)
+		}
+	})
+	return n.For(t)
+}
+
+// Main runs a package's tests and then ends the shared nodes. Call it from TestMain.
+func Main(m *testing.M) int {
+	// The seats below limit the load. A test that waits for one must not keep others from starting, as it would under
+	// the default of one test for each core.
+	_ = flag.Set("test.parallel", "1000")
+	status := m.Run()
+	for _, shared := range []*sharedNode{&short, &defaults, &direct} {
+		if shared.node == nil {
+			continue
+		}
+		if err := shared.node.close(); err != nil {
+			fmt.Fprintln(os.Stderr, "ending a shared node:", err)
+			status = 1
+		}
+	}
+	return status
+}
+
+func requireRoot(t T) {
+	t.Helper()
+	switch {
+	case os.Geteuid() == 0:
+	case os.Getenv("CI") == "true":
+		t.Fatalf("a lab node needs root, and under CI no node test may be skipped")
+	default:
+		t.Skipf("a lab node needs root")
+	}
+}
+
+var short, defaults, direct sharedNode
+
+type sharedNode struct {
+	mu   sync.Mutex
+	node *Node
+}
+
+func (s *sharedNode) join(t T, options Options) *Node {
+	t.Helper()
+	requireRoot(t)
+	sharedSeats.take(t)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.node == nil {
+		// One test's stalled pull must not hold up another's.
+		options.ParallelPulls, options.MaxConcurrentDownloads = true, 64
+		s.node = boot(t, options)
+		s.node.shared = true
+	}
+	return s.node.For(t)
+}
+
+var (
+	privateSeats = seats{taken: make(chan struct{}, setting("CRILENS_LAB_NODES", 3))}
+	sharedSeats  = seats{taken: make(chan struct{}, setting("CRILENS_LAB_SHARED_TESTS", 6))}
+)
+
+// seats limits how many tests run at once.
+type seats struct {
+	taken   chan struct{}
+	holders sync.Map
+}
+
+// setting reads a number from the environment, with count as its default.
+func setting(variable string, count int) int {
+	if value := os.Getenv(variable); value != "" {
+		var err error
+		if count, err = strconv.Atoi(value); err != nil || count < 1 {
+			fmt.Fprintf(os.Stderr, "%s=%s: want a number from 1 up\n", variable, value)
+			os.Exit(2)
+		}
+	}
+	return count
+}
+
+// take waits for a seat, unless the test or a parent has one: tests that each wait for a second seat would deadlock.
+func (s *seats) take(t T) {
+	for name := t.Name(); name != ""; name = name[:max(0, strings.LastIndex(name, "/"))] {
+		if _, seated := s.holders.Load(name); seated {
+			return
+		}
+	}
+	s.taken <- struct{}{}
+	s.holders.Store(t.Name(), true)
+	t.Cleanup(func() {
+		s.holders.Delete(t.Name())
+		<-s.taken
+	})
+}

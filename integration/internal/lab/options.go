@@ -1,0 +1,78 @@
+package lab
+
+// Addresses and paths inside every node.
+const (
+	NodeName = "lab"
+	NodeIP   = "10.87.0.1"
+
+	RuntimeSocket  = "/run/containerd/containerd.sock"
+	ProxySocket    = "/run/crilens/proxy.sock"
+	AdminSocket    = "/run/crilens/admin.sock"
+	MetricsAddress = "127.0.0.1:9464"
+
+	CrilensProgram  = "/usr/local/bin/crilens"
+	CrilensConfig   = "/etc/crilens/config.yaml"
+	KubeletConfig   = "/var/lib/kubelet/config.yaml"
+	AdminKubeconfig = "/etc/kubernetes/admin.conf"
+)
+
+// ContainerdVersion names a build of containerd, as tools/fetch does.
+type ContainerdVersion string
+
+// The versions of containerd that the lab has.
+const (
+	Containerd2  ContainerdVersion = "containerd"
+	Containerd16 ContainerdVersion = "containerd-1.6"
+)
+
+// Options describes a node. The zero value is containerd 2 behind crilens, with the defaults of both.
+type Options struct {
+	Containerd ContainerdVersion
+	// MaxConcurrentDownloads is containerd's limit on layers being downloaded; 0 keeps its default.
+	MaxConcurrentDownloads int
+	// LocalPull has containerd 2 pull in its CRI plugin, as 1.x does, and not in its transfer service.
+	LocalPull bool
+
+	// WithoutCrilens points the kubelet at containerd, and does not start the proxy.
+	WithoutCrilens bool
+	// Config is the text of crilens's config file. Unless it has a metricsAddress, the lab's is added at the end.
+	Config string
+	// Env is added to crilens's environment, as NAME=value.
+	Env []string
+
+	// Jaeger starts Jaeger, and sends it the spans of crilens and of containerd 2.
+	Jaeger bool
+	// Controllers starts the controller manager and the scheduler.
+	Controllers bool
+
+	// ParallelPulls turns off the kubelet's queue of pulls.
+	ParallelPulls bool
+	// Kubelet is YAML whose top-level keys replace those in the kubelet's config file.
+	Kubelet string
+
+	// MovedFolders puts containerd's root and state and the kubelet's root in other than their default places.
+	MovedFolders bool
+
+	// Init is the node's PID 1, and runs its components. The default only reaps orphans, and restarts nothing.
+	Init Init
+}
+
+// Folders says where a node's components keep their files.
+type Folders struct {
+	ContainerdRoot, ContainerdState, KubeletRoot string
+}
+
+func (o Options) folders() Folders {
+	if o.MovedFolders {
+		return Folders{"/var/lib/data/images", "/run/data/tasks", "/var/lib/data/agent"}
+	}
+	return Folders{"/var/lib/containerd", "/run/containerd", "/var/lib/kubelet"}
+}
+
+// endpoint is the socket that the kubelet dials.
+func (o Options) endpoint() string {
+	if o.WithoutCrilens {
+		return RuntimeSocket
+	}
+	return ProxySocket
+}
