@@ -35,11 +35,15 @@ type Subject struct {
 	Claims map[string]string
 	// Deleting is set once the pod has been deleted, with or without force.
 	Deleting bool
+	// Claims has the name of the PersistentVolume behind each of the pod's volumes, where the API server told it.
+	Claims map[string]string
 
 	// Step is only a guess from the pod's status when Node.Proxied is false: KubeletWait, VolumeSetup or
 	// VolumeTeardown may then hide any call.
 	Step  step.Name
 	Since time.Time // the start of the first attempt
+	// AtLeast is set when that start was not witnessed.
+	AtLeast bool
 	// Call is when the attempt in flight began; zero between attempts, and in a wait that is no call.
 	Call time.Time
 	// Granted is the time that the step may take by design: a grace period, a probe's timeout or a declared sleep.
@@ -67,6 +71,8 @@ type Node struct {
 	Now time.Time
 	// Proxied is set when the kubelet's calls come through a relay, so that the absence of a call means something.
 	Proxied bool
+	// APIStale is set while the API server is away, so that its copies of pods may be out of date.
+	APIStale bool
 	// Pulls are the PullImage calls in flight, oldest first.
 	Pulls   []PullCall
 	Runtime Runtime
@@ -107,7 +113,10 @@ type Runtime struct {
 
 // RuntimePod is what the runtime holds of one pod, oldest first.
 type RuntimePod struct {
-	Pod        PodRef
+	Pod    PodRef
+	Labels map[string]string
+	// FromAPI is set for a pod that the kubelet had from the API server, as opposed to a static one.
+	FromAPI    bool
 	Sandboxes  []Sandbox
 	Containers []Container
 }
