@@ -64,18 +64,16 @@ func (p *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diagn
 	match(wants, transfers)
 
 	for _, w := range wants {
-		var pull diagnose.Pull
 		switch {
 		case w.transfer != nil:
-			pull = w.pull()
+			w.found = w.pull()
 		case w.kind == inCall && unseen == nil:
-			pull = w.unseenPull("containerd has not begun the pull, or has just finished it")
+			w.found = w.unseenPull("containerd has not begun the pull, or has just finished it")
 		case w.kind == inCall, w.kind == maybeInCall && w.lacking && unseen != nil:
-			pull = w.unseenPull(unseen.Error())
+			w.found = w.unseenPull(unseen.Error())
 		}
-		w.found = pull
 	}
-	findSlotWaits(wants, transfers)
+	findSlotWaits(wants, transfers, node.Now)
 	if node.Proxied || unseen == nil {
 		p.queue.place(node, wants, transfers)
 	}

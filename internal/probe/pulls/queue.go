@@ -63,7 +63,7 @@ func (q *queue) place(node *diagnose.Node, wants []*want, transfers []*transfer)
 
 // findSlotWaits marks the pulls that have asked for something and received nothing, while others fill every slot.
 // Without this they would look stalled.
-func findSlotWaits(wants []*want, transfers []*transfer) {
+func findSlotWaits(wants []*want, transfers []*transfer, now time.Time) {
 	var holders []diagnose.Pull
 	slots := 0
 	for _, t := range transfers {
@@ -84,6 +84,7 @@ func findSlotWaits(wants []*want, transfers []*transfer) {
 		t := w.transfer
 		if t != nil && t.asking > 0 && t.receiving == 0 && !slices.ContainsFunc(t.Layers, diagnose.Layer.Partial) {
 			w.found.Phase, w.found.Ahead = diagnose.PullAwaitingSlot, holders
+			t.history.awaitedSlot = now
 		}
 	}
 }

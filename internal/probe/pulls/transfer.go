@@ -22,7 +22,8 @@ type transfer struct {
 	// asking counts its downloads that have no byte yet, and receiving those that have some and lack some.
 	asking, receiving int
 
-	owner *want
+	history *history
+	owner   *want
 }
 
 // history is what one look cannot tell.
@@ -30,6 +31,8 @@ type history struct {
 	samples []sample
 	// active is when the pull was last seen to unpack.
 	active time.Time
+	// awaitedSlot is when it was last seen to wait for a download slot, which is no time spent idle.
+	awaitedSlot time.Time
 }
 
 type sample struct {
@@ -42,13 +45,14 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 	if l.foreign {
 		return nil, false
 	}
-	t := &transfer{Pull: diagnose.Pull{ID: "pull/" + l.id, Since: l.created}, blobs: slices.Sorted(maps.Keys(l.blobs))}
+	t := &transfer{Pull: diagnose.Pull{ID: "pull/" + l.id, Since: l.created}, blobs: slices.Sorted(maps.Keys(l.blobs)), history: &l.history}
 	moved, resumed := l.created, false
 	note := func(at time.Time) {
 		if at.After(moved) {
 			moved = at
 		}
 	}
+	note(l.history.awaitedSlot)
 	for _, digest := range t.blobs {
 		note(l.blobs[digest].GetCreatedAt().AsTime())
 		if m := l.manifests[digest]; m != nil {
@@ -80,7 +84,7 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 	switch {
 	case len(l.manifests) == 0:
 		t.Phase = diagnose.PullResolving
-	case done < total, len(l.ingests) > 0 && t.asking > 0:
+	case done < total, t.asking > 0:
 		t.Phase = diagnose.PullDownloading
 	default:
 		t.Phase = diagnose.PullUnpacking

@@ -1,0 +1,343 @@
+package pulls
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// node is a containerd, a kubelet's view of it, and a Prober that watches.
+type node struct {
+	*containerd
+	diagnose.Node
+	t      *testing.T
+	prober *Prober
+}
+
+func newNode(t *testing.T) *node {
+	t.Helper()
+	n := &node{containerd: newContainerd(t), t: t}
+	n.Node = diagnose.Node{Proxied: true, Runtime: diagnose.Runtime{Name: "containerd", Pods: map[string]*diagnose.RuntimePod{}}}
+	n.prober = New("unix://" + n.socket)
+	t.Cleanup(n.prober.Close)
+	return n
+}
+
+// waiting returns a pod that has its sandbox, and whose next container has the image.
+func (n *node) waiting(name, image string) diagnose.Subject {
+	pod := diagnose.PodRef{Namespace: "shop", Name: name, UID: name}
+	n.Runtime.Pods[name] = &diagnose.RuntimePod{Pod: pod, Sandboxes: []diagnose.Sandbox{{Ready: true, Created: n.now}}}
+	return diagnose.Subject{Pod: pod, Step: step.KubeletWait, Since: n.now, Container: "app", Image: image, API: &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(n.now)},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", ImagePullPolicy: corev1.PullIfNotPresent}}},
+		Status:     corev1.PodStatus{Phase: corev1.PodPending},
+	}}
+}
+
+func (n *node) calling(name, image string) diagnose.Subject {
+	s := n.waiting(name, image)
+	s.Step, s.Call = step.PullImage, n.now
+	n.Pulls = append(n.Pulls, diagnose.PullCall{Pod: s.Pod, Image: image, Since: n.now})
+	return s
+}
+
+func (n *node) look(subjects ...diagnose.Subject) []diagnose.Pull {
+	n.Now = n.now
+	return n.prober.Look(n.t.Context(), &n.Node, subjects)
+}
+
+// after looks now, and again once d has passed.
+func (n *node) after(d time.Duration, subjects ...diagnose.Subject) []diagnose.Pull {
+	n.look(subjects...)
+	n.pass(d)
+	return n.look(subjects...)
+}
+
+func expect(t *testing.T, p diagnose.Pull, phase diagnose.PullPhase, done, total int64) {
+	t.Helper()
+	if gotDone, gotTotal := p.Bytes(); p.Phase != phase || gotDone != done || gotTotal != total {
+		t.Errorf("got %q at %d of %d, want %q at %d of %d", p.Phase, gotDone, gotTotal, phase, done, total)
+	}
+}
+
+func TestPhasesOfAPull(t *testing.T) {
+	n := newNode(t)
+	pod := n.calling("web", "registry.test:5000/shop/web:1")
+	pull := n.begin()
+	expect(t, n.look(pod)[0], diagnose.PullResolving, 0, 0)
+
+	pull.resolve("registry.test/shop/web", 10*mib, 30*mib).extract(0).receive(0, 0).receive(1, 0)
+	n.pass(4 * time.Second)
+	pull.receive(0, 3*mib).receive(1, 5*mib)
+	got := n.look(pod)[0]
+	expect(t, got, diagnose.PullDownloading, 8*mib, 40*mib)
+	if got.Rate < 1.9*mib || got.Rate > 2.1*mib || got.Guessed {
+		t.Errorf("rate %.0f and guessed %t, want 2 MiB/s for certain", got.Rate, got.Guessed)
+	}
+
+	pull.complete(0).complete(1).extract(1)
+	got = n.look(pod)[0]
+	expect(t, got, diagnose.PullUnpacking, 40*mib, 40*mib)
+	if got.Layers[0].Unpacking || !got.Layers[1].Unpacking {
+		t.Errorf("layers %+v, want only the second unpacking", got.Layers)
+	}
+}
+
+func TestLayersThatTheNodeHasAreLeftOut(t *testing.T) {
+	n := newNode(t)
+	earlier := n.begin().resolve("docker.io/library/base", 7*mib).complete(0)
+	earlier.end()
+	pod := n.calling("web", "web")
+	n.begin().resolve("docker.io/library/web", 100*mib, 20*mib, 7*mib, 20*mib).extract(1).receive(1, 2*mib).complete(2)
+	expect(t, n.look(pod)[0], diagnose.PullDownloading, 2*mib, 20*mib)
+}
+
+func TestParallelPullsStayApart(t *testing.T) {
+	n := newNode(t)
+	a, b := n.calling("a", "r.test/a"), n.calling("b", "r.test/b")
+	n.begin().resolve("r.test/b", 20*mib).receive(0, 2*mib)
+	n.begin().resolve("r.test/a", 10*mib).receive(0, mib)
+	c := n.calling("c", "r.test/a:other")
+	n.begin().resolve("r.test/a", 30*mib).receive(0, 3*mib)
+	for i, got := range n.look(a, b, c) {
+		expect(t, got, diagnose.PullDownloading, int64(i+1)*mib, int64(i+1)*10*mib)
+		if got.Guessed {
+			t.Errorf("pull %d is guessed", i)
+		}
+	}
+}
+
+func TestStalledFor(t *testing.T) {
+	for name, tc := range map[string]struct {
+		arrange func(n *node, pull *fakePull)
+		// meanwhile happens just before the last look.
+		meanwhile func(n *node, pull *fakePull)
+		want      time.Duration
+	}{
+		"half a layer":      {arrange: func(_ *node, p *fakePull) { p.extract(0).receive(0, 5*mib) }, want: time.Minute},
+		"no byte":           {arrange: func(_ *node, p *fakePull) { p.extract(0).receive(0, 0) }},
+		"unpacking another": {arrange: func(_ *node, p *fakePull) { p.complete(0).extract(0).receive(1, 5*mib) }},
+		"storing another":   {arrange: func(_ *node, p *fakePull) { p.receive(0, 10*mib).receive(1, 5*mib) }},
+		"moving": {
+			arrange:   func(_ *node, p *fakePull) { p.receive(0, 5*mib) },
+			meanwhile: func(_ *node, p *fakePull) { p.receive(0, 6*mib) },
+		},
+		"another pull moves": {
+			arrange:   func(_ *node, p *fakePull) { p.receive(0, 5*mib) },
+			meanwhile: func(n *node, _ *fakePull) { n.begin().resolve("r.test/other", 3*mib).receive(0, mib) },
+		},
+		"another pull frees its slot": {
+			arrange: func(n *node, p *fakePull) {
+				p.receive(0, 5*mib)
+				n.begin().resolve("r.test/other", 3*mib).receive(0, mib)
+			},
+			meanwhile: func(n *node, _ *fakePull) { n.pulls[1].end() },
+		},
+		"the layer is another pull's": {arrange: func(n *node, _ *fakePull) { n.begin().resolve("r.test/other", 10*mib).receive(0, 5*mib) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			pod := n.calling("web", "r.test/web")
+			pull := n.begin().resolve("r.test/web", 10*mib, 20*mib)
+			tc.arrange(n, pull)
+			n.look(pod)
+			n.pass(time.Minute)
+			if tc.meanwhile != nil {
+				tc.meanwhile(n, pull)
+			}
+			if got := n.look(pod)[0].StalledFor(); got != tc.want {
+				t.Errorf("stalled for %s, want %s", got, tc.want)
+			}
+		})
+	}
+}
+
+func TestNoStallIsClaimedFromWhatWasNotWatched(t *testing.T) {
+	n := newNode(t)
+	pod := n.calling("web", "r.test/web")
+	n.begin().resolve("r.test/web", 10*mib).receive(0, 5*mib)
+	n.pass(time.Hour)
+	if got := n.look(pod)[0]; got.StalledFor() != 0 || got.Idle < time.Hour {
+		t.Errorf("a first look gives stalled for %s and idle for %s", got.StalledFor(), got.Idle)
+	}
+
+	n.pass(10 * time.Second)
+	n.change(func() { n.hang = true })
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	n.Now = n.now
+	got := n.prober.Look(ctx, &n.Node, []diagnose.Subject{pod})[0]
+	expect(t, got, diagnose.PullDownloading, 5*mib, 10*mib)
+	if got.StalledFor() != 0 {
+		t.Errorf("stalled for %s while containerd does not answer", got.StalledFor())
+	}
+}
+
+func TestTwoTagsAtOnceAreNeverCut(t *testing.T) {
+	n := newNode(t)
+	a, b := n.calling("a", "r.test/web:1"), n.calling("b", "r.test/web:2")
+	n.begin().resolve("r.test/web", 10*mib).receive(0, mib)
+	n.begin().resolve("r.test/web", 20*mib).receive(0, mib)
+	for i, got := range n.after(time.Minute, a, b) {
+		if !got.Guessed || got.StalledFor() != 0 {
+			t.Errorf("pull %d: guessed %t, stalled for %s", i, got.Guessed, got.StalledFor())
+		}
+	}
+}
+
+func TestWaitForADownloadSlot(t *testing.T) {
+	n := newNode(t)
+	n.calling("big", "r.test/big")
+	big := n.begin().resolve("r.test/big", 10*mib, 11*mib, 12*mib).receive(0, mib).receive(1, mib).receive(2, mib)
+	pod := n.calling("small", "r.test/small")
+	n.begin().resolve("r.test/small", 5*mib).receive(0, 0)
+	n.pass(time.Minute)
+	big.receive(0, 2*mib)
+
+	got := n.look(pod)[0]
+	expect(t, got, diagnose.PullAwaitingSlot, 0, 5*mib)
+	if len(got.Ahead) != 1 || got.Ahead[0].Pod.Name != "big" || got.BehindStalled() {
+		t.Errorf("ahead of it: %+v", got.Ahead)
+	}
+	if got = n.after(time.Minute, pod)[0]; !got.BehindStalled() || got.StalledFor() != 0 {
+		t.Errorf("behind a stall %t, itself stalled for %s", got.BehindStalled(), got.StalledFor())
+	}
+	big.complete(0)
+	if got = n.look(pod)[0]; got.Phase != diagnose.PullDownloading || got.Idle != 0 {
+		t.Errorf("given a slot, it is %q and idle for %s", got.Phase, got.Idle)
+	}
+}
+
+func TestQueue(t *testing.T) {
+	for _, proxied := range []bool{true, false} {
+		n := newNode(t)
+		n.images = []*cri.Image{{RepoTags: []string{"r.test/present"}}}
+		first := n.calling("first", "r.test/first")
+		if n.Proxied = proxied; !proxied {
+			n.Pulls, first.Step, first.Call = nil, step.KubeletWait, time.Time{}
+		}
+		n.begin().resolve("r.test/first", 10*mib).receive(0, mib)
+		always, backingOff := n.waiting("always", "r.test/present"), n.waiting("backing-off", "r.test/gone")
+		always.API.Spec.Containers[0].ImagePullPolicy = corev1.PullAlways
+		backingOff.API.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", State: corev1.ContainerState{
+			Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"},
+		}}}
+		subjects := []diagnose.Subject{first, n.waiting("lacks", "r.test/second"), n.waiting("twin", "r.test/first"), always, n.waiting("has", "r.test/present"), backingOff}
+
+		var phases []diagnose.PullPhase
+		found := n.after(time.Minute, subjects...)
+		for _, p := range found {
+			phases = append(phases, p.Phase)
+		}
+		want := []diagnose.PullPhase{diagnose.PullDownloading, diagnose.PullInQueue, diagnose.PullInQueue, diagnose.PullInQueue, "", ""}
+		if !slices.Equal(phases, want) {
+			t.Fatalf("proxied %t: phases %q, want %q", proxied, phases, want)
+		}
+		if alone := n.look(subjects[1])[0]; !alone.BehindStalled() || alone.Ahead[0].ID != found[0].ID {
+			t.Errorf("proxied %t: asked about alone, it is behind %+v", proxied, alone.Ahead)
+		}
+	}
+}
+
+func TestNothingIsQueuedWhileTheKubeletHasRoom(t *testing.T) {
+	n := newNode(t)
+	a, b := n.calling("a", "r.test/a"), n.calling("b", "r.test/b")
+	c := n.waiting("c", "r.test/c")
+	if got := n.look(a, b, c)[2]; got.Phase != "" {
+		t.Errorf("a pod that has just got its sandbox is %q", got.Phase)
+	}
+	if got := n.after(time.Minute, c)[0]; got.Phase != diagnose.PullInQueue {
+		t.Errorf("with every place taken it is %q", got.Phase)
+	}
+	n.Pulls = n.Pulls[:1]
+	if got := n.look(c)[0]; got.Phase != "" {
+		t.Errorf("with a place free it is %q", got.Phase)
+	}
+}
+
+func TestLeaseOfADeadContainerdHoldsUpNobody(t *testing.T) {
+	n := newNode(t)
+	n.Proxied = false
+	n.begin().resolve("r.test/old", 10*mib).receive(0, mib).lease.CreatedAt = timestamppb.New(time.Now().Add(-time.Hour))
+	if got := n.after(time.Minute, n.waiting("web", "r.test/web"))[0]; got.Phase != "" {
+		t.Errorf("the pod is %q", got.Phase)
+	}
+}
+
+func TestPauseImage(t *testing.T) {
+	n := newNode(t)
+	pod := diagnose.Subject{Pod: diagnose.PodRef{Name: "web", UID: "web"}, Step: step.RunPodSandbox, Call: n.now}
+	n.begin().resolve("r.test/infra", 10*mib).receive(0, mib)
+	got := n.look(pod)[0]
+	expect(t, got, diagnose.PullDownloading, mib, 10*mib)
+	if !got.Sandbox {
+		t.Error("it is not taken for the sandbox image")
+	}
+	n.change(func() { n.images = []*cri.Image{{Pinned: true}} })
+	if got := n.look(pod)[0]; got.Phase != "" {
+		t.Errorf("with a sandbox image on the node, somebody else's pull makes the pod %q", got.Phase)
+	}
+}
+
+func TestOtherRuntime(t *testing.T) {
+	n := newNode(t)
+	n.Runtime.Name = "cri-o"
+	got := n.after(time.Hour, n.calling("a", "r.test/a"), n.waiting("b", "r.test/b"))
+	if got[0].Phase != diagnose.PullUnseen || !strings.Contains(got[0].Unseen, "cri-o") || got[0].StalledFor() != 0 {
+		t.Errorf("the pull: %+v", got[0])
+	}
+	if got[1].Phase != diagnose.PullInQueue || got[1].BehindStalled() {
+		t.Errorf("the pod behind it: %+v", got[1])
+	}
+}
+
+func TestOtherStepsCostNoCall(t *testing.T) {
+	n := newNode(t)
+	n.calling("a", "r.test/a")
+	hook := n.waiting("b", "r.test/b")
+	hook.Step = step.PostStartHook
+	n.look(hook)
+	if n.calls != 0 {
+		t.Errorf("%d calls", n.calls)
+	}
+}
+
+func FuzzManifest(f *testing.F) {
+	f.Add(`{"layers":[{"digest":"sha256:aa","size":3}]}`, `{"rootfs":{"diff_ids":["sha256:bb"]}}`)
+	f.Add(`{"layers":[{"size":-1}]}`, `{"rootfs":{"diff_ids":[""]}}`)
+	f.Add(`{"layers":[{"size":9223372036854775807},{"size":1}]}`, `{"rootfs":{"diff_ids":["x","md5:\u0000"]}}`)
+	f.Add(`{"layers":[{},null]}`, `{"rootfs":{"diff_ids":["",""]}}`)
+	f.Add(`[`, `null`)
+	f.Fuzz(func(t *testing.T, manifestText, configText string) {
+		m := parseManifest([]byte(manifestText))
+		m.configure([]byte(configText))
+		pull := diagnose.Pull{Layers: (&lease{}).layers(m, nil)}
+		if done, total := pull.Bytes(); done != 0 || total < 0 || len(pull.Layers) > maxLayers {
+			t.Errorf("%d of %d bytes in %d layers", done, total, len(pull.Layers))
+		}
+	})
+}
+
+func FuzzNames(f *testing.F) {
+	for _, seed := range []string{"nginx", "r.test:5000/a-b/c:1", "[::1]:5000/a", "a@sha256:" + strings.Repeat("0", 64), "", "A b", "-@"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		if s := sourceOf(name); s.repository != "" && !strings.Contains(s.repository, "/") || !strings.HasSuffix(name, s.digest) {
+			t.Errorf("source %+v", s)
+		}
+		if got := digestOf("layer-" + name + "@sha256:ab"); got != "sha256:ab" {
+			t.Errorf("digest %q", got)
+		}
+	})
+}
