@@ -1,10 +1,278 @@
 package diagnose
 
-// Host is what /proc and the shim show of one pod.
-type Host struct{}
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/step"
+)
+
+// hangsAfter is how long a wait must have lasted to be called a hang. What is merely slow moves on sooner.
+const hangsAfter = 1500 * time.Millisecond
+
+// Host is what /proc and the shim show of one pod. For a call that concerns the whole node, it has only the shims
+// that do not answer. All its text is safe to print.
+type Host struct {
+	// Processes work for the pod. Each is followed by its descendants.
+	Processes []Process
+	// Omitted counts the processes that were left out to keep the list short.
+	Omitted int
+	Shims   []Shim
+	// Blocked are threads of the runtime and the kubelet that are asleep on one of the pod's files or volumes.
+	Blocked []BlockedThread
+	Walk    *FileWalk
+}
 
 // NodeHost is what /proc shows of the node as a whole.
-type NodeHost struct{}
+type NodeHost struct {
+	// Runtime and Kubelet have a zero PID if they were not found.
+	Runtime, Kubelet Process
+	Pressure         *IOPressure // nil if the kernel keeps no figures
+	// Blind says why processes may be missing from the evidence.
+	Blind string
+}
 
-// facts lists all that was seen, whether or not it proves anything.
-func (h Host) facts() []Fact { return nil }
+// IOPressure is the percentage of the last ten seconds that was spent waiting for a disk.
+type IOPressure struct {
+	Some, Full float64 // by some task of the node, and by all
+	Runtime    float64 // by some task in the runtime's cgroup; zero without cgroup v2
+}
+
+// Role is what a process does for a pod. A descendant has the role of its ancestor, unless it has one of its own.
+type Role string
+
+// A process inside a container is always InContainer, whatever it calls itself.
+const (
+	AsRuntime    Role = "runtime"
+	AsKubelet    Role = "kubelet"
+	AsCNIPlugin  Role = "CNI plugin"
+	AsShim       Role = "shim" // or conmon
+	AsOCIRuntime Role = "OCI runtime"
+	AsMounter    Role = "mount helper"
+	InContainer  Role = "container"
+)
+
+// Process is a process on the node.
+type Process struct {
+	PID     int
+	Name    string // of its executable
+	Role    Role
+	Started time.Time
+	// Depth is the number of its ancestors in Host.Processes.
+	Depth int
+	// Head is set on the topmost process of its role: the plugin, the runc command, or what runc started.
+	Head bool
+	// Verb is the command of a CNI plugin or an OCI runtime, such as "ADD" or "create".
+	Verb string
+	// ContainerID is the container or sandbox that the process is in, or that an OCI runtime is working on.
+	ContainerID string
+	// Main is set on a container's main process and its descendants, as opposed to those of a hook or probe.
+	Main bool
+	// Orphan is set on what a CNI plugin left behind, if the runtime is still reading its output. Plugin is then that
+	// plugin's name, if it was seen alive.
+	Orphan bool
+	Plugin string
+
+	// Stopped is set while a signal or a debugger keeps it from running.
+	Stopped bool
+	// FrozenBy is the control file of the cgroup that has kept it frozen since an earlier look.
+	FrozenBy string
+	// Dying is for how long it has been seen to outlive SIGKILL or its own exit.
+	Dying time.Duration
+	// Unreaped is the dead process that keeps this one's PID namespace from ending, and Reaper its parent.
+	Unreaped, Reaper ProcessRef
+	// DeafToTerm is set if SIGTERM has no effect on it: it ignores the signal, or is a PID 1 with no handler.
+	DeafToTerm bool
+
+	Wait Wait
+	// Threads has the first thread and those that are busy or blocked; Idle counts the rest.
+	Threads []Thread
+	Idle    int
+}
+
+// ProcessRef names a process that does not work for the pod. It is zero if the process is not known.
+type ProcessRef struct {
+	PID  int
+	Name string
+}
+
+// Thread is where one thread is in the kernel.
+type Thread struct {
+	TID   int
+	State byte // as ps shows it
+	Wchan string
+	Stack []string // innermost first
+	// Asleep is for how long it has been seen not to wake even once.
+	Asleep time.Duration
+	// File is what its system call is about. It is left out for a container's process, as it may be an argument.
+	File  string
+	Mount Mount
+}
+
+// Mount is a mounted filesystem. Point is its place on the node, and Inside its place in a container.
+type Mount struct {
+	Point, Inside string
+	Type, Device  string
+	Remote        bool // a server or a daemon has to answer for it
+}
+
+// BlockedThread is a thread of the runtime or the kubelet.
+type BlockedThread struct {
+	Of   ProcessRef
+	Role Role
+	Thread
+	Volume string // the pod's volume that it is asleep on, if any
+}
+
+// WaitKind is the sort of thing that a process waits for.
+type WaitKind int
+
+// The kinds of wait that name another party.
+const (
+	ForLock WaitKind = iota + 1
+	ForSocket
+)
+
+// Wait is what a CNI plugin, an OCI runtime or one of their descendants waits for. It is zero if that is not known.
+type Wait struct {
+	Kind WaitKind
+	On   string     // the locked file, or the address of the socket's far end
+	By   ProcessRef // who holds the lock, or listens
+	// Others counts the other processes that wait for the lock.
+	Others int
+}
+
+// Shim is how a pod's shim answers.
+type Shim struct {
+	Pod     PodRef
+	Process Process
+	Version int // of the task API that answered
+	// Unanswered is the call that is outstanding, "Connect" or "State", and Silent for how long it has been.
+	Unanswered string
+	Silent     time.Duration
+	// Failure says why it could not be asked.
+	Failure string
+	// Tasks is its last answer, given at Answered.
+	Tasks    []Task
+	Answered time.Time
+}
+
+// Task is a shim's view of a container or sandbox.
+type Task struct {
+	ID, State string
+	PID       int
+}
+
+// FileWalk is the runtime going through the files of a volume.
+type FileWalk struct {
+	Folder string
+	// Volume is the pod's volume, or empty for one that the image declares.
+	Volume string
+	// Files counts the different files that the runtime was caught with, between Since and the latest look.
+	Files int
+	Since time.Time
+}
+
+// heads yields each topmost process of a role, followed by its descendants.
+func (h Host) heads(role Role) iter.Seq[[]Process] {
+	return func(yield func([]Process) bool) {
+		for i, p := range h.Processes {
+			if !p.Head || p.Role != role {
+				continue
+			}
+			end := i + 1
+			for end < len(h.Processes) && h.Processes[end].Depth > p.Depth {
+				end++
+			}
+			if !yield(h.Processes[i:end]) {
+				return
+			}
+		}
+	}
+}
+
+// runnable reports whether the process only lacks a processor, as on a loaded node.
+func (p Process) runnable() bool {
+	return slices.ContainsFunc(p.Threads, func(t Thread) bool { return t.State == 'R' })
+}
+
+// mayBeIn reports whether the pod can be in one of the steps. Without a call to go by, it can be in any.
+func (s Snapshot) mayBeIn(steps ...step.Name) bool {
+	return !s.Node.Proxied || s.Step == step.KubeletWait || slices.Contains(steps, s.Step)
+}
+
+// stopping reports whether the pod's containers can be what the step waits to see gone.
+func (s Snapshot) stopping() bool {
+	switch s.Step {
+	case step.StopContainer, step.StopPodSandbox, step.RemoveContainer, step.RemovePodSandbox:
+		return true
+	}
+	return s.Deleting && s.mayBeIn()
+}
+
+// needsRuntime reports whether the step can be waiting for the pod's shim or its OCI runtime.
+func (s Snapshot) needsRuntime() bool {
+	switch s.Step {
+	case step.PullImage, step.PullQueue, step.VolumeSetup, step.VolumeTeardown:
+		return !s.Node.Proxied
+	}
+	return true
+}
+
+// concerns reports whether the step is about the given container, or about none in particular.
+func (s Snapshot) concerns(containerID string) bool {
+	switch {
+	case containerID == "" || !s.Node.Proxied && s.Deleting:
+		return true
+	case s.ContainerID != "":
+		return s.ContainerID == containerID
+	}
+	return s.Container == "" || s.Container == s.containerName(containerID)
+}
+
+// awaits reports whether the step cannot end until a process inside a container gets on.
+func (s Snapshot) awaits(p Process) bool {
+	if !s.concerns(p.ContainerID) {
+		return false
+	}
+	switch s.Step {
+	case step.PostStartHook, step.PreStopHook, step.ExecSync:
+		return !p.Main || s.Executable == "" // an HTTP hook waits for the container itself
+	case step.InitContainer:
+		return true
+	}
+	return s.stopping()
+}
+
+// containerName is empty for a sandbox, and for a container that the runtime does not list.
+func (s Snapshot) containerName(id string) string {
+	for _, c := range s.InRuntime().Containers {
+		if c.ID == id {
+			return c.Name
+		}
+	}
+	if id == s.ContainerID {
+		return s.Container
+	}
+	return ""
+}
+
+// containerOf names, for a sentence, the container that a process is in.
+func (s Snapshot) containerOf(p Process) string {
+	if name := s.containerName(p.ContainerID); name != "" {
+		return "container " + name
+	}
+	return "the pod's sandbox"
+}
+
+// stopStep is the step of a pod that cannot stop, for a cause that has no call to go by.
+func (s Snapshot) stopStep(p Process) step.Name {
+	switch {
+	case !s.stopping():
+		return ""
+	case s.containerName(p.ContainerID) == "":
+		return step.StopPodSandbox
+	}
+	return step.StopContainer
+}

@@ -7,8 +7,18 @@ type rule func(Snapshot) (Cause, bool)
 // mount-blocked rather than hook-hung.
 var rules = []rule{
 	// What a thread or process that works for the pod is blocked on.
+	mountBlocked,
+	cgroupFrozen,
+	cniHung,
+	shimUnresponsive,
+	ociRuntimeHung,
+	processUnkillable,
+	runtimeFileWalk,
 
 	// The node as a whole.
+	runtimeDown,
+	runtimeStalled,
+	kubeletStalled,
 
 	// What the kubelet already reports.
 
@@ -23,7 +33,13 @@ var rules = []rule{
 	unreleasedVolume,
 
 	// The pod's own state.
+	deafToSigterm,
+
+	// What is true of the step, yet may be only a symptom of the above.
+	diskSaturated,
+	criOStage,
+	retryLoop,
 }
 
 // nodeRules need no stuck pod; they get a Snapshot whose Subject is zero.
-var nodeRules = []rule{}
+var nodeRules = []rule{runtimeDown, runtimeStalled, kubeletStalled, diskSaturated}

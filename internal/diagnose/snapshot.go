@@ -35,8 +35,6 @@ type Subject struct {
 	Claims map[string]string
 	// Deleting is set once the pod has been deleted, with or without force.
 	Deleting bool
-	// Claims has the name of the PersistentVolume behind each of the pod's volumes, where the API server told it.
-	Claims map[string]string
 
 	// Step is only a guess from the pod's status when Node.Proxied is false: KubeletWait, VolumeSetup or
 	// VolumeTeardown may then hide any call.

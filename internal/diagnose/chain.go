@@ -1,0 +1,106 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+// A chain leads from a CNI plugin or an OCI runtime down to the descendant that the others wait for.
+type chain []Process
+
+// chainOf takes a process and its descendants. It ends at one that is held by something known, or else at the deepest.
+func chainOf(tree []Process) chain {
+	held := func(p Process) bool { return p.Wait.Kind != 0 || p.Stopped }
+	last := 0
+	for i, p := range tree {
+		if best := tree[last]; held(p) && !held(best) || held(p) == held(best) && p.Depth > best.Depth {
+			last = i
+		}
+	}
+	c := chain{tree[last]}
+	for _, p := range slices.Backward(tree[:last]) {
+		if p.Depth < c[0].Depth {
+			c = slices.Insert(c, 0, p)
+		}
+	}
+	return c
+}
+
+func (c chain) last() Process { return c[len(c)-1] }
+
+// plight completes a sentence about the chain's first process, in words fit for the pod's users.
+func (c chain) plight() string {
+	switch last := c.last(); {
+	case last.Wait.Kind == ForLock:
+		return "is waiting for a file lock"
+	case last.Wait.Kind == ForSocket && strings.IndexAny(last.Wait.On, "/@") == 0:
+		return "is waiting for a daemon on the node to answer"
+	case last.Wait.Kind == ForSocket:
+		return "is waiting on a network connection"
+	case last.Stopped:
+		return "is stopped by a signal or a debugger"
+	case len(c) > 1:
+		return "is waiting for its child " + last.Name
+	}
+	return "has not returned"
+}
+
+func (c chain) evidence(s Snapshot) []Fact {
+	names := make([]string, len(c))
+	for i, p := range c {
+		names[i] = p.ref().String()
+	}
+	last, text := c.last(), strings.Join(names, " > ")
+	switch {
+	case last.Wait.Kind != 0:
+		text += " " + last.Wait.String()
+	case last.Stopped:
+		text += " is stopped"
+	default:
+		text += " has run for " + safetext.Duration(s.Node.Now.Sub(c[0].Started))
+	}
+	facts := []Fact{{Text: text, PID: last.PID, Path: last.Wait.On}}
+
+	switch w := last.Wait; {
+	case w.By.PID != 0 && w.Kind == ForLock:
+		text := w.By.String() + " holds that lock"
+		if w.Others > 0 {
+			text += fmt.Sprintf("; %d more in the queue", w.Others)
+		}
+		facts = append(facts, Fact{Text: text, PID: w.By.PID, Path: w.On})
+	case w.By.PID != 0:
+		facts = append(facts, Fact{Text: w.By.String() + " is at the other end", PID: w.By.PID, Path: w.On})
+	case len(last.Threads) > 0 && last.Threads[0].where() != "":
+		facts = append(facts, last.Threads[0].stackFact(last.PID))
+	}
+	return facts
+}
+
+// advice is for the node's operator.
+func (c chain) advice() string {
+	switch last := c.last(); {
+	case last.Wait.By.PID != 0 && last.Wait.Kind == ForLock:
+		return fmt.Sprintf("find out why process %d is slow; the pod goes on once it lets go", last.Wait.By.PID)
+	case last.Wait.By.PID != 0:
+		return fmt.Sprintf("read the log of %s, and restart it if it is stuck", last.Wait.By)
+	case last.Wait.Kind == ForLock:
+		return "find the lock's holder with lslocks; the pod goes on once it lets go"
+	case last.Wait.Kind == ForSocket:
+		return "check that " + last.Wait.On + " is reachable and answers"
+	case last.Stopped:
+		return fmt.Sprintf("find what stopped it, then resume it: kill -CONT %d", last.PID)
+	default:
+		return fmt.Sprintf("find out what process %d waits for; ending it lets the call return, and the kubelet retries a failed one", last.PID)
+	}
+}
+
+// culprit is what the chain waits for, or else the given name.
+func (c chain) culprit(otherwise string) string {
+	if w := c.last().Wait; w.On != "" {
+		return "wait:" + w.On
+	}
+	return otherwise
+}

@@ -1,0 +1,50 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/crilens/crilens/internal/step"
+)
+
+// cniHung explains a sandbox that waits for its network. The runtime reads a plugin's output to the end, so a child
+// that outlives the plugin holds up the call just as well, even after the call was cancelled.
+func cniHung(s Snapshot) (Cause, bool) {
+	if !s.mayBeIn(step.RunPodSandbox, step.StopPodSandbox, step.RemovePodSandbox) {
+		return Cause{}, false
+	}
+	for tree := range s.Host.heads(AsCNIPlugin) {
+		head := tree[0]
+		if s.Node.Now.Sub(head.Started) < hangsAfter {
+			continue
+		}
+		c := chainOf(tree)
+		cause := Cause{
+			Code:           CNIHung,
+			Summary:        fmt.Sprintf("CNI plugin %s (%s) %s", head.Name, head.Verb, c.plight()),
+			Advice:         "ask the node's operator to check the network plugin; the pod's spec is not at fault",
+			OperatorAdvice: c.advice(),
+			Evidence:       c.evidence(s),
+			Culprit:        c.culprit("cni:" + cmp.Or(head.Plugin, head.Name)),
+			Step:           step.RunPodSandbox,
+			Since:          head.Started,
+		}
+		// A DEL also cleans up after a failed ADD, within RunPodSandbox.
+		if head.Verb == "DEL" && (s.Deleting || len(s.InRuntime().Sandboxes) > 0) {
+			cause.Step = step.StopPodSandbox
+		}
+		if head.Orphan {
+			plugin := "a CNI plugin"
+			if head.Plugin != "" {
+				plugin = "CNI plugin " + head.Plugin
+			}
+			cause.Summary = fmt.Sprintf("%s, left behind by %s (%s), %s", head.Name, plugin, head.Verb, c.plight())
+			cause.Evidence = append(cause.Evidence, Fact{
+				Text: fmt.Sprintf("the plugin is gone, but the runtime still reads the output of %s", head.ref()),
+				PID:  head.PID,
+			})
+		}
+		return cause, true
+	}
+	return Cause{}, false
+}

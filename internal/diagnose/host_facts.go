@@ -1,0 +1,210 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+// maxStacks bounds the different kernel stacks that are shown of one process.
+const maxStacks = 8
+
+// facts lists all that was seen, whether or not it proves anything.
+func (h Host) facts() []Fact {
+	var facts []Fact
+	for _, shim := range h.Shims {
+		facts = append(facts, shim.fact())
+	}
+	for _, b := range h.Blocked {
+		facts = append(facts, b.fact(b.Of), b.stackFact(b.Of.PID))
+	}
+	if h.Walk != nil {
+		facts = append(facts, h.Walk.fact())
+	}
+	for _, p := range h.Processes {
+		facts = append(facts, p.facts()...)
+	}
+	if h.Omitted > 0 {
+		facts = append(facts, Fact{Text: fmt.Sprintf("%d more of the pod's processes are not shown", h.Omitted)})
+	}
+	return facts
+}
+
+// facts lists what was seen of the runtime, the kubelet and the disks.
+func (n NodeHost) facts() []Fact {
+	var facts []Fact
+	if n.Blind != "" {
+		facts = append(facts, Fact{Text: n.Blind})
+	}
+	for _, p := range []Process{n.Runtime, n.Kubelet} {
+		if p.PID != 0 {
+			facts = append(facts, p.facts()...)
+		}
+	}
+	if n.Pressure != nil {
+		facts = append(facts, n.Pressure.fact())
+	}
+	return facts
+}
+
+// hostFacts is all that /proc and the shim show for the step, starting with what the shim and the CRI disagree on.
+func (s Snapshot) hostFacts() []Fact {
+	return slices.Concat(s.disagreements(), s.Host.facts(), s.Node.Host.facts())
+}
+
+// disagreements finds the exits that the runtime missed: it listed a container as running after the shim had said
+// that it had stopped.
+func (s Snapshot) disagreements() []Fact {
+	var facts []Fact
+	for _, shim := range s.Host.Shims {
+		for _, task := range shim.Tasks {
+			for _, c := range s.InRuntime().Containers {
+				if c.ID == task.ID && c.State == Running && task.State != "running" && s.Node.Runtime.Listed.After(shim.Answered) {
+					text := fmt.Sprintf("the runtime lists container %s as running, but its shim says %s", c.Name, task.State)
+					facts = append(facts, Fact{Text: text, PID: shim.Process.PID})
+				}
+			}
+		}
+	}
+	return facts
+}
+
+func (r ProcessRef) String() string { return fmt.Sprintf("%s (%d)", r.Name, r.PID) }
+
+func (p Process) ref() ProcessRef { return ProcessRef{PID: p.PID, Name: p.Name} }
+
+// facts draws the process as a line of a tree, with a line below it for each different stack.
+func (p Process) facts() []Fact {
+	indent := strings.Repeat("  ", min(p.Depth, 10))
+	role := strings.TrimSpace(string(p.Role) + " " + p.Verb)
+	if p.ContainerID != "" {
+		role += fmt.Sprintf(" %.12s", p.ContainerID)
+	}
+	notes := []string{role, "started " + p.Started.UTC().Format("15:04:05Z")}
+	for _, n := range []struct {
+		holds bool
+		text  string
+	}{
+		{len(p.Threads)+p.Idle > 1, fmt.Sprintf("%d threads", len(p.Threads)+p.Idle)},
+		{p.Orphan, "orphaned"},
+		{p.Stopped, "stopped"},
+		{p.FrozenBy != "", "frozen by " + p.FrozenBy},
+		{p.Dying > 0, "killed or exiting for " + safetext.Duration(p.Dying)},
+		{p.DeafToTerm && p.Head && p.Main, "no handler for SIGTERM"},
+		{p.Wait.Kind != 0, p.Wait.String()},
+	} {
+		if n.holds {
+			notes = append(notes, n.text)
+		}
+	}
+	facts := []Fact{{Text: fmt.Sprintf("%s%s: %s", indent, p.ref(), strings.Join(notes, ", ")), PID: p.PID}}
+
+	// Longest asleep first, and threads in the same place as one line.
+	threads := slices.SortedStableFunc(slices.Values(p.Threads), func(a, b Thread) int {
+		return cmp.Or(cmp.Compare(b.File, a.File), cmp.Compare(b.Asleep, a.Asleep))
+	})
+	for len(threads) > 0 && len(facts) <= maxStacks {
+		t, before := threads[0], len(threads)
+		threads = slices.DeleteFunc(threads, func(o Thread) bool { return o.File == t.File && o.where() == t.where() })
+		text := fmt.Sprintf("%s  thread %d", indent, t.TID)
+		if alike := before - len(threads) - 1; alike > 0 {
+			text += fmt.Sprintf(" and %d more", alike)
+		}
+		text += fmt.Sprintf(", state %c", t.State)
+		if t.Asleep > 0 {
+			text += " for " + safetext.Duration(t.Asleep) + " or more"
+		}
+		if on := cmp.Or(t.File, t.Mount.Point); on != "" {
+			text += ", on " + on
+		}
+		if where := t.where(); where != "" {
+			text += ": " + where
+		}
+		facts = append(facts, Fact{Text: text, PID: p.PID, Path: t.File})
+	}
+	return facts
+}
+
+func (w Wait) String() string {
+	if w.Kind == ForLock {
+		return "waits for a lock on " + cmp.Or(w.On, "a file")
+	}
+	return "waits on a connection to " + w.On
+}
+
+// frames is the thread's kernel stack, or as much of it as wchan gives away.
+func (t Thread) frames() []string {
+	if len(t.Stack) == 0 && t.Wchan != "" {
+		return []string{t.Wchan}
+	}
+	return t.Stack
+}
+
+// in reports whether one of the thread's kernel functions starts with one of the prefixes.
+func (t Thread) in(prefixes ...string) bool {
+	return slices.ContainsFunc(t.frames(), func(frame string) bool {
+		frame = strings.TrimLeft(frame, "_")
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(frame, prefix) })
+	})
+}
+
+// where leaves out the frames that every system call has.
+func (t Thread) where() string {
+	frames := t.frames()
+	if i := slices.IndexFunc(frames, func(f string) bool {
+		return strings.HasPrefix(f, "do_syscall_") || f == "x64_sys_call" || f == "invoke_syscall"
+	}); i > 0 {
+		frames = frames[:i]
+	}
+	return strings.Join(frames, " < ")
+}
+
+func (t Thread) fact(of ProcessRef) Fact {
+	text := fmt.Sprintf("thread %d of %s has not woken for %s", t.TID, of, safetext.Duration(t.Asleep))
+	if t.File != "" {
+		text += ", in a call on " + t.File
+	}
+	return Fact{Text: text, PID: of.PID, Path: t.File}
+}
+
+func (t Thread) stackFact(pid int) Fact {
+	return Fact{Text: "kernel stack: " + cmp.Or(t.where(), "not readable"), PID: pid}
+}
+
+func (s Shim) fact() Fact {
+	text := "shim " + s.Process.ref().String()
+	switch {
+	case s.Process.Stopped:
+		text += " is stopped by a signal or a debugger"
+	case s.Process.FrozenBy != "":
+		text += " is frozen by " + s.Process.FrozenBy
+	case s.Unanswered != "":
+		text += fmt.Sprintf(" has not answered %s for %s", s.Unanswered, safetext.Duration(s.Silent))
+	case s.Failure != "":
+		text += " could not be asked: " + s.Failure
+	default:
+		text += " answers"
+		for i, task := range s.Tasks {
+			text += fmt.Sprintf("%s %.12s is %s (%d)", []string{":", ","}[min(i, 1)], task.ID, task.State, task.PID)
+		}
+	}
+	if s.Version != 0 {
+		text += fmt.Sprintf("; task API v%d", s.Version)
+	}
+	return Fact{Text: text, PID: s.Process.PID}
+}
+
+func (w FileWalk) fact() Fact {
+	return Fact{Text: fmt.Sprintf("samples caught the runtime at %d different files under %s", w.Files, w.Folder), Path: w.Folder}
+}
+
+func (p IOPressure) fact() Fact {
+	text := fmt.Sprintf("I/O pressure over the last 10s: some %.0f%%, full %.0f%%", p.Some, p.Full)
+	if p.Runtime > 0 {
+		text += fmt.Sprintf("; in the runtime's cgroup, some %.0f%%", p.Runtime)
+	}
+	return Fact{Text: text}
+}

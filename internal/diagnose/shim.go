@@ -1,0 +1,82 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/step"
+)
+
+// starvedFor is how long a process that lacks only a processor is given to answer.
+const starvedFor = 10 * time.Second
+
+// shimUnresponsive explains a call that has to pass through a shim that does not answer. That includes the calls
+// for the whole node's statistics, which ask every shim and wait for the last.
+func shimUnresponsive(s Snapshot) (Cause, bool) {
+	wholeNode := s.Pod == PodRef{}
+	if !s.needsRuntime() || wholeNode && !s.AsksEveryShim() {
+		return Cause{}, false
+	}
+	silent := slices.DeleteFunc(slices.Clone(s.Host.Shims), func(shim Shim) bool { return !s.unresponsive(shim) })
+	if len(silent) == 0 {
+		return Cause{}, false
+	}
+	shim := silent[0]
+	p := shim.Process
+	whose, state := "the pod's shim", "does not answer"
+	if wholeNode {
+		whose = "the shim of pod " + shim.Pod.String()
+	}
+	cause := Cause{
+		Code:           ShimUnresponsive,
+		Advice:         "ask the node's operator to resume or end the shim; deleting the pod by force leaves its containers running",
+		OperatorAdvice: fmt.Sprintf("save the output of explain --verbose, then end the shim: kill -KILL %d; the runtime cleans up the pod's containers", p.PID),
+		Culprit:        fmt.Sprintf("shim:%d", p.PID),
+	}
+	switch {
+	case p.Stopped:
+		state = "is stopped and cannot answer"
+		cause.OperatorAdvice = fmt.Sprintf("find what stopped the shim, then resume it: kill -CONT %d", p.PID)
+	case p.FrozenBy != "":
+		state, cause.OperatorAdvice = "is frozen and cannot answer", thawAdvice(p.FrozenBy)
+	}
+	cause.Summary = whose + " " + state
+	for _, shim := range silent[:min(len(silent), maxStacks)] {
+		fact := shim.fact()
+		if wholeNode {
+			fact.Text = "pod " + shim.Pod.String() + ": " + fact.Text
+		}
+		cause.Evidence = append(cause.Evidence, fact)
+	}
+	if s.stopping() {
+		cause.Step = step.StopPodSandbox
+		if slices.ContainsFunc(s.InRuntime().Containers, func(c Container) bool { return c.State == Running }) {
+			cause.Step = step.StopContainer
+		}
+	}
+	return cause, true
+}
+
+// AsksEveryShim reports whether the step is a call for the whole node that one pod's shim can hold up.
+func (s Subject) AsksEveryShim() bool {
+	name := string(s.Step)
+	return s.Pod == PodRef{} && (strings.HasSuffix(name, "Stats") || strings.HasSuffix(name, "Metrics"))
+}
+
+func (s Snapshot) unresponsive(shim Shim) bool {
+	p := shim.Process
+	if p.Stopped || p.FrozenBy != "" {
+		return true
+	}
+	if shim.Silent < hangsAfter || p.runnable() && shim.Silent < starvedFor {
+		return false
+	}
+	if shim.Unanswered == "State" {
+		// It waits for the task's lock, which the shim holds while runc runs, and which statistics do not need.
+		runc := slices.ContainsFunc(s.Host.Processes, func(p Process) bool { return p.Role == AsOCIRuntime && p.Verb != "" })
+		return !runc && s.Pod != PodRef{}
+	}
+	return true
+}

@@ -1,0 +1,44 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+// processUnkillable explains a container that was killed, yet whose process sleeps on in the kernel.
+func processUnkillable(s Snapshot) (Cause, bool) {
+	// Descendants first: a container's PID 1 waits for all the others.
+	for _, p := range slices.Backward(s.Host.Processes) {
+		if p.Role != InContainer || p.Dying < hangsAfter || !s.awaits(p) {
+			continue
+		}
+		i := slices.IndexFunc(p.Threads, func(t Thread) bool { return t.Asleep >= hangsAfter && t.State != 'Z' })
+		if i < 0 {
+			continue // it is getting on, as when it frees a lot of memory
+		}
+		cause := Cause{
+			Code:           ProcessUnkillable,
+			Summary:        fmt.Sprintf("%s in %s was killed but is stuck in the kernel", p.Name, s.containerOf(p)),
+			Advice:         "ask the node's operator; no signal helps, and deleting the pod by force leaves the process behind",
+			OperatorAdvice: "look for the device or driver in the kernel stack and in dmesg; if it does not recover, drain and reboot the node",
+			Evidence: []Fact{
+				{Text: fmt.Sprintf("%s is still there %s after it was killed or began to exit", p.ref(), safetext.Duration(p.Dying)), PID: p.PID},
+				p.Threads[i].stackFact(p.PID),
+			},
+			Step: s.stopStep(p),
+		}
+		if p.Reaper.PID != 0 {
+			cause.Summary = s.containerOf(p) + " cannot end until a process outside it collects a dead child"
+			cause.OperatorAdvice = fmt.Sprintf("resume or end process %d; the container then ends at once", p.Reaper.PID)
+			cause.Culprit = fmt.Sprintf("reaper:%d", p.Reaper.PID)
+			cause.Evidence = slices.Insert(cause.Evidence, 0, Fact{
+				Text: fmt.Sprintf("%s has not collected its dead child %s, which is in the container's PID namespace", p.Reaper, p.Unreaped),
+				PID:  p.Reaper.PID,
+			})
+		}
+		return cause, true
+	}
+	return Cause{}, false
+}

@@ -1,0 +1,128 @@
+package host
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+const maxBlocked = 4 // for one pod
+
+// blockedIndex finds the threads of the runtime and the kubelet that are asleep on a pod's files. Such a thread
+// serves every pod in turn, so only its file tells whom it works for now. Of threads on the same file, it keeps the
+// one that has slept longest.
+type blockedIndex struct {
+	byName  map[string][]diagnose.BlockedThread // by each name in the file's path
+	byPlace map[string][]diagnose.BlockedThread // by the whole path
+}
+
+func indexBlocked(daemons ...diagnose.Process) blockedIndex {
+	index := blockedIndex{map[string][]diagnose.BlockedThread{}, map[string][]diagnose.BlockedThread{}}
+	for _, p := range daemons {
+		longest := map[string]diagnose.Thread{}
+		var files []string
+		for _, t := range p.Threads {
+			if old, ok := longest[t.File]; t.File != "" && t.Asleep > old.Asleep {
+				if longest[t.File] = t; !ok {
+					files = append(files, t.File)
+				}
+			}
+		}
+		for _, file := range files {
+			b := diagnose.BlockedThread{Of: diagnose.ProcessRef{PID: p.PID, Name: p.Name}, Role: p.Role, Thread: longest[file]}
+			for name := range strings.SplitSeq(file, "/") {
+				if len(index.byName[name]) < maxBlocked {
+					index.byName[name] = append(index.byName[name], b)
+				}
+			}
+			index.byPlace[file] = append(index.byPlace[file], b)
+		}
+	}
+	return index
+}
+
+// of returns the threads whose file is in one of the pod's folders, or is a host path that it mounts.
+func (index blockedIndex) of(s diagnose.Subject, held *diagnose.RuntimePod) []diagnose.BlockedThread {
+	if len(index.byPlace) == 0 {
+		return nil
+	}
+	var found []diagnose.BlockedThread
+	add := func(b diagnose.BlockedThread, volume string) {
+		if len(found) < maxBlocked && !slices.ContainsFunc(found, func(o diagnose.BlockedThread) bool { return o.TID == b.TID }) {
+			b.Volume = volume
+			found = append(found, b)
+		}
+	}
+	for _, id := range append(idsOf(s, held), s.Pod.UID) {
+		for _, b := range index.byName[id] {
+			add(b, volumeIn(b.File, s))
+		}
+	}
+	if s.API == nil {
+		return found
+	}
+	for _, v := range s.API.Spec.Volumes {
+		if v.HostPath == nil {
+			continue
+		}
+		// To resolve a path is to visit each folder on the way.
+		for dir := path.Clean(v.HostPath.Path); len(dir) > 1; dir = path.Dir(dir) {
+			for _, b := range index.byPlace[dir] {
+				if (dir == path.Clean(v.HostPath.Path) || b.Mount.Remote) && needsNow(s, held, v.Name, b.Role) {
+					add(b, v.Name)
+				}
+			}
+		}
+	}
+	return found
+}
+
+// needsNow tells apart pods that share a host path: the kubelet visits it before the sandbox exists, and the runtime
+// when it creates a container that mounts it.
+func needsNow(s diagnose.Subject, held *diagnose.RuntimePod, volume string, role diagnose.Role) bool {
+	if held == nil {
+		held = &diagnose.RuntimePod{}
+	}
+	if role == diagnose.AsKubelet {
+		return len(held.Sandboxes) == 0
+	}
+	if len(held.Sandboxes) == 0 && s.SandboxID == "" {
+		return false
+	}
+	return slices.ContainsFunc(slices.Concat(s.API.Spec.InitContainers, s.API.Spec.Containers), func(c corev1.Container) bool {
+		runs := slices.ContainsFunc(held.Containers, func(o diagnose.Container) bool { return o.Name == c.Name && o.State == diagnose.Running })
+		mounts := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume })
+		return mounts && !runs && (s.Container == "" || s.Container == c.Name)
+	})
+}
+
+// idsOf lists the IDs of a pod's sandboxes and containers.
+func idsOf(s diagnose.Subject, held *diagnose.RuntimePod) []string {
+	ids := []string{s.SandboxID, s.ContainerID}
+	if held != nil {
+		for _, sandbox := range held.Sandboxes {
+			ids = append(ids, sandbox.ID)
+		}
+		for _, c := range held.Containers {
+			ids = append(ids, c.ID)
+		}
+	}
+	slices.Sort(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })
+}
+
+// volumeIn reads the volume's name from a path such as pods/UID/volumes/PLUGIN/NAME/file.
+func volumeIn(file string, s diagnose.Subject) string {
+	_, rest, _ := strings.Cut(file, "/"+s.Pod.UID+"/")
+	switch names := strings.Split(rest, "/"); {
+	case len(names) > 2 && names[0] == "volumes":
+		return names[2]
+	case len(names) > 1 && names[0] == "volume-subpaths":
+		return names[1]
+	}
+	return ""
+}

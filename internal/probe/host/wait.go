@@ -1,0 +1,128 @@
+package host
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/probe/proc"
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+// waitOf finds the lock or the connection that a CNI plugin, an OCI runtime or a descendant of one waits for.
+func (l *look) waitOf(ctx context.Context, p *process) diagnose.Wait {
+	threads := p.seen.threads
+	asleepIn := func(functions ...string) bool {
+		return slices.ContainsFunc(threads, func(t thread) bool { return t.in(functions...) })
+	}
+	if len(threads) == 0 || l.age(p) < settledAfter || slices.ContainsFunc(p.children, func(c *process) bool { return !c.Dead() }) {
+		return diagnose.Wait{}
+	}
+	fds := l.descriptors(ctx, p, maxOwnDescriptors)
+	queued := asleepIn("locks_lock_inode_wait", "flock_lock_inode", "posix_lock_inode", "fcntl_setlk", "do_lock_file_wait")
+	// Older iptables does not queue for its lock, but sleeps between tries.
+	if queued || asleepIn("hrtimer_nanosleep", "do_select") {
+		if wait, ok := l.lockWait(ctx, p, fds); ok {
+			return wait
+		}
+	}
+	switch {
+	case queued:
+		return diagnose.Wait{Kind: diagnose.ForLock}
+	case len(threads)+p.seen.idle == 1 && asleepIn("hrtimer_nanosleep"):
+		return diagnose.Wait{}
+	}
+	return l.socketWait(ctx, p, fds)
+}
+
+// lockWait finds a file that the process has open, and that another process has locked.
+func (l *look) lockWait(ctx context.Context, p *process, fds map[int]string) (diagnose.Wait, bool) {
+	files := maps.Clone(fds)
+	maps.DeleteFunc(files, func(_ int, target string) bool { return !path.IsAbs(target) || strings.HasPrefix(target, "/dev/") })
+	if len(files) == 0 {
+		return diagnose.Wait{}, false
+	}
+	if l.locks == nil {
+		l.locks, _ = l.lockTables.do(ctx, struct{}{}, l.fs.Locks)
+	}
+	fs, pid, locks, mounts, threads := l.fs, p.PID, l.locks, l.mounts(ctx), p.seen.threads
+	found, _ := l.lockSearches.do(ctx, p.key(), func() lockedFile {
+		for _, fd := range slices.Sorted(maps.Keys(files)) {
+			id, holds := fs.OpenFile(pid, fd, mounts)
+			if lock, ok := locks[id]; ok && !holds && lock.Holder != pid {
+				return lockedFile{files[fd], lock}
+			}
+		}
+		// Older kernels do not identify an open file, and a holder in another PID namespace hides the lock.
+		for _, t := range threads {
+			if t.in("locks_lock_inode_wait", "flock_lock_inode", "fcntl_setlk") {
+				file := lockedFile{path: fs.File(pid, t.Call)}
+				for _, lock := range locks {
+					if slices.Contains(lock.Waiters, pid) {
+						file.Lock = lock
+					}
+				}
+				return file
+			}
+		}
+		return lockedFile{}
+	})
+	others := len(found.Waiters)
+	if slices.Contains(found.Waiters, pid) {
+		others--
+	}
+	wait := diagnose.Wait{Kind: diagnose.ForLock, On: safetext.Message(found.path), By: l.ref(ctx, found.Holder), Others: others}
+	return wait, found.path != ""
+}
+
+type lockedFile struct {
+	path string
+	proc.Lock
+}
+
+// socketWait takes the connection that the process opened last. Its standard streams, which may lead to the journal,
+// are not its own doing.
+func (l *look) socketWait(ctx context.Context, p *process, fds map[int]string) diagnose.Wait {
+	for _, fd := range slices.Backward(slices.Sorted(maps.Keys(fds))) {
+		if fd <= 2 || !strings.HasPrefix(fds[fd], "socket:") {
+			continue
+		}
+		if l.peers == nil {
+			l.peers, _ = l.peerTables.do(ctx, struct{}{}, l.fs.Peers)
+		}
+		if peer, ok := l.peers[fds[fd]]; ok {
+			return diagnose.Wait{Kind: diagnose.ForSocket, On: safetext.Message(peer.Address), By: l.ownerOf(ctx, p, peer)}
+		}
+	}
+	return diagnose.Wait{}
+}
+
+// ownerOf searches every process's descriptors for a socket, once for each client, starting with the last owner found.
+func (l *look) ownerOf(ctx context.Context, client *process, peer proc.Peer) diagnose.ProcessRef {
+	if peer.Socket == "" {
+		return diagnose.ProcessRef{}
+	}
+	if client.peer.socket == peer.Socket {
+		return client.peer.owner
+	}
+	// PID 1 comes last, as it holds a copy of each socket that it activates.
+	fs, pids := l.fs, slices.Sorted(maps.Keys(l.table))
+	slices.Reverse(pids)
+	pids = slices.Insert(pids, 0, l.lastOwner)
+	if pid, ok := l.ownerSearches.do(ctx, peer.Address, func() int {
+		for _, pid := range pids {
+			for _, target := range fs.Descriptors(pid, maxDaemonDescriptors) {
+				if target == peer.Socket {
+					return pid
+				}
+			}
+		}
+		return 0
+	}); ok {
+		l.lastOwner, client.peer.socket, client.peer.owner = pid, peer.Socket, l.ref(ctx, pid)
+	}
+	return client.peer.owner
+}

@@ -1,0 +1,103 @@
+package proc
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Cgroups is a process's place in the hierarchies that can freeze it. Either path may be empty.
+type Cgroups struct {
+	Freezer, Unified string
+}
+
+// Cgroups reads a process's cgroups.
+func (fs FS) Cgroups(pid int) Cgroups {
+	p, err := fs.lib.Proc(pid)
+	if err != nil {
+		return Cgroups{}
+	}
+	groups, _ := p.Cgroups()
+	var c Cgroups
+	for _, g := range groups {
+		if g.HierarchyID == 0 {
+			c.Unified = g.Path
+		} else if slices.Contains(g.Controllers, "freezer") {
+			c.Freezer = g.Path
+		}
+	}
+	return c
+}
+
+var containerInCgroup = regexp.MustCompile(`(conmon-|kata_)?([0-9a-f]{64})`)
+
+// ContainerIDs returns the IDs in the cgroups' names, outermost first. There are several when the node is itself a
+// container. The cgroups that conmon and Kata's shim name after a container are not that container's.
+func (c Cgroups) ContainerIDs() []string {
+	var ids []string
+	for _, m := range containerInCgroup.FindAllStringSubmatch(c.Freezer+" "+c.Unified, -1) {
+		if m[1] == "" && !slices.Contains(ids, m[2]) {
+			ids = append(ids, m[2])
+		}
+	}
+	return ids
+}
+
+// Hierarchies is where the cgroup filesystems are mounted for the calling process.
+type Hierarchies struct {
+	freezer, unified Mount
+}
+
+// Hierarchies picks the cgroup filesystems from the calling process's mount table.
+func (ms Mounts) Hierarchies() Hierarchies {
+	var h Hierarchies
+	for _, m := range ms {
+		// A later mount counts only if it covers the earlier one.
+		if m.Freezer && (h.freezer.Point == "" || h.freezer.Point == m.Point) {
+			h.freezer = m
+		} else if m.Type == "cgroup2" && (h.unified.Point == "" || Within(h.unified.Point, m.Point)) {
+			h.unified = m
+		}
+	}
+	return h
+}
+
+// FrozenBy returns the control file of the outermost cgroup that keeps the members of c frozen, if one does.
+func (h Hierarchies) FrozenBy(c Cgroups) string {
+	if dir := outermostSet(h.freezer, c.Freezer, "freezer.self_freezing"); dir != "" {
+		return path.Join(dir, "freezer.state")
+	}
+	if dir := outermostSet(h.unified, c.Unified, "cgroup.freeze"); dir != "" {
+		return path.Join(dir, "cgroup.freeze")
+	}
+	return ""
+}
+
+// IOPressure is FS.IOPressure for the members of one cgroup.
+func (h Hierarchies) IOPressure(c Cgroups) (some float64, ok bool) {
+	dir := folder(h.unified, c.Unified)
+	if dir == "" {
+		return 0, false
+	}
+	some, _, ok = parsePressure(read(path.Join(dir, "io.pressure")))
+	return some, ok
+}
+
+func outermostSet(m Mount, cgroup, flag string) string {
+	var found string
+	for dir := folder(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
+		if strings.TrimSpace(read(path.Join(dir, flag))) == "1" {
+			found = dir
+		}
+	}
+	return found
+}
+
+// folder is empty for a cgroup that the mount does not reach, which the kernel writes with "..".
+func folder(m Mount, cgroup string) string {
+	if m.Point == "" || !Within(cgroup, m.Root) || slices.Contains(strings.Split(cgroup[len(m.Root):], "/"), "..") {
+		return ""
+	}
+	return path.Join(m.Point, cgroup[len(m.Root):])
+}

@@ -1,0 +1,110 @@
+package proc
+
+import (
+	"os"
+	"path"
+	"strconv"
+	"strings"
+)
+
+const maxSymlinks = 16
+
+// Mount is a line of a process's mount table. Its source and options are left out, as they can hold credentials.
+type Mount struct {
+	ID     int
+	Device string // "major:minor", the same in every mount namespace
+	Root   string // the folder of the filesystem that is mounted
+	Point  string
+	Type   string
+	// Freezer is set for the cgroup v1 hierarchy that has that controller.
+	Freezer bool
+}
+
+// Remote reports whether a server or a daemon has to answer for the filesystem.
+func (m Mount) Remote() bool {
+	family, _, _ := strings.Cut(m.Type, ".")
+	switch family {
+	case "fuse", "fuseblk", "virtiofs", "nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "lustre", "afs", "autofs":
+		return true
+	}
+	return false
+}
+
+// Mounts is a mount table, in the order of mounting.
+type Mounts []Mount
+
+// Mounts reads a process's mount table, which visits none of the filesystems.
+func (fs FS) Mounts(pid int) Mounts {
+	lines, _ := fs.lib.GetProcMounts(pid)
+	mounts := make(Mounts, len(lines))
+	for i, l := range lines {
+		_, freezer := l.SuperOptions["freezer"]
+		mounts[i] = Mount{
+			ID: l.MountID, Device: l.MajorMinorVer, Root: unescape(l.Root), Point: unescape(l.MountPoint),
+			Type: l.FSType, Freezer: freezer && l.FSType == "cgroup",
+		}
+	}
+	return mounts
+}
+
+// Holding returns the mount that a clean, absolute path lies on, judging by its text alone.
+func (ms Mounts) Holding(file string) Mount {
+	var best Mount
+	for _, m := range ms {
+		if Within(file, m.Point) && len(m.Point) >= len(best.Point) {
+			best = m
+		}
+	}
+	return best
+}
+
+// Resolve is Holding for a path that may lead through symbolic links. It follows them as the process would, and stops
+// at the edge of a remote filesystem, where even reading a link can hang.
+func (fs FS) Resolve(pid int, ms Mounts, file string) Mount {
+	here, rest := "/", strings.Split(file, "/")
+	for links := 0; len(rest) > 0 && links < maxSymlinks; {
+		next := path.Join(here, rest[0])
+		rest = rest[1:]
+		if m := ms.Holding(next); m.Remote() && m.Type != "autofs" && m.Point != "/" {
+			return m
+		} else if m.Type == "autofs" || m.Type == "proc" {
+			return ms.Holding(path.Join(next, path.Join(rest...)))
+		}
+		target, err := os.Readlink(fs.Path(pid, "root"+next))
+		if err != nil {
+			here = next
+			continue
+		}
+		links++
+		rest = append(strings.Split(target, "/"), rest...)
+		if path.IsAbs(target) {
+			here = "/"
+		}
+	}
+	return ms.Holding(here)
+}
+
+// Within reports whether a clean path is dir or lies below it.
+func Within(file, dir string) bool {
+	rest, ok := strings.CutPrefix(file, dir)
+	return ok && dir != "" && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// unescape undoes the octal escapes, such as \040 for a space, that procfs leaves in.
+func unescape(s string) string {
+	if !strings.Contains(s, `\`) {
+		return s
+	}
+	var b strings.Builder
+	for i := 0; i < len(s); i++ {
+		if s[i] == '\\' && i+3 < len(s) {
+			if c, err := strconv.ParseUint(s[i+1:i+4], 8, 8); err == nil {
+				b.WriteByte(byte(c))
+				i += 3
+				continue
+			}
+		}
+		b.WriteByte(s[i])
+	}
+	return b.String()
+}

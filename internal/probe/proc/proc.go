@@ -1,0 +1,160 @@
+// Package proc reads what /proc and the cgroup filesystems say about a process. It keeps no state.
+//
+// Any of its reads can block in the kernel for as long as the process in question does, so callers run them where
+// that does no harm. A process may also exit at any moment: most functions then return what they have, with no error.
+package proc
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+const (
+	maxFile = 1 << 20 // of a process's own files, nothing past this is of use
+
+	tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture
+
+	flagExiting      = 0x4
+	flagKernelThread = 0x200000
+)
+
+// FS is a mounted proc filesystem.
+type FS struct {
+	root string
+	lib  procfs.FS
+}
+
+// Open returns the proc filesystem at root.
+func Open(root string) (FS, error) {
+	lib, err := procfs.NewFS(root)
+	return FS{root: root, lib: lib}, err
+}
+
+// Stat is the one line per process that is cheap enough to read for all of them.
+type Stat struct {
+	PID, Parent int
+	Comm        string
+	State       byte // of the first thread
+	Threads     int
+	// Start is how long after boot the process began. With PID, it tells a process from a later one.
+	Start time.Duration
+	// Image changes when the process executes another program, and is zero once it has given up its memory.
+	Image           uint64
+	Exiting, Kernel bool
+}
+
+// Dead reports whether nothing is left of the process but its exit status.
+func (s Stat) Dead() bool { return s.State == 'Z' && s.Threads <= 1 }
+
+// PIDs lists all processes.
+func (fs FS) PIDs() []int { return numbered(fs.root) }
+
+// Stat reads one process's line.
+func (fs FS) Stat(pid int) (Stat, bool) {
+	p, err := fs.lib.Proc(pid)
+	if err != nil {
+		return Stat{}, false
+	}
+	s, err := p.Stat()
+	if err != nil || s.State == "" {
+		return Stat{}, false
+	}
+	return Stat{
+		PID: pid, Parent: s.PPID, Comm: s.Comm, State: s.State[0], Threads: s.NumThreads,
+		Start: time.Duration(s.Starttime) * tick, Image: s.StartStack, //nolint:gosec // Ticks since boot fit.
+		Exiting: s.Flags&flagExiting != 0, Kernel: s.Flags&flagKernelThread != 0,
+	}, true
+}
+
+// Link returns where one of a process's links leads, such as "exe", "cwd" or "ns/mnt", without visiting the place.
+func (fs FS) Link(pid int, name string) string {
+	target, _ := os.Readlink(fs.Path(pid, name))
+	return strings.TrimSuffix(target, " (deleted)")
+}
+
+// Args returns a process's arguments. They may hold secrets: take what is needed and keep nothing else.
+func (fs FS) Args(pid int) []string { return splitNUL(read(fs.Path(pid, "cmdline"))) }
+
+// Environ returns a process's environment, with the same warning as Args.
+func (fs FS) Environ(pid int) []string { return splitNUL(read(fs.Path(pid, "environ"))) }
+
+// Descriptor returns what one of a process's descriptors refers to: a path, or a name such as "pipe:[4021]".
+func (fs FS) Descriptor(pid, fd int) string { return fs.Link(pid, "fd/"+strconv.Itoa(fd)) }
+
+// Descriptors returns up to limit of a process's descriptors, the lowest first.
+func (fs FS) Descriptors(pid, limit int) map[int]string {
+	fds := numbered(fs.Path(pid, "fd"))
+	fds = fds[:min(len(fds), limit)]
+	targets := make(map[int]string, len(fds))
+	for _, fd := range fds {
+		if target := fs.Descriptor(pid, fd); target != "" {
+			targets[fd] = target
+		}
+	}
+	return targets
+}
+
+// Path returns the place of a process's file.
+func (fs FS) Path(pid int, name string) string { return fs.root + "/" + strconv.Itoa(pid) + "/" + name }
+
+// IOPressure returns the percentage of the last ten seconds in which some task, and in which every task, waited for a
+// disk. Many kernels keep no such figures.
+func (fs FS) IOPressure() (some, full float64, ok bool) {
+	return parsePressure(read(filepath.Join(fs.root, "pressure", "io")))
+}
+
+// parsePressure also serves a cgroup's io.pressure, which procfs cannot be pointed at.
+func parsePressure(text string) (some, full float64, ok bool) {
+	for line := range strings.Lines(text) {
+		kind, rest, _ := strings.Cut(line, " avg10=")
+		figure, _, _ := strings.Cut(rest, " ")
+		percent, err := strconv.ParseFloat(figure, 64)
+		if valid := err == nil && percent >= 0 && percent <= 100; !valid {
+			continue
+		}
+		switch kind {
+		case "some":
+			some, ok = percent, true
+		case "full":
+			full = percent
+		}
+	}
+	return some, full, ok
+}
+
+func read(path string) string {
+	f, err := os.Open(path) //nolint:gosec // Reading the kernel's files is this package's job.
+	if err != nil {
+		return ""
+	}
+	defer f.Close() //nolint:errcheck // Only read.
+	data, _ := io.ReadAll(io.LimitReader(f, maxFile))
+	return string(data)
+}
+
+// numbered lists the entries of a folder whose names are numbers, in the kernel's order, which is ascending.
+func numbered(dir string) []int {
+	f, err := os.Open(dir) //nolint:gosec // As in read.
+	if err != nil {
+		return nil
+	}
+	defer f.Close() //nolint:errcheck // Only read.
+	names, _ := f.Readdirnames(-1)
+	numbers := make([]int, 0, len(names))
+	for _, name := range names {
+		if n, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}
+
+func splitNUL(s string) []string {
+	return strings.FieldsFunc(s, func(r rune) bool { return r == 0 })
+}

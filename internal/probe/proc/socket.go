@@ -1,0 +1,137 @@
+package proc
+
+import (
+	"encoding/binary"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// From linux/unix_diag.h, which x/sys leaves out.
+const (
+	showName, showPeer, showPending = 0x1, 0x4, 0x8
+	attrName, attrPeer, attrPending = 0, 2, 3
+
+	requestSize, replySize = 24, 16
+)
+
+// Peer is the far end of a connection.
+type Peer struct {
+	Address string
+	// Socket is the name that the far end has among its owner's descriptors; empty if it is on another machine.
+	Socket string
+}
+
+// Peers returns the far end of each client's connection in the caller's network namespace, by the name that the
+// client's socket has among descriptors.
+func (fs FS) Peers() map[string]Peer {
+	peers := unixPeers(dumpUnixSockets())
+	v4, _ := fs.lib.NetTCP()
+	v6, _ := fs.lib.NetTCP6()
+	for _, c := range slices.Concat(v4, v6) {
+		if c.RemPort != 0 && c.Inode != 0 {
+			address := net.JoinHostPort(c.RemAddr.String(), strconv.FormatUint(c.RemPort, 10))
+			peers[socketName(c.Inode)] = Peer{Address: address}
+		}
+	}
+	return peers
+}
+
+func socketName(inode uint64) string { return "socket:[" + strconv.FormatUint(inode, 10) + "]" }
+
+type unixSocket struct {
+	inode, peer uint32
+	name        string
+	pending     []uint32 // of a listener: the clients that it has not accepted yet
+}
+
+func unixPeers(sockets []unixSocket) map[string]Peer {
+	peers := map[string]Peer{}
+	for _, s := range sockets {
+		if s.name == "" {
+			continue
+		}
+		// An accepted socket bears its listener's name.
+		for _, client := range append(s.pending, s.peer) {
+			if client != 0 {
+				peers[socketName(uint64(client))] = Peer{Address: s.name, Socket: socketName(uint64(s.inode))}
+			}
+		}
+	}
+	return peers
+}
+
+// dumpUnixSockets asks the kernel over netlink, as ss does: /proc/net/unix does not pair the ends.
+func dumpUnixSockets() []unixSocket {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd) //nolint:errcheck // Only read.
+
+	request := make([]byte, unix.NLMSG_HDRLEN+requestSize)
+	order, body := binary.NativeEndian, request[unix.NLMSG_HDRLEN:]
+	order.PutUint32(request, unix.NLMSG_HDRLEN+requestSize)
+	order.PutUint16(request[4:], unix.SOCK_DIAG_BY_FAMILY)
+	order.PutUint16(request[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
+	body[0] = unix.AF_UNIX
+	order.PutUint32(body[4:], ^uint32(0)) // in any state
+	order.PutUint32(body[12:], showName|showPeer|showPending)
+	if unix.Sendto(fd, request, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}) != nil {
+		return nil
+	}
+
+	var sockets []unixSocket
+	buf := make([]byte, 64<<10)
+	for {
+		n, _, err := unix.Recvfrom(fd, buf, 0)
+		if err != nil {
+			return sockets
+		}
+		messages, err := syscall.ParseNetlinkMessage(buf[:n])
+		if err != nil {
+			return sockets
+		}
+		for _, m := range messages {
+			if m.Header.Type != unix.SOCK_DIAG_BY_FAMILY {
+				return sockets
+			}
+			sockets = append(sockets, parseUnixSocket(m.Data))
+		}
+	}
+}
+
+func parseUnixSocket(data []byte) unixSocket {
+	if len(data) < replySize {
+		return unixSocket{}
+	}
+	order := binary.NativeEndian
+	var s unixSocket
+	if data[1] != unix.SOCK_STREAM && data[1] != unix.SOCK_SEQPACKET {
+		return s
+	}
+	s.inode = order.Uint32(data[4:])
+	for attrs := data[replySize:]; len(attrs) >= unix.SizeofRtAttr; {
+		size := int(order.Uint16(attrs))
+		if size < unix.SizeofRtAttr || size > len(attrs) {
+			break
+		}
+		value := attrs[unix.SizeofRtAttr:size]
+		switch kind := order.Uint16(attrs[2:]); {
+		case kind == attrName:
+			s.name = strings.ReplaceAll(strings.TrimRight(string(value), "\x00"), "\x00", "@")
+		case kind == attrPeer && len(value) == 4:
+			s.peer = order.Uint32(value)
+		case kind == attrPending:
+			for ; len(value) >= 4; value = value[4:] {
+				s.pending = append(s.pending, order.Uint32(value))
+			}
+		}
+		attrs = attrs[min((size+3)&^3, len(attrs)):]
+	}
+	return s
+}
