@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -83,6 +84,9 @@ func Main(m *testing.M) int {
 	// the default of one test for each core.
 	_ = flag.Set("test.parallel", "1000")
 	status := m.Run()
+	if count := skipped.Load(); count > 0 {
+		fmt.Printf("SKIPPED %d node tests, which need root: sudo -E env PATH=\"$PATH\" make test-node\n", count)
+	}
 	for _, shared := range []*sharedNode{&short, &defaults, &direct} {
 		if shared.node == nil {
 			continue
@@ -95,6 +99,8 @@ func Main(m *testing.M) int {
 	return status
 }
 
+var skipped atomic.Int64
+
 func requireRoot(t T) {
 	t.Helper()
 	switch {
@@ -102,6 +108,7 @@ func requireRoot(t T) {
 	case os.Getenv("CI") == "true":
 		t.Fatalf("a lab node needs root, and under CI no node test may be skipped")
 	default:
+		skipped.Add(1)
 		t.Skipf("a lab node needs root")
 	}
 }

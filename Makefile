@@ -1,0 +1,57 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+# Which tests to run, as for go test -run.
+RUN ?= .
+export CRILENS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crilens/tools
+
+GO_STATIC := CGO_ENABLED=0 go
+NODE_TOOLS := kubernetes cni busybox containerd
+# Only the node runs as root. Fetching and building stay with the user, whose caches they fill.
+RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
+
+.PHONY: build install lint test test-unit test-node lab demo critest lab-programs clean
+
+build:
+	$(GO_STATIC) build -ldflags '-X main.version=$(VERSION)' -o bin/crilens ./cmd/crilens
+
+# After "make build", "sudo make install" works where root has no Go.
+install: $(if $(and $(SUDO_USER),$(wildcard bin/crilens)),,build)
+	install -D -m 755 bin/crilens $(DESTDIR)$(PREFIX)/bin/crilens
+
+lint:
+	@linter=$$(tools/fetch golangci-lint)/golangci-lint; export CGO_ENABLED=0; status=0; \
+	for module in . integration; do \
+		echo "lint $$module"; \
+		(cd $$module && go vet ./... && $$linter run ./...) || status=1; \
+	done; exit $$status
+
+test: test-unit test-node
+
+test-unit:
+	CGO_ENABLED=1 go test -race -run '$(RUN)' ./...
+
+test-node:
+	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 jaeger >/dev/null; fi
+	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' ./... | grep --line-buffered -Ev '^(=== |\? )'
+
+lab: lab-programs
+	@$(RUN_LAB) shell $(LAB_FLAGS)
+
+demo: lab-programs
+	@$(RUN_LAB) demo
+
+critest: lab-programs
+	@tools/fetch critest >/dev/null
+	@$(RUN_LAB) critest
+
+lab-programs:
+	@tools/fetch $(NODE_TOOLS) $(if $(findstring jaeger,$(LAB_FLAGS)),jaeger) >/dev/null
+	@echo "building crilens and the lab (a few minutes the first time)"
+	@$(GO_STATIC) build -o bin/lab/crilens ./cmd/crilens
+	@$(GO_STATIC) -C integration build -o ../bin/lab/ ./cmd/lab ./cmd/labnode
+
+clean:
+	rm -rf bin dist
