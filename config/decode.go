@@ -78,10 +78,8 @@ func document(data []byte) (*yaml.Node, error) {
 		switch err := stream.Decode(&doc); {
 		case errors.Is(err, io.EOF):
 			return root, nil
-		case err != nil && bytes.Contains(data, []byte("\n\t")):
-			return nil, fmt.Errorf("%w; YAML is indented with spaces, not tabs", err)
 		case err != nil:
-			return nil, err
+			return nil, fmt.Errorf("%w%s", err, pasteHint(data))
 		case len(doc.Content) == 0 || doc.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second YAML document; the configuration is one", doc.Content[0].Line)
@@ -89,6 +87,23 @@ func document(data []byte) (*yaml.Node, error) {
 			root = doc.Content[0]
 		}
 	}
+}
+
+// pasteHint names what editors and web pages leave in a file unseen, which the YAML parser's errors do not.
+func pasteHint(data []byte) string {
+	number := 0
+	for line := range bytes.Lines(data) {
+		number++
+		switch {
+		case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML wants spaces", number)
+		case bytes.HasPrefix(line, []byte("```")):
+			return fmt.Sprintf("; line %d is a Markdown fence", number)
+		case bytes.ContainsRune(line, '\u00a0'):
+			return fmt.Sprintf("; line %d has a no-break space, and YAML wants a plain one", number)
+		}
+	}
+	return ""
 }
 
 func (d *decoder) config(root value, c *Config) {
