@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -74,13 +76,17 @@ func (n *Node) PID(c Component) (pid int) {
 	return pid
 }
 
-func (n *Node) findPID(c Component) (pid int) {
-	if c != Observer {
-		return n.options.Init.PID(n, c)
+func (n *Node) findPID(c Component) int {
+	if c == Observer {
+		return n.newestCrilens("observe")
 	}
-	// One that was replaced may linger in the kernel, so take the newest.
+	return n.options.Init.PID(n, c)
+}
+
+// newestCrilens finds the process with a subcommand. One that was replaced may still be there.
+func (n *Node) newestCrilens(subcommand string) (pid int) {
 	for _, p := range n.Machine.Processes() {
-		if len(p.Argv) > 1 && p.Argv[1] == "observe" {
+		if len(p.Argv) > 1 && strings.HasPrefix(filepath.Base(p.Argv[0]), "crilens") && p.Argv[1] == subcommand {
 			pid = max(pid, p.PID)
 		}
 	}
