@@ -57,7 +57,9 @@ func (p *plainInit) Stop(n *Node, c Component) error {
 func (p *plainInit) PID(n *Node, c Component) int {
 	if c == Crilens {
 		// A reload may have handed over to a new relay.
-		return n.newestCrilens("run")
+		if pid := n.newestCrilens("run"); pid != 0 {
+			return pid
+		}
 	}
 	if pid, started := p.pids.Load(c); started {
 		if process, alive := n.Machine.Process(pid.(int)); alive {
