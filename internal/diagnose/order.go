@@ -22,15 +22,15 @@ var rules = []rule{
 
 	// What the kubelet already reports.
 
+	// Volumes, which the kubelet waits for before it has any image pulled.
+	ownershipWalk,
+	unreadyVolume,
+	unreleasedVolume,
+
 	// Images.
 	queuedPull,
 	stalledPull,
 	slowPull,
-
-	// Volumes.
-	ownershipWalk,
-	unreadyVolume,
-	unreleasedVolume,
 
 	// The pod's own state.
 	deafToSigterm,

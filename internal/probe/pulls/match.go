@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/distribution/reference"
+
+	"github.com/crilens/crilens/internal/diagnose"
 )
 
 // match gives each transfer to the want that it serves. Nothing in containerd names the pod or the tag, so it goes
@@ -94,4 +96,17 @@ func (s source) fits(t *transfer) bool {
 		return s.repository != ""
 	}
 	return slices.Contains(t.repositories, s.repository) && (s.digest == "" || slices.Contains(t.blobs, s.digest))
+}
+
+// sharedPause returns the sandbox image's pull if another pod was given it. Without the calls there is no telling which
+// of the pods that have no sandbox began it, and all of them need it.
+func sharedPause(w *want, transfers []*transfer) diagnose.Pull {
+	for _, t := range transfers {
+		if t.owner != nil && t.owner.kind == inSandbox && !t.Since.Before(w.since) {
+			pull := t.owner.pull()
+			pull.Pod = w.pod
+			return pull
+		}
+	}
+	return diagnose.Pull{}
 }

@@ -32,6 +32,7 @@ type Prober struct {
 	store  store
 	images images
 	queue  queue
+	slots  slots
 }
 
 // New returns a Prober for the image service at imageSocket. It connects when it first has a question.
@@ -67,13 +68,15 @@ func (p *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diagn
 		switch {
 		case w.transfer != nil:
 			w.found = w.pull()
+		case w.kind == inSandbox && !node.Proxied:
+			w.found = sharedPause(w, transfers)
 		case w.kind == inCall && unseen == nil:
 			w.found = w.unseenPull("containerd has not begun the pull, or has just finished it")
 		case w.kind == inCall, w.kind == maybeInCall && w.lacking && unseen != nil:
 			w.found = w.unseenPull(unseen.Error())
 		}
 	}
-	findSlotWaits(wants, transfers, node.Now)
+	p.slots.place(node, wants, transfers)
 	if node.Proxied || unseen == nil {
 		p.queue.place(node, wants, transfers)
 	}

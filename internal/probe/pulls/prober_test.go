@@ -218,6 +218,22 @@ func TestWaitForADownloadSlot(t *testing.T) {
 	}
 }
 
+func TestNoSlotIsAwaitedWhileOneIsFree(t *testing.T) {
+	for version, layers := range map[string]int{"v1.7.27": 3, "2.1.0": 4} {
+		n := newNode(t)
+		n.Runtime.Version = version
+		big := n.begin().resolve("r.test/big", 10*mib, 11*mib, 12*mib, 13*mib)
+		for i := range layers {
+			big.receive(i, mib)
+		}
+		pod := n.calling("small", "r.test/small")
+		n.begin().resolve("r.test/small", 5*mib).receive(0, 0)
+		n.look(pod)
+		big.complete(3)
+		expect(t, n.after(time.Minute, pod)[0], diagnose.PullDownloading, 0, 5*mib)
+	}
+}
+
 func TestQueue(t *testing.T) {
 	for _, proxied := range []bool{true, false} {
 		n := newNode(t)
@@ -286,6 +302,17 @@ func TestPauseImage(t *testing.T) {
 	n.change(func() { n.images = []*cri.Image{{Pinned: true}} })
 	if got := n.look(pod)[0]; got.Phase != "" {
 		t.Errorf("with a sandbox image on the node, somebody else's pull makes the pod %q", got.Phase)
+	}
+}
+
+func TestSnapshotGivesThePauseImageToEveryPodWithoutASandbox(t *testing.T) {
+	n := newNode(t)
+	n.Proxied = false
+	first, second := n.waiting("first", "r.test/a"), n.waiting("second", "r.test/b")
+	clear(n.Runtime.Pods)
+	n.begin().resolve("r.test/pause", 10*mib).receive(0, mib)
+	for _, got := range n.look(first, second) {
+		expect(t, got, diagnose.PullDownloading, mib, 10*mib)
 	}
 }
 

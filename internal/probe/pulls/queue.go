@@ -7,12 +7,8 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 )
 
-const (
-	// queuedAfter is longer than a kubelet that is free to pull takes to ask for the image.
-	queuedAfter = 2 * time.Second
-	// downloadSlots is containerd's default max_concurrent_downloads. It does not say what is in force.
-	downloadSlots = 3
-)
+// queuedAfter is longer than a pull that is free to go on takes to do so.
+const queuedAfter = 2 * time.Second
 
 // queue infers the kubelet's queue of pulls, which it shows to nobody.
 type queue struct {
@@ -57,34 +53,6 @@ func (q *queue) place(node *diagnose.Node, wants []*want, transfers []*transfer)
 	for _, w := range wants {
 		if (w.kind == beforeCall || w.kind == maybeInCall) && w.transfer == nil && node.Now.Sub(w.since) >= queuedAfter {
 			w.found = diagnose.Pull{Pod: w.pod, Image: w.image, Phase: diagnose.PullInQueue, Ahead: ahead}
-		}
-	}
-}
-
-// findSlotWaits marks the pulls that have asked for something and received nothing, while others fill every slot.
-// Without this they would look stalled.
-func findSlotWaits(wants []*want, transfers []*transfer, now time.Time) {
-	var holders []diagnose.Pull
-	slots := 0
-	for _, t := range transfers {
-		if t.receiving == 0 {
-			continue
-		}
-		slots += t.receiving
-		if t.owner != nil {
-			holders = append(holders, t.owner.pull())
-		} else {
-			holders = append(holders, t.Pull)
-		}
-	}
-	if slots < downloadSlots {
-		return
-	}
-	for _, w := range wants {
-		t := w.transfer
-		if t != nil && t.asking > 0 && t.receiving == 0 && !slices.ContainsFunc(t.Layers, diagnose.Layer.Partial) {
-			w.found.Phase, w.found.Ahead = diagnose.PullAwaitingSlot, holders
-			t.history.awaitedSlot = now
 		}
 	}
 }

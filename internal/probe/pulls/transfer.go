@@ -19,8 +19,10 @@ type transfer struct {
 	// repositories are those that its manifest is known to come from; none until that has arrived.
 	repositories []string
 	blobs        []string
-	// asking counts its downloads that have no byte yet, and receiving those that have some and lack some.
+	// asking counts its downloads that have brought it no byte yet, and receiving those that are under way.
 	asking, receiving int
+	// moved is when it last received anything.
+	moved time.Time
 
 	history *history
 	owner   *want
@@ -52,7 +54,6 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 			moved = at
 		}
 	}
-	note(l.history.awaitedSlot)
 	for _, digest := range t.blobs {
 		note(l.blobs[digest].GetCreatedAt().AsTime())
 		if m := l.manifests[digest]; m != nil {
@@ -63,7 +64,7 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 	for _, ref := range l.ingests {
 		ingest := ingests[digestOf(ref)]
 		switch {
-		case ingest.GetOffset() == 0:
+		case ingest.GetOffset() == 0, ingest.GetUpdatedAt().AsTime().Before(l.created): // an earlier pull left those bytes
 			t.asking++
 		case ingest.GetOffset() < ingest.GetTotal():
 			t.receiving++
@@ -89,6 +90,8 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 	default:
 		t.Phase = diagnose.PullUnpacking
 	}
+	t.moved = moved
+	note(l.history.awaitedSlot)
 	t.Idle = max(now.Sub(moved), 0)
 	t.Rate = l.history.rate(l.created, resumed, sample{now, done})
 	if l.history.active.IsZero() || slices.ContainsFunc(t.Layers, func(l diagnose.Layer) bool { return l.Unpacking }) {
