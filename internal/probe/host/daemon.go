@@ -70,7 +70,7 @@ func listener(ctx context.Context, socket string) int {
 	if err != nil {
 		return 0
 	}
-	defer conn.Close() //nolint:errcheck // Nothing was sent.
+	defer conn.Close()
 	raw, err := conn.(*net.UnixConn).SyscallConn()
 	if err != nil {
 		return 0

@@ -13,7 +13,7 @@ import (
 // shims keeps at most one question outstanding to each shim, for however long it takes. A question waits on a
 // socket, which costs no thread, and ends with the shim.
 type shims struct {
-	ctx     context.Context //nolint:containedctx // Questions outlive the look that asks them.
+	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 

@@ -67,7 +67,7 @@ func (fs FS) Stat(pid int) (Stat, bool) {
 	}
 	return Stat{
 		PID: pid, Parent: s.PPID, Comm: s.Comm, State: s.State[0], Threads: s.NumThreads,
-		Start: time.Duration(s.Starttime) * tick, Image: s.StartStack, //nolint:gosec // Ticks since boot fit.
+		Start: time.Duration(s.Starttime) * tick, Image: s.StartStack,
 		Exiting: s.Flags&flagExiting != 0, Kernel: s.Flags&flagKernelThread != 0,
 	}, true
 }
@@ -129,22 +129,22 @@ func parsePressure(text string) (some, full float64, ok bool) {
 }
 
 func read(path string) string {
-	f, err := os.Open(path) //nolint:gosec // Reading the kernel's files is this package's job.
+	f, err := os.Open(path)
 	if err != nil {
 		return ""
 	}
-	defer f.Close() //nolint:errcheck // Only read.
+	defer f.Close()
 	data, _ := io.ReadAll(io.LimitReader(f, maxFile))
 	return string(data)
 }
 
 // numbered lists the entries of a folder whose names are numbers, in the kernel's order, which is ascending.
 func numbered(dir string) []int {
-	f, err := os.Open(dir) //nolint:gosec // As in read.
+	f, err := os.Open(dir)
 	if err != nil {
 		return nil
 	}
-	defer f.Close() //nolint:errcheck // Only read.
+	defer f.Close()
 	names, _ := f.Readdirnames(-1)
 	numbers := make([]int, 0, len(names))
 	for _, name := range names {

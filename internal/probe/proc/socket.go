@@ -71,7 +71,7 @@ func dumpUnixSockets() []unixSocket {
 	if err != nil {
 		return nil
 	}
-	defer unix.Close(fd) //nolint:errcheck // Only read.
+	defer unix.Close(fd)
 
 	request := make([]byte, unix.NLMSG_HDRLEN+requestSize)
 	order, body := binary.NativeEndian, request[unix.NLMSG_HDRLEN:]

@@ -78,7 +78,7 @@ func (fs FS) File(pid int, call Syscall) string {
 		kind = archOperands[call.number]
 	}
 	fd, name := unix.AT_FDCWD, ""
-	first := int(int32(call.args[0])) //nolint:gosec // A descriptor is the register's low half.
+	first := int(int32(call.args[0]))
 	switch kind {
 	case byDescriptor:
 		fd = first
@@ -108,7 +108,7 @@ func (fs FS) stringAt(pid int, address uint64) string {
 	if err != nil {
 		return ""
 	}
-	defer mem.Close() //nolint:errcheck // Only read.
+	defer mem.Close()
 	buf := make([]byte, unix.PathMax)
 	n, _ := mem.ReadAt(buf, int64(address))
 	if s, _, ended := bytes.Cut(buf[:n], []byte{0}); ended {

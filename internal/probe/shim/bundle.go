@@ -92,11 +92,11 @@ func parsePodUID(data []byte, by Maker) string {
 }
 
 func readFile(name string) ([]byte, error) {
-	f, err := os.Open(name) //nolint:gosec // The bundle belongs to the runtime.
+	f, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close() //nolint:errcheck // Only read.
+	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
 	if len(data) > maxFile {
 		return nil, fmt.Errorf("%s is larger than %d bytes", path.Base(name), maxFile)

@@ -1,0 +1,41 @@
+package diagnose
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestEveryCodeIsDocumented(t *testing.T) {
+	source, err := os.ReadFile("cause.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	page, err := os.ReadFile("../../docs/causes.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	parts := strings.Split(string(page), "\n## ")
+	index, sections := parts[0], map[string]string{}
+	for _, section := range parts[1:] {
+		code, text, _ := strings.Cut(section, "\n")
+		sections[code] = text
+	}
+
+	for _, match := range regexp.MustCompile(`Code += "(.+)"`).FindAllStringSubmatch(string(source), -1) {
+		code := match[1]
+		for _, label := range []string{"Meaning", "Proof", "What to do"} {
+			if !regexp.MustCompile(`(?m)^\*\*` + label + `\.\*\* \S`).MatchString(sections[code]) {
+				t.Errorf("docs/causes.md has no %q for %s", label, code)
+			}
+		}
+		if !strings.Contains(index, "["+code+"](#"+code+")") {
+			t.Errorf("the table in docs/causes.md lacks %s", code)
+		}
+		delete(sections, code)
+	}
+	for code := range sections {
+		t.Errorf("docs/causes.md describes %s, which is no code", code)
+	}
+}
