@@ -29,6 +29,8 @@ type tree struct {
 	after time.Time
 	// levels has the listings along the last path, as the upper ones serve for long.
 	levels []*listing
+	// first is when the walk changed its first file.
+	first time.Time
 }
 
 // position is how far a walk has come.
@@ -69,9 +71,9 @@ func (t *tree) locate(ctx context.Context, answered func()) position {
 			}
 			return !changed
 		})
-		if next > 0 && at.first.IsZero() {
+		if next > 0 && t.first.IsZero() {
 			// A walk begins with the first file. Changes elsewhere only are those of some other writer.
-			if at.first = t.firstChange(folder); at.first.IsZero() {
+			if t.first = t.firstChange(folder); t.first.IsZero() {
 				return position{}
 			}
 		}
@@ -92,6 +94,7 @@ func (t *tree) locate(ctx context.Context, answered func()) position {
 	if at.changed.IsZero() {
 		return position{}
 	}
+	at.first = t.first
 	return at
 }
 
@@ -120,7 +123,7 @@ func (t *tree) changedAt(f folder, name string) (time.Time, bool) {
 	return when, err == nil && int64(stat.Gid) == t.group && !when.Before(t.after)
 }
 
-// firstChange returns when the first file under f was changed, or zero if it was not.
+// firstChange returns when the first file under f was changed; zero if it was not, or only by being written to.
 func (t *tree) firstChange(f folder) time.Time {
 	var first time.Time
 	for range maxDepth {
@@ -129,7 +132,7 @@ func (t *tree) firstChange(f folder) time.Time {
 			break
 		}
 		when, changed := t.changedAt(f, names[0])
-		if !changed {
+		if stat, err := f.stat(names[0]); !changed || err != nil || stat.Mtim == stat.Ctim {
 			return time.Time{}
 		}
 		first = when

@@ -102,6 +102,11 @@ func TestAnotherWriterIsNoWalk(t *testing.T) {
 	walked := &tree{root: root, group: int64(os.Getgid()), after: nextTick(t)}
 	change(t, order[20:70])
 	if at := walked.locate(t.Context(), func() {}); at != (position{}) {
-		t.Errorf("the position is %+v", at)
+		t.Errorf("with the middle changed the position is %+v", at)
+	}
+	must(t, os.WriteFile(order[0], []byte("log line"), 0o600))
+	change(t, order[1:20])
+	if at := walked.locate(t.Context(), func() {}); at != (position{}) {
+		t.Errorf("with the first file written to the position is %+v", at)
 	}
 }

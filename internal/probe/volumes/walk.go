@@ -8,12 +8,8 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 )
 
-const (
-	// recent is how fresh the last changed file must be to prove, from one look, that a walk is under way.
-	recent = 10 * time.Second
-	// silentAfter is how long a volume may take to answer for its top folder.
-	silentAfter = 10 * time.Second
-)
+// silentAfter is how long a volume may take to answer for its top folder.
+const silentAfter = 10 * time.Second
 
 // walk follows the kubelet's pass over one volume.
 type walk struct {
@@ -109,7 +105,10 @@ func (w *walk) note(at position, open bool, now time.Time) {
 	switch {
 	case at.finished:
 		w.proven = false
-	case advanced && (!w.last.changed.IsZero() || now.Sub(at.changed) < recent), open && at.changed.IsZero():
+	case advanced && !w.proven && at.changed.Before(now):
+		w.proven, w.moved = true, at.changed
+	case advanced, open && at.changed.IsZero():
+		// From here on the volume's clock, which may be a server's, is not trusted.
 		w.proven, w.moved = true, now
 	}
 	if advanced {
