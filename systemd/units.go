@@ -14,8 +14,6 @@ const (
 	Service  = "crilens.service"
 	Socket   = "crilens.socket"
 	FailOpen = "crilens-failopen.service"
-	// UnitDir is where the units are written.
-	UnitDir = "/etc/systemd/system"
 
 	RunDir      = "/run/crilens"
 	ProxySocket = RunDir + "/proxy.sock"
@@ -45,6 +43,8 @@ var plainPath = regexp.MustCompile(`^/[\w./+-]+$`)
 type Node struct {
 	// Binary is the path of crilens.
 	Binary string `json:"binary"`
+	// UnitDir is the folder for the units.
+	UnitDir string `json:"unitDir"`
 	// Runtime is the runtime's socket, and Image the kubelet's image endpoint if it has one set.
 	Runtime string `json:"runtime"`
 	Image   string `json:"image,omitempty"`
@@ -78,10 +78,10 @@ func (n Node) Files() ([]File, error) {
 
 	targets := [][2]string{{"link.sh", Script}}
 	for _, unit := range []string{FailOpen, Socket, Service} {
-		targets = append(targets, [2]string{unit, filepath.Join(UnitDir, unit)})
+		targets = append(targets, [2]string{unit, filepath.Join(n.UnitDir, unit)})
 	}
 	if n.KubeletUnit != "" {
-		targets = append(targets, [2]string{"kubelet.conf", filepath.Join(UnitDir, n.KubeletUnit+".d", "90-crilens.conf")})
+		targets = append(targets, [2]string{"kubelet.conf", filepath.Join("/etc/systemd/system", n.KubeletUnit+".d", "90-crilens.conf")})
 	}
 	parsed := template.Must(template.ParseFS(templates, "units/*"))
 	var files []File

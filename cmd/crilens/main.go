@@ -18,6 +18,7 @@ func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		runCommand(),
 		reloadCommand(),
+		doctorCommand(),
 		configCommand(),
 		versionCommand(),
 		detachCommand(),

@@ -27,7 +27,7 @@ func reloadCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	force := cmd.Flags().Bool("force", false, "replace the relay even while an older one is finishing its calls")
-	flags := addLocatingFlags(cmd)
+	flags := addConfigFlags(cmd, "config", "admin-socket")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := flags.Load()
 		if err != nil {
@@ -49,11 +49,12 @@ func reloadCommand() *cobra.Command {
 	return cmd
 }
 
-// addLocatingFlags is for commands that need the configuration only to find the running crilens.
-func addLocatingFlags(cmd *cobra.Command) *config.Flags {
+// addConfigFlags is for commands on which only some of the configuration's flags have a bearing.
+func addConfigFlags(cmd *cobra.Command, names ...string) *config.Flags {
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags := config.AddFlags(all)
-	cmd.Flags().AddFlag(all.Lookup("config"))
-	cmd.Flags().AddFlag(all.Lookup("admin-socket"))
+	for _, name := range names {
+		cmd.Flags().AddFlag(all.Lookup(name))
+	}
 	return flags
 }

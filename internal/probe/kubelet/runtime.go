@@ -49,9 +49,11 @@ func detectRuntime(root, dialed, own string) (string, error) {
 	ours := func(path string) bool {
 		return strings.HasPrefix(canonical(path), canonical(under(systemd.RunDir))+"/") || canonical(path) == canonical(own)
 	}
+	if installed, err := os.Readlink(under(systemd.DirectRuntime)); err == nil && own == under(systemd.ProxySocket) {
+		return installed, nil
+	}
 	// At boot neither the kubelet nor the runtime is up, but their files already name the socket.
-	installed, _ := os.Readlink(under(systemd.DirectRuntime))
-	for _, path := range []string{dialed, installed, configuredEndpoint(under(defaultRootDir + "/config.yaml"))} {
+	for _, path := range []string{dialed, configuredEndpoint(under(defaultRootDir + "/config.yaml"))} {
 		if path == "" {
 			continue
 		}

@@ -1,0 +1,146 @@
+// Package doctor checks a node's crilens from the outside, and says how to mend what is wrong. It changes nothing.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/install"
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/report/admin"
+	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/systemd"
+)
+
+// askLimit bounds each question, as the doctor is called when things hang.
+const askLimit = 5 * time.Second
+
+type verdict string
+
+const (
+	good    verdict = "ok"
+	warning verdict = "warn"
+	failure verdict = "FAIL"
+	// skipped is for a check that does not apply, or that depends on one which failed.
+	skipped verdict = "-"
+)
+
+type finding struct {
+	verdict      verdict
+	text, remedy string
+}
+
+func found(v verdict, format string, args ...any) finding {
+	return finding{verdict: v, text: fmt.Sprintf(format, args...)}
+}
+
+func (f finding) try(format string, args ...any) finding {
+	f.remedy = fmt.Sprintf(format, args...)
+	return f
+}
+
+// node is what was gathered for the checks to judge.
+type node struct {
+	cfg       *config.Config
+	configErr error
+
+	install    systemd.Node
+	installErr error
+	bypassed   bool
+	unitState  string
+	linkTarget string
+
+	relays []control.State
+	// relay is the serving one, and has no PID if there is none.
+	relay   control.State
+	pingErr error
+
+	runtime, runtimeName, runtimeVersion string
+	runtimeErr                           error
+
+	kubelet    kubelet.Process
+	kubeletErr error
+	health     view.Health
+	healthErr  error
+
+	// blind lists what the probes cannot see.
+	blind []string
+}
+
+var checks = []struct {
+	name  string
+	judge func(*node) finding
+}{
+	{"config", checkConfig},
+	{"runtime", checkRuntime},
+	{"service", checkService},
+	{"relay", checkRelay},
+	{"observer", checkObserver},
+	{"link", checkLink},
+	{"kubelet", checkKubelet},
+	{"API server", checkAPI},
+	{"collector", checkCollector},
+	{"probes", checkProbes},
+}
+
+// Run prints a line for each check, and returns an error if any failed. cfg stands in for a config that has configErr.
+func Run(ctx context.Context, w io.Writer, cfg *config.Config, configErr error) error {
+	n, err := gather(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	n.configErr = configErr
+	return n.report(w)
+}
+
+func (n *node) report(w io.Writer) error {
+	failed := 0
+	for _, check := range checks {
+		f := check.judge(n)
+		fmt.Fprintf(w, "%-4s  %-10s  %s\n", f.verdict, check.name, safetext.Message(f.text))
+		if f.remedy != "" {
+			fmt.Fprintf(w, "%18stry: %s\n", "", safetext.Message(f.remedy))
+		}
+		if f.verdict == failure {
+			failed++
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d checks failed", failed, len(checks))
+	}
+	return nil
+}
+
+func gather(ctx context.Context, cfg *config.Config) (n *node, err error) {
+	n = &node{cfg: cfg}
+	if n.install, n.installErr = install.Installed(); errors.Is(n.installErr, os.ErrPermission) {
+		return nil, errors.New("the sockets and the kubelet's files are root's; run this as root")
+	}
+	if n.installErr == nil {
+		_, err := os.Stat(systemd.BypassFile)
+		n.bypassed = err == nil
+		n.unitState = install.UnitState(ctx, systemd.Service)
+		n.linkTarget, _ = os.Readlink(n.install.Link)
+	}
+	if n.relays, err = control.DirFor(cfg.AdminSocket).Relays(ctx); err != nil {
+		return nil, err
+	}
+	n.kubelet, n.kubeletErr = kubelet.Find()
+	if n.relay, _ = control.Find(n.relays, control.Serving); n.relay.PID != 0 {
+		// Without a relay there is no call: on a socket that systemd holds, it would start one.
+		n.pingErr = ping(ctx, n.relay.Listen)
+		askCtx, cancel := context.WithTimeout(ctx, askLimit)
+		defer cancel()
+		n.health, n.healthErr = admin.NewClient(cfg.AdminSocket).Health(askCtx)
+	}
+	n.askRuntime(ctx)
+	n.lookForBlindSpots()
+	return n, nil
+}

@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/proxy"
+)
+
+func ping(ctx context.Context, socket string) error {
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	_, err := proxy.Ping(ctx, socket)
+	return err
+}
+
+func (n *node) askRuntime(ctx context.Context) {
+	if n.runtime = cmp.Or(n.relay.Runtime, n.cfg.RuntimeEndpoint, n.install.Runtime); n.runtime == "" {
+		if n.runtime, n.runtimeErr = kubelet.DetectRuntime(n.cfg.Listen); n.runtimeErr != nil {
+			return
+		}
+	}
+	conn, err := grpc.NewClient("unix://"+n.runtime, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		n.runtimeErr = err
+		return
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	version, err := runtimeapi.NewRuntimeServiceClient(conn).Version(ctx, &runtimeapi.VersionRequest{})
+	n.runtimeName, n.runtimeVersion, n.runtimeErr = version.GetRuntimeName(), version.GetRuntimeVersion(), err
+}
+
+// lookForBlindSpots goes by the rights of the relay, whose observer has the same, and not by the doctor's own.
+func (n *node) lookForBlindSpots() {
+	pid := cmp.Or(n.relay.PID, os.Getpid())
+	if process, err := procfs.NewProc(pid); err == nil {
+		status, _ := process.NewStatus()
+		for _, need := range []struct {
+			capability uint
+			blind      string
+		}{
+			{unix.CAP_SYS_PTRACE, "other processes (no CAP_SYS_PTRACE)"},
+			{unix.CAP_SYS_ADMIN, "kernel stacks (no CAP_SYS_ADMIN)"},
+			{unix.CAP_DAC_READ_SEARCH, "the volumes of pods (no CAP_DAC_READ_SEARCH)"},
+		} {
+			if status.CapEff&(1<<need.capability) == 0 {
+				n.blind = append(n.blind, need.blind)
+			}
+		}
+	}
+	for _, file := range [][2]string{{"self/stack", "kernel stacks"}, {"self/syscall", "blocked system calls"}, {"locks", "file locks"}} {
+		if _, err := os.Stat("/proc/" + file[0]); err != nil {
+			n.blind = append(n.blind, fmt.Sprintf("%s (this kernel has no /proc/%s)", file[1], file[0]))
+		}
+	}
+	if n.kubeletErr == nil {
+		if _, err := os.Stat(fmt.Sprintf("/proc/%d/root%s/pods", pid, n.kubelet.RootDir)); err != nil {
+			n.blind = append(n.blind, "the kubelet's folder "+n.kubelet.RootDir)
+		}
+	}
+	if n.runtimeErr == nil && n.runtimeName != "containerd" {
+		n.blind = append(n.blind, "shims and the progress of pulls (only containerd shows them)")
+	}
+}

@@ -1,0 +1,87 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/crilens/crilens/systemd"
+)
+
+// BypassOn sends the kubelet straight to the runtime, and keeps it there through crashes and boots.
+func BypassOn(ctx context.Context, o Options) error {
+	_, unlock, err := lockInstalled()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := writeFile(systemd.BypassFile, []byte("\"crilens bypass off\" removes this file.\n"), 0o644); err != nil {
+		return err
+	}
+	if err := o.goDirect(ctx); err != nil {
+		return fmt.Errorf(`the bypass is on, but the kubelet may still be connected to the relay; "systemctl restart crilens" ends that: %w`, err)
+	}
+	// An observer that is away cannot confirm it, and is no reason to fail.
+	err = poll(ctx, retireLimit, func(ctx context.Context) error {
+		if _, err := o.connectedKubelet(ctx); err == nil {
+			return errors.New("the kubelet is still connected to a relay")
+		}
+		return nil
+	})
+	o.retire(ctx)
+	o.say(`The kubelet's new calls go straight to the runtime until "crilens bypass off".`)
+	if err != nil {
+		o.say("Calls that were in flight are still being finished by the relay.")
+	}
+	return nil
+}
+
+// BypassOff turns the link back to the relay. A kubelet that went direct follows only when it restarts, which happens
+// if confirm says so.
+func BypassOff(ctx context.Context, o Options, confirm func() bool) error {
+	node, unlock, err := lockInstalled()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := os.Remove(systemd.BypassFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := startService(ctx); err != nil {
+		return err
+	}
+	connected, err := o.connected(ctx)
+	if err != nil {
+		return fmt.Errorf("the bypass is off, but the kubelet's route is not known: %w", err)
+	}
+	if !connected {
+		o.say("The bypass is off, but the kubelet keeps its direct connection until it restarts.")
+		if node.KubeletUnit == "" {
+			return nil
+		}
+		if !confirm() {
+			o.say(`To restart it, run "crilens bypass off --restart-kubelet".`)
+			return nil
+		}
+		if err := o.restartKubelet(ctx); err != nil {
+			return err
+		}
+	}
+	o.say("The kubelet's calls come through crilens.")
+	return nil
+}
+
+func lockInstalled() (node systemd.Node, unlock func(), err error) {
+	if !exists(recordFile) {
+		return node, nil, ErrNotInstalled
+	}
+	if unlock, err = lock(); err != nil {
+		return node, nil, err
+	}
+	if node, err = Installed(); err != nil {
+		unlock()
+	}
+	return node, unlock, err
+}

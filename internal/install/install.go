@@ -1,0 +1,180 @@
+// Package install puts crilens on a node and takes it off again: it writes the units, and finds and redirects the kubelet.
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/systemd"
+)
+
+// Options are the command line of Install, Uninstall and the bypass.
+type Options struct {
+	// Config is the one that the service runs with, except that RuntimeEndpoint may come from a flag.
+	Config *config.Config
+	Out    io.Writer
+	// Retire takes crilens's condition off the Node.
+	Retire func(context.Context) error
+	// Timeout is how long a restarted kubelet has to come through the relay.
+	Timeout time.Duration
+
+	DryRun, NoRestart bool
+	// ServiceOnly leaves the kubelet's configuration alone.
+	ServiceOnly bool
+	// Prefix is the folder whose bin gets the binary. Empty keeps an earlier choice, or means /usr/local.
+	Prefix string
+}
+
+func (o Options) say(format string, args ...any) { fmt.Fprintf(o.Out, format+"\n", args...) }
+
+// Install does whatever is left to do for the kubelet to come through this binary, with the config that is on disk.
+// If a kubelet that it redirected does not come through, it undoes the whole install.
+func Install(ctx context.Context, o Options) error {
+	if !o.DryRun {
+		unlock, err := lock()
+		if err != nil {
+			return err
+		}
+		defer unlock()
+	}
+	r, err := readRecord(recordFile)
+	fresh := errors.Is(err, ErrNotInstalled)
+	if err != nil && !fresh {
+		return err
+	}
+	p, err := makePlan(o, r)
+	if err != nil {
+		return err
+	}
+	restart := !o.NoRestart && !o.ServiceOnly && !exists(systemd.BypassFile)
+	if _, err := kubelet.Find(); restart && (!booted() || err != nil && fresh) {
+		return errors.New("no kubelet is running under systemd, so its calls cannot be checked; use --no-restart to install all the same")
+	}
+	p.print(o.Out)
+	o.say("start    %s, or reload it", systemd.Service)
+	if restart {
+		o.say("restart  %s, unless its calls come through crilens already", kubeletUnit)
+	}
+	if o.say(""); o.DryRun {
+		o.say("This was a dry run; nothing was changed.")
+		return nil
+	}
+
+	if err := o.installService(ctx, r, p); err != nil {
+		if fresh {
+			return o.rollBack(ctx, r, err)
+		}
+		return err
+	}
+	if err := redirectKubelet(ctx, r, p); err != nil {
+		return o.rollBack(ctx, r, err)
+	}
+	if !restart {
+		o.sayWhatIsLeft(p)
+		return nil
+	}
+	connected := false
+	if len(p.kubelet) == 0 {
+		if connected, err = o.connected(ctx); err != nil {
+			return fmt.Errorf("cannot tell whether the kubelet comes through crilens: %w", err)
+		}
+	}
+	if !connected {
+		if err := o.restartKubelet(ctx); err != nil {
+			return o.rollBack(ctx, r, err)
+		}
+	}
+	o.say(`The kubelet's calls come through crilens. Try "crilens status".`)
+	return nil
+}
+
+func (o Options) sayWhatIsLeft(p *plan) {
+	switch {
+	case o.ServiceOnly:
+		o.say("The service is installed. The kubelet was left alone; its endpoint should be unix://%s", p.node.Link)
+	case exists(systemd.BypassFile):
+		o.say(`Installed. The kubelet goes straight to the runtime until "crilens bypass off".`)
+	default:
+		o.say("Installed. The kubelet comes through crilens from its next start.")
+	}
+}
+
+// installService comes before any change to the kubelet, so that the link exists by the time anything names it.
+func (o Options) installService(ctx context.Context, r *record, p *plan) error {
+	// A reload looks for a new binary only where the old one was, and keeps the endpoints that were detected.
+	moved := r.Binary != p.node.Binary || r.Runtime != p.node.Runtime || r.Image != p.node.Image
+	r.Node = p.node
+	if p.binary != nil && !exists(p.node.Binary) {
+		r.noteOwn(p.node.Binary)
+	}
+	for _, f := range p.own {
+		r.noteOwn(f.Path)
+	}
+	r.noteOwn(systemd.BypassFile)
+	if err := r.save(); err != nil {
+		return err
+	}
+	if p.binary != nil {
+		if err := writeFile(p.node.Binary, p.binary, 0o755); err != nil {
+			return err
+		}
+	}
+	for _, f := range p.stale {
+		if err := writeFile(f.Path, f.Data, 0o644); err != nil {
+			return err
+		}
+	}
+	// Under a running systemd this reloads the units too.
+	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !booted() {
+		return err
+	}
+	if UnitState(ctx, systemd.Service) == "active" {
+		var err error
+		if moved {
+			err = errors.Join(run(ctx, "/bin/sh", systemd.Script, "direct"), systemctl(ctx, "restart", systemd.Service))
+		} else {
+			_, err = control.DirFor(o.Config.AdminSocket).Do(ctx, control.Request{Op: control.Reload})
+		}
+		if err != nil {
+			return fmt.Errorf("the running crilens carries on as it was: %w", err)
+		}
+	}
+	return startService(ctx)
+}
+
+func redirectKubelet(ctx context.Context, r *record, p *plan) error {
+	if p.node.KubeletUnit == "" {
+		return nil
+	}
+	if len(p.kubelet) > 0 {
+		if err := r.apply(p.kubelet); err != nil {
+			return err
+		}
+		l, err := currentLayout()
+		if err != nil {
+			return err
+		}
+		if l.RuntimeEndpoint != r.Link || !slices.Contains([]string{r.Link, systemd.ImageLink}, l.ImageEndpoint) {
+			return fmt.Errorf("after the change the kubelet would dial %s, and %s for images", l.RuntimeEndpoint, l.ImageEndpoint)
+		}
+	}
+	if !booted() {
+		return nil
+	}
+	return systemctl(ctx, "daemon-reload")
+}
+
+func (o Options) rollBack(ctx context.Context, r *record, cause error) error {
+	o.say("That failed (%v). Rolling back.", cause)
+	if err := o.remove(context.WithoutCancel(ctx), r); err != nil {
+		return fmt.Errorf(`%w; the rollback failed too, and "crilens uninstall" tries it again: %w`, cause, err)
+	}
+	return fmt.Errorf("the install was rolled back: %w", cause)
+}

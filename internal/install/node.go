@@ -1,0 +1,151 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/report/admin"
+	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/systemd"
+)
+
+const (
+	pollPause = 200 * time.Millisecond
+	// settleTime is how long a restarted kubelet must stay connected: one that dislikes what it finds exits in seconds.
+	settleTime = 3 * time.Second
+)
+
+// lock keeps two of these commands from running at once. It ends with the process, and leaves no file.
+func lock() (unlock func(), err error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("this changes the node's services; run it as root")
+	}
+	dir, err := os.Open("/etc/systemd")
+	if err != nil {
+		return nil, fmt.Errorf(`this needs systemd (%w); elsewhere, have your init system start "crilens run"`, err)
+	}
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = dir.Close()
+		return nil, fmt.Errorf("another crilens install, uninstall or bypass is running: %w", err)
+	}
+	return func() { _ = dir.Close() }, nil
+}
+
+// booted is false in an image build.
+func booted() bool { return exists("/run/systemd/system") }
+
+func run(ctx context.Context, argv ...string) error {
+	if out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", strings.Join(argv, " "), err, strings.TrimSpace(string(out)))
+	}
+	return nil
+}
+
+func systemctl(ctx context.Context, args ...string) error {
+	return run(ctx, append([]string{"systemctl"}, args...)...)
+}
+
+// UnitState returns what "systemctl is-active" says of a unit.
+func UnitState(ctx context.Context, unit string) string {
+	out, _ := exec.CommandContext(ctx, "systemctl", "is-active", unit).Output()
+	return strings.TrimSpace(string(out))
+}
+
+// startService also revives units that systemd has given up on, and turns the link as their state demands.
+func startService(ctx context.Context) error {
+	_ = systemctl(ctx, "reset-failed", systemd.Service, systemd.Socket, systemd.FailOpen)
+	if err := systemctl(ctx, "start", systemd.Service); err != nil {
+		return fmt.Errorf(`crilens did not start; "journalctl -u crilens" says why: %w`, err)
+	}
+	return run(ctx, "/bin/sh", systemd.Script, "started")
+}
+
+// goDirect turns the links to the runtime and has the relay send its clients there. Their calls in flight go on.
+func (o Options) goDirect(ctx context.Context) error {
+	if err := run(ctx, "/bin/sh", systemd.Script, "direct"); err != nil {
+		return err
+	}
+	_, err := control.DirFor(o.Config.AdminSocket).Do(ctx, control.Request{Op: control.Release})
+	if errors.Is(err, control.ErrNotRunning) {
+		return nil
+	}
+	return err
+}
+
+// restartKubelet returns once the new kubelet's calls have been coming through the relay for a while.
+func (o Options) restartKubelet(ctx context.Context) error {
+	old, _ := kubelet.Find()
+	o.say("Restarting the kubelet; running pods are not affected.")
+	if err := systemctl(ctx, "restart", kubeletUnit); err != nil {
+		return err
+	}
+	var steady int
+	var since time.Time
+	return poll(ctx, o.Timeout, func(ctx context.Context) error {
+		pid, err := o.connectedKubelet(ctx)
+		if err == nil && pid == old.PID {
+			err = errors.New("the old kubelet is still running")
+		}
+		if err != nil || pid != steady {
+			steady, since = pid, time.Now()
+		}
+		if err == nil && time.Since(since) < settleTime {
+			err = errors.New("the kubelet does not stay up")
+		}
+		return err
+	})
+}
+
+var errNotConnected = errors.New("the kubelet's calls do not come through crilens")
+
+func (o Options) connectedKubelet(ctx context.Context) (pid int, err error) {
+	health, err := admin.NewClient(o.Config.AdminSocket).Health(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if !health.KubeletConnected {
+		return 0, errNotConnected
+	}
+	return health.KubeletPID, nil
+}
+
+// connected reports whether the kubelet comes through the relay. It waits for a kubelet that is dialling again, and
+// longer for an observer that is starting: a wrong no would restart the kubelet.
+func (o Options) connected(ctx context.Context) (bool, error) {
+	check := func(ctx context.Context) error { _, err := o.connectedKubelet(ctx); return err }
+	err := poll(ctx, o.Timeout, func(ctx context.Context) error {
+		if err := check(ctx); !errors.Is(err, errNotConnected) {
+			return err
+		}
+		return nil
+	})
+	return err == nil && poll(ctx, settleTime, check) == nil, err
+}
+
+// poll returns the last error of check if it has not succeeded within the limit.
+func poll(ctx context.Context, limit time.Duration, check func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for last := error(nil); ; {
+		err := check(ctx)
+		if err == nil {
+			return nil
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("after %s: %w", limit, last)
+		case <-time.After(pollPause):
+		}
+	}
+}

@@ -1,0 +1,223 @@
+package install
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/systemd"
+)
+
+const (
+	defaultPrefix = "/usr/local"
+	// localUnitDir is preferred to /etc, since a unit that lives there cannot be masked.
+	localUnitDir = "/usr/local/lib/systemd/system"
+)
+
+// plan is what an install has left to do. Making one changes nothing.
+type plan struct {
+	node systemd.Node
+	// binary is the content to put at node.Binary, or nil if it is there.
+	binary []byte
+	// own are all of crilens's files, and stale those of them that are missing or differ.
+	own, stale []systemd.File
+	kubelet    drafts
+}
+
+func makePlan(o Options, earlier *record) (*plan, error) {
+	if o.Config.Listen != systemd.ProxySocket {
+		return nil, fmt.Errorf("the units serve %s; remove listen (%s) from the configuration", systemd.ProxySocket, o.Config.Listen)
+	}
+	p := &plan{node: earlier.Node, kubelet: drafts{}}
+	if err := p.placeBinary(o.Prefix); err != nil {
+		return nil, err
+	}
+	var err error
+	if o.ServiceOnly {
+		p.node.Runtime, err = findRuntime(o, p.node.Runtime)
+		p.node.Link = cmp.Or(p.node.Link, linkFor(p.node.Runtime))
+	} else {
+		err = p.redirect(o)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if p.own, err = p.node.Files(); err != nil {
+		return nil, err
+	}
+	for _, f := range p.own {
+		if target, _ := os.Readlink(f.Path); target == os.DevNull {
+			return nil, fmt.Errorf(`%s is masked; run "systemctl unmask %[1]s" first`, filepath.Base(f.Path))
+		}
+		if now, _ := os.ReadFile(f.Path); !bytes.Equal(now, f.Data) {
+			p.stale = append(p.stale, f)
+		}
+	}
+	return p, nil
+}
+
+// placeBinary leaves a binary that a package or "make install" has placed where it is, and copies any other.
+func (p *plan) placeBinary(prefix string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	switch {
+	case prefix != "":
+		if p.node.Binary, err = filepath.Abs(filepath.Join(prefix, "bin", "crilens")); err != nil {
+			return err
+		}
+	case self == "/usr/bin/crilens" || self == defaultPrefix+"/bin/crilens":
+		p.node.Binary = self
+	case p.node.Binary == "":
+		p.node.Binary = defaultPrefix + "/bin/crilens"
+	}
+	if p.node.UnitDir == "" {
+		p.node.UnitDir = unitDirs[0]
+		if strings.HasPrefix(p.node.Binary, "/usr/") && writable(localUnitDir) {
+			p.node.UnitDir = localUnitDir
+		}
+	}
+	ours, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	if there, _ := os.ReadFile(p.node.Binary); bytes.Equal(ours, there) {
+		return nil
+	}
+	if dir := filepath.Dir(p.node.Binary); !writable(dir) {
+		return fmt.Errorf("%s cannot be written to; name another place with --prefix, such as /opt", dir)
+	}
+	p.binary = ours
+	return nil
+}
+
+func writable(dir string) bool {
+	for !exists(dir) {
+		dir = filepath.Dir(dir)
+	}
+	// A dry run without root should still show root's plan.
+	err := unix.Access(dir, unix.W_OK)
+	return err == nil || errors.Is(err, unix.EACCES)
+}
+
+func (p *plan) redirect(o Options) error {
+	if name := embeddingDistribution(); name != "" {
+		return manualSteps(fmt.Errorf("%s configures its kubelet by itself", name), name)
+	}
+	l, err := currentLayout()
+	if err != nil {
+		return manualSteps(err, "")
+	}
+	n := &p.node
+	n.KubeletUnit = kubeletUnit
+	switch {
+	case !IsOwn(l.RuntimeEndpoint) && l.ConfigErr == nil && o.Config.RuntimeEndpoint == "":
+		n.Runtime = l.RuntimeEndpoint
+	default:
+		if n.Runtime, err = findRuntime(o, n.Runtime); err != nil {
+			return err
+		}
+	}
+	n.Link = cmp.Or(n.Link, linkFor(n.Runtime))
+	if l.RuntimeEndpoint != n.Link {
+		if err := l.redirect(p.kubelet, runtimeEndpoint, l.RuntimeFrom, n.Link); err != nil {
+			return manualSteps(err, "")
+		}
+	}
+	if l.ImageFrom != (kubelet.Origin{}) && !IsOwn(l.ImageEndpoint) {
+		n.Image = l.ImageEndpoint
+		if err := l.redirect(p.kubelet, imageEndpoint, l.ImageFrom, systemd.ImageLink); err != nil {
+			return manualSteps(err, "")
+		}
+	}
+	return nil
+}
+
+func currentLayout() (*layout, error) {
+	if running, err := kubelet.Find(); err == nil {
+		return readLayout(unitDirs, &running.Settings)
+	}
+	return readLayout(unitDirs, nil)
+}
+
+func findRuntime(o Options, recorded string) (string, error) {
+	if path := cmp.Or(o.Config.RuntimeEndpoint, recorded); path != "" {
+		return path, nil
+	}
+	return kubelet.DetectRuntime(systemd.ProxySocket)
+}
+
+func linkFor(runtime string) string {
+	if strings.HasSuffix(runtime, "run/crio/crio.sock") {
+		return systemd.CRIOLink
+	}
+	return systemd.Link
+}
+
+// IsOwn reports whether an endpoint is one of the sockets or links of an installed crilens.
+func IsOwn(endpoint string) bool {
+	return strings.HasPrefix(strings.TrimPrefix(endpoint, "/var"), systemd.RunDir+"/")
+}
+
+// embeddingDistribution names the distribution that runs the kubelet from its own process, if this node has one.
+func embeddingDistribution() string {
+	for _, name := range []string{"k3s", "rke2"} {
+		if exists("/var/lib/rancher/" + name + "/agent") {
+			return name
+		}
+	}
+	return ""
+}
+
+func manualSteps(reason error, distribution string) error {
+	step := "Set the kubelet's containerRuntimeEndpoint, or --container-runtime-endpoint, to the link that step 1 prints."
+	if distribution != "" {
+		step = fmt.Sprintf(`Add to /etc/rancher/%s/config.yaml:
+       kubelet-arg: ["container-runtime-endpoint=unix://%s"]
+     Do not use the --container-runtime-endpoint of %[1]s itself: that switches off its containerd.`, distribution, systemd.Link)
+	}
+	return fmt.Errorf(`%w, so nothing was changed. To set it up by hand:
+  1. Run "crilens install --service-only".
+  2. %s
+  3. In the unit that starts the kubelet, add After=%s and ExecStartPre=-/bin/sh %s ensure
+  4. Restart that unit, and run "crilens doctor" to check`, reason, step, systemd.Service, systemd.Script)
+}
+
+func (p *plan) print(w io.Writer) {
+	fmt.Fprintf(w, "Runtime  %s\n", p.node.Runtime)
+	if p.node.Image != "" {
+		fmt.Fprintf(w, "Images   %s\n", p.node.Image)
+	}
+	fmt.Fprintf(w, "Link     %s\n\n", p.node.Link)
+	if p.binary != nil {
+		fmt.Fprintf(w, "write    %s\n", p.node.Binary)
+	}
+	for _, f := range p.stale {
+		fmt.Fprintf(w, "write    %s\n", f.Path)
+	}
+	for _, path := range slices.Sorted(maps.Keys(p.kubelet)) {
+		before, after := strings.Split(drafts{}.read(path), "\n"), strings.Split(p.kubelet[path], "\n")
+		fmt.Fprintf(w, "change   %s\n", path)
+		printMissing(w, "-", before, after)
+		printMissing(w, "+", after, before)
+	}
+}
+
+func printMissing(w io.Writer, mark string, lines, from []string) {
+	for _, line := range lines {
+		if line != "" && !slices.Contains(from, line) {
+			fmt.Fprintf(w, "         %s %s\n", mark, line)
+		}
+	}
+}

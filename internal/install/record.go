@@ -1,0 +1,203 @@
+package install
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/crilens/crilens/systemd"
+)
+
+const recordFile = "/etc/crilens/install.json"
+
+// ErrNotInstalled means that no install has been begun on this node.
+var ErrNotInstalled = errors.New(`crilens is not installed on this node; "crilens install" does that`)
+
+// record is the journal of an install. Each change enters it before it is made, so that an install or an uninstall
+// that was killed can be run again, or undone.
+type record struct {
+	systemd.Node
+	// Own are the files that are crilens's alone, and Dirs the folders that were made for any file.
+	Own  []string `json:"own"`
+	Dirs []string `json:"dirs,omitempty"`
+	// Edits are the changes to the kubelet's configuration.
+	Edits []edit `json:"edits,omitempty"`
+
+	path string
+}
+
+type edit struct {
+	Path    string `json:"path"`
+	Created bool   `json:"created,omitempty"`
+	Before  []byte `json:"before,omitempty"`
+	After   []byte `json:"after"`
+}
+
+// Installed describes the install on this node, or returns ErrNotInstalled.
+func Installed() (systemd.Node, error) {
+	r, err := readRecord(recordFile)
+	return r.Node, err
+}
+
+// readRecord returns an empty record along with any error.
+func readRecord(path string) (*record, error) {
+	r := &record{path: path}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, ErrNotInstalled
+	}
+	if err == nil {
+		err = json.Unmarshal(data, r)
+	}
+	if err != nil {
+		return &record{path: path}, fmt.Errorf("the record of the install, %s, cannot be read: %w", path, err)
+	}
+	return r, nil
+}
+
+func (r *record) save() error {
+	r.noteDirs(r.path)
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	// The kubelet's files are in it, and may hold secrets.
+	return writeFile(r.path, data, 0o600)
+}
+
+func (r *record) noteDirs(path string) {
+	for dir := filepath.Dir(path); !exists(dir) && !slices.Contains(r.Dirs, dir); dir = filepath.Dir(dir) {
+		r.Dirs = append(r.Dirs, dir)
+	}
+}
+
+func (r *record) noteOwn(path string) {
+	r.noteDirs(path)
+	if !slices.Contains(r.Own, path) {
+		r.Own = append(r.Own, path)
+	}
+}
+
+// apply journals the drafts and then writes them.
+func (r *record) apply(d drafts) error {
+	for path, text := range d {
+		before, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		e := edit{Path: path, Created: err != nil, Before: before, After: []byte(text)}
+		if i := slices.IndexFunc(r.Edits, func(e edit) bool { return e.Path == path }); i >= 0 {
+			if earlier := r.Edits[i]; string(earlier.After) == string(before) {
+				e.Created, e.Before = earlier.Created, earlier.Before
+			}
+			r.Edits = slices.Delete(r.Edits, i, i+1)
+		}
+		r.noteDirs(path)
+		r.Edits = append(r.Edits, e)
+	}
+	if err := r.save(); err != nil {
+		return err
+	}
+	for path, text := range d {
+		if err := writeFile(path, []byte(text), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// revert puts back the kubelet's files, and returns their paths. One that has changed since, or that is among others
+// and has been given the link by kubeadm, keeps its changes and only gets the runtime's socket back.
+func (r *record) revert(others []string) (changed []string, err error) {
+	for _, e := range r.Edits {
+		others = append(others, e.Path)
+		if now, err := os.ReadFile(e.Path); err != nil || string(now) != string(e.After) {
+			continue
+		}
+		if e.Created {
+			err = os.Remove(e.Path)
+		} else {
+			err = writeFile(e.Path, e.Before, 0o644)
+		}
+		if err != nil {
+			return changed, err
+		}
+		changed = append(changed, e.Path)
+	}
+	pairs := []string{r.Link, r.Runtime}
+	if r.Image != "" {
+		pairs = append(pairs, systemd.ImageLink, r.Image)
+	}
+	for _, path := range others {
+		now := drafts{}.read(path)
+		if text := strings.NewReplacer(pairs...).Replace(now); text != now {
+			if err := writeFile(path, []byte(text), 0o644); err != nil {
+				return changed, err
+			}
+			changed = append(changed, path)
+		}
+	}
+	return changed, nil
+}
+
+// erase removes crilens's own files, the record last, and the folders that were made for them and are empty.
+func (r *record) erase() error {
+	for _, path := range append(slices.Clone(r.Own), r.path) {
+		_ = os.Remove(scratchFor(path))
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	for _, dir := range slices.Backward(slices.Sorted(slices.Values(r.Dirs))) {
+		_ = os.Remove(dir)
+	}
+	return nil
+}
+
+// writeFile replaces a file in one step that survives a power cut. A file that exists keeps its mode, its owner and
+// any link that leads to it.
+func writeFile(path string, data []byte, mode fs.FileMode) (err error) {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(scratchFor(path), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	if old, statErr := os.Stat(path); statErr == nil {
+		owner, _ := old.Sys().(*syscall.Stat_t)
+		mode, err = old.Mode().Perm()|mode&0o111, f.Chown(int(owner.Uid), int(owner.Gid))
+	}
+	_, writeErr := f.Write(data)
+	if err = errors.Join(err, writeErr, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// scratchFor has a fixed name, so that what a killed run left is reused, and one that neither systemd nor the kubelet reads.
+func scratchFor(path string) string {
+	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".crilens-new")
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

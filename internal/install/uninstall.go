@@ -1,0 +1,161 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/systemd"
+)
+
+const retireLimit = 10 * time.Second
+
+// Uninstall undoes what Install did, however far that got.
+func Uninstall(ctx context.Context, o Options) error {
+	if !exists(recordFile) {
+		o.say("crilens is not installed on this node.")
+		return nil
+	}
+	unlock, err := lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	r, err := readRecord(recordFile)
+	if err != nil {
+		return err
+	}
+	if o.DryRun {
+		for _, e := range r.Edits {
+			o.say("restore  %s", e.Path)
+		}
+		for _, path := range r.Own {
+			if exists(path) {
+				o.say("remove   %s", path)
+			}
+		}
+		if len(r.Edits) > 0 && !o.NoRestart {
+			o.say("restart  %s", kubeletUnit)
+		}
+		o.say("\nThis was a dry run; nothing was changed.")
+		return nil
+	}
+	if err := o.remove(ctx, r); err != nil {
+		return err
+	}
+	o.say("crilens is uninstalled, and the kubelet goes straight to the runtime.")
+	return nil
+}
+
+// remove takes the kubelet off the link before it removes what keeps the link in place.
+func (o Options) remove(ctx context.Context, r *record) error {
+	redirected := len(r.Edits) > 0
+	if redirected {
+		restored, err := r.revert(kubeletFiles())
+		for _, path := range restored {
+			o.say("restored %s", path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := checkUnused(); err != nil {
+		return err
+	}
+	// A kubelet that was not restarted goes on dialling the link, which then stays until the next boot.
+	keepLink := true
+	if booted() {
+		if err := systemctl(ctx, "daemon-reload"); err != nil {
+			return err
+		}
+		if redirected && !o.NoRestart {
+			if err := o.restartDirect(ctx); err != nil {
+				return err
+			}
+			keepLink = false
+		}
+		if err := o.stopService(ctx); err != nil {
+			return err
+		}
+	}
+	if exists(filepath.Join(r.UnitDir, systemd.Service)) {
+		if err := systemctl(ctx, "disable", "--no-reload", systemd.Service); err != nil {
+			return err
+		}
+	}
+	if err := r.erase(); err != nil || !booted() {
+		return err
+	}
+	if !keepLink {
+		if err := os.RemoveAll(systemd.RunDir); err != nil {
+			return err
+		}
+	}
+	return systemctl(ctx, "daemon-reload")
+}
+
+// kubeletFiles lists the files that may name the link.
+func kubeletFiles() []string {
+	files, _ := filepath.Glob("/etc/rancher/*/config.yaml")
+	dropIns, _ := filepath.Glob("/etc/rancher/*/config.yaml.d/*")
+	if l, err := currentLayout(); err == nil {
+		files = append(files, l.files()...)
+	} else if s, err := readService(unitDirs); err == nil {
+		files = append(append(files, s.files...), s.envFiles...)
+	}
+	return append(files, dropIns...)
+}
+
+// checkUnused refuses to strand a kubelet that somebody else pointed at crilens.
+func checkUnused() error {
+	for _, path := range kubeletFiles() {
+		for line := range strings.Lines(drafts{}.read(path)) {
+			if strings.Contains(line, systemd.RunDir+"/") && !isComment(line) {
+				return fmt.Errorf("%s sends the kubelet to %s, and crilens did not put that there; "+
+					"change it back and restart the kubelet first", path, systemd.RunDir)
+			}
+		}
+	}
+	return nil
+}
+
+func (o Options) restartDirect(ctx context.Context) error {
+	if UnitState(ctx, kubeletUnit) == "inactive" {
+		return nil
+	}
+	o.say("Restarting the kubelet; running pods are not affected.")
+	_ = systemctl(ctx, "reset-failed", kubeletUnit)
+	if err := systemctl(ctx, "restart", kubeletUnit); err != nil {
+		return err
+	}
+	if k, err := kubelet.Find(); err == nil && IsOwn(k.RuntimeEndpoint) {
+		return fmt.Errorf("the kubelet still dials %s, so the service was left running", k.RuntimeEndpoint)
+	}
+	return nil
+}
+
+func (o Options) stopService(ctx context.Context) error {
+	for _, unit := range []string{systemd.Service, systemd.Socket, systemd.FailOpen} {
+		if UnitState(ctx, unit) != "inactive" {
+			if err := systemctl(ctx, "stop", unit); err != nil {
+				return err
+			}
+			_ = systemctl(ctx, "reset-failed", unit)
+		}
+	}
+	o.retire(ctx)
+	return nil
+}
+
+func (o Options) retire(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, retireLimit)
+	defer cancel()
+	if err := o.Retire(ctx); err != nil && !errors.Is(err, kubelet.ErrNotFound) {
+		o.say("warning: the Node may still have crilens's condition: %v", err)
+	}
+}
