@@ -23,7 +23,7 @@ install: $(if $(and $(SUDO_USER),$(wildcard bin/crilens)),,build)
 
 lint:
 	@linter=$$(tools/fetch golangci-lint)/golangci-lint; export CGO_ENABLED=0; status=0; \
-	for module in . integration; do \
+	for module in . integration tools/image; do \
 		echo "lint $$module"; \
 		(cd $$module && go vet ./... && $$linter run ./...) || status=1; \
 	done; exit $$status
@@ -32,9 +32,10 @@ test: test-unit test-node
 
 test-unit:
 	CGO_ENABLED=1 go test -race -run '$(RUN)' ./...
+	$(GO_STATIC) -C tools/image test -run '$(RUN)' ./...
 
 test-node:
-	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 jaeger >/dev/null; fi
+	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 jaeger helm prometheus promtool >/dev/null; fi
 	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' ./... | grep --line-buffered -Ev '^(=== |\? )'
 
 lab: lab-programs
@@ -55,3 +56,16 @@ lab-programs:
 
 clean:
 	rm -rf bin dist
+
+# The image for the Helm chart, as dist/crilens-image.tar. PUSH=1 also pushes it to IMAGE.
+IMAGE ?= localhost:5000/crilens:$(VERSION)
+ARCHES ?= amd64 arm64
+
+.PHONY: image
+image:
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch $(GO_STATIC) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o dist/$$arch/crilens ./cmd/crilens; \
+	done
+	rm -rf dist/image
+	$(GO_STATIC) -C tools/image run . -o $(CURDIR)/dist/image $(if $(PUSH),-push) $(IMAGE) $(ARCHES:%=$(CURDIR)/dist/%/crilens)
+	tar -C dist/image -cf dist/crilens-image.tar .

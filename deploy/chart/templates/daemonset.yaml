@@ -1,0 +1,82 @@
+{{- if not .Values.nodeSelector }}
+{{- fail "set nodeSelector, for example with --set nodeSelector.crilens=enabled: the first install restarts the kubelet of every selected node at once" }}
+{{- end }}
+{{- $metricsPort := .Values.config.metricsAddress | default "" | splitList ":" | last | int }}
+{{- if eq $metricsPort (int .Values.readinessPort) }}
+{{- fail "readinessPort and config.metricsAddress need different ports" }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "crilens.metadata" (list . dict) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "crilens.selector" . | nindent 6 }}
+  minReadySeconds: {{ .Values.minReadySeconds | int }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "crilens.selector" . | nindent 8 }}
+    spec:
+      nodeSelector:
+        {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+      tolerations: {{ toJson .Values.tolerations }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      # To find the kubelet, and the node's files behind PID 1.
+      hostPID: true
+      # So that the pod starts, and can be asked, while the CNI plugin hangs.
+      hostNetwork: true
+      automountServiceAccountToken: false
+      # A Service named crilens would add CRILENS_* variables.
+      enableServiceLinks: false
+      # An install that is under way is finished, or rolled back, first.
+      terminationGracePeriodSeconds: 300
+      containers:
+        - name: crilens
+          image: {{ required "set image to the one that \"make image\" pushed, as REGISTRY/NAME:TAG" .Values.image | quote }}
+          args:
+            - agent
+            - --readiness-address=127.0.0.1:{{ .Values.readinessPort | int }}
+            {{- with .Values.prefix }}
+            - --prefix={{ . }}
+            {{- end }}
+            {{- if .Values.uninstall }}
+            - --uninstall
+            {{- end }}
+          env:
+            - name: CRILENS_HOST_ROOT
+              value: /proc/1/root
+            {{- /* A ConfigMap would reach any pod that restarts, ahead of the rolling update. "$$" is a literal "$". */}}
+            - name: CRILENS_AGENT_CONFIG
+              value: {{ toYaml .Values.config | replace "$" "$$" | quote }}
+          {{- if $metricsPort }}
+          # The node's service listens here. The pod has the node's address, so it serves as the scrape target.
+          ports:
+            - name: metrics
+              containerPort: {{ $metricsPort }}
+          {{- end }}
+          readinessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: {{ .Values.readinessPort | int }}
+              path: /ready
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [DAC_OVERRIDE, SYS_CHROOT, SYS_PTRACE]
+            seccompProfile: {type: RuntimeDefault}
+            # The runtime's AppArmor profile and SELinux type both forbid looking at the node's processes.
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}

@@ -1,0 +1,44 @@
+# Required: the image that "make image" pushed, as REGISTRY/NAME:TAG.
+image: ""
+imagePullSecrets: []
+
+# Required: the nodes to install on. The first install restarts the kubelet of every node that matches, all at once,
+# so choose a label of your own and add it to a few nodes at a time.
+nodeSelector: {}
+
+# The nodes' /etc/crilens/config.yaml; see docs/configuration.md.
+config: {}
+
+# true takes crilens off the selected nodes. Nothing else does: not deleting its pods, and not "helm uninstall".
+uninstall: false
+
+# The folder whose bin gets the binary, for nodes with a read-only /usr. Empty means /usr/local.
+prefix: ""
+
+# How many nodes a change reaches at a time, and for how long each must stay Ready before it goes on.
+maxUnavailable: 1
+minReadySeconds: 10
+
+# A free port on each node's loopback address, for the readiness probe.
+readinessPort: 9465
+
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+# For the pod, which only installs and watches. The proxy is a service of the node.
+resources:
+  requests: {cpu: 1m, memory: 32Mi}
+
+# For the Prometheus operator. The labels are those by which your Prometheus selects such objects.
+podMonitor:
+  enabled: false # needs config.metricsAddress, such as ":9464"
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
