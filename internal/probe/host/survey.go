@@ -99,8 +99,9 @@ func (l *look) holdsUpRuntime(ctx context.Context, p *process) bool {
 	if l.runtime == nil {
 		return false
 	}
-	for _, target := range l.descriptors(ctx, p, maxOwnDescriptors) {
-		if strings.HasPrefix(target, "pipe:") && l.runtimePipes(ctx)[target] {
+	for fd, target := range l.descriptors(ctx, p, maxOwnDescriptors) {
+		// A pipe under the same number in both was merely inherited.
+		if strings.HasPrefix(target, "pipe:") && l.runtimePipes(ctx)[target] && l.open[l.runtime][fd] != target {
 			return true
 		}
 	}

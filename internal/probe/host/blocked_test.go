@@ -1,0 +1,75 @@
+package host
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
+)
+
+func TestBlockedThreadGoesOnlyToThePodThatNeedsItsFile(t *testing.T) {
+	asleepOn := func(tid int, file string) diagnose.Thread {
+		return diagnose.Thread{TID: tid, File: file, Asleep: time.Minute, Mount: diagnose.Mount{Remote: true}}
+	}
+	index := indexBlocked(
+		diagnose.Process{Role: diagnose.AsRuntime, Threads: []diagnose.Thread{asleepOn(1, "/mnt/dead")}},
+		diagnose.Process{Role: diagnose.AsKubelet, Threads: []diagnose.Thread{asleepOn(2, "/k/pods/owner/volumes/kubernetes.io~nfs/share/x")}},
+	)
+	mounting := func(hostPath, container string) diagnose.Subject {
+		return diagnose.Subject{Pod: diagnose.PodRef{UID: "u"}, Container: container, API: &corev1.Pod{Spec: corev1.PodSpec{
+			Volumes:    []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath}}}},
+			Containers: []corev1.Container{{Name: "app", VolumeMounts: []corev1.VolumeMount{{Name: "data"}}}, {Name: "other"}},
+		}}}
+	}
+	starting := &diagnose.RuntimePod{Sandboxes: []diagnose.Sandbox{{ID: "s", Ready: true}}}
+	running := &diagnose.RuntimePod{Sandboxes: starting.Sandboxes, Containers: []diagnose.Container{{Name: "app", State: diagnose.Running}}}
+	for name, c := range map[string]struct {
+		subject diagnose.Subject
+		held    *diagnose.RuntimePod
+		volume  string
+	}{
+		"the path itself":           {mounting("/mnt/dead/", "app"), starting, "data"},
+		"a path through it":         {mounting("/mnt/dead/sub", "app"), starting, "data"},
+		"its own folder":            {diagnose.Subject{Pod: diagnose.PodRef{UID: "owner"}}, nil, "share"},
+		"a folder above it":         {mounting("/mnt", "app"), starting, ""},
+		"a similar name":            {mounting("/mnt/dead2", "app"), starting, ""},
+		"before it has a sandbox":   {mounting("/mnt/dead", "app"), nil, ""},
+		"for another container":     {mounting("/mnt/dead", "other"), starting, ""},
+		"after the container began": {mounting("/mnt/dead", ""), running, ""},
+	} {
+		found := index.of(c.subject, c.held)
+		if c.volume == "" && len(found) != 0 || c.volume != "" && (len(found) != 1 || found[0].Volume != c.volume) {
+			t.Errorf("%s: got %+v", name, found)
+		}
+	}
+}
+
+func TestCopyIsGivenToAPodOnlyIfNoOtherCanOwnIt(t *testing.T) {
+	born := time.Now()
+	creating := func(uid string, before time.Duration) diagnose.Subject {
+		call := born.Add(-before)
+		return diagnose.Subject{Pod: diagnose.PodRef{UID: uid}, Step: step.CreateContainer, Since: call, Call: call}
+	}
+	first := creating("a", time.Second)
+	for name, c := range map[string]struct {
+		other  diagnose.Subject
+		copies int
+		want   bool
+	}{
+		"the other began long before": {creating("b", time.Minute), 1, true},
+		"the other began after":       {creating("b", -time.Second), 1, true},
+		"either could own it":         {creating("b", time.Second), 1, false},
+		"each has one":                {creating("b", time.Second), 2, true},
+	} {
+		l := &look{Prober: &Prober{walks: map[string]*walk{}}, node: &diagnose.Node{Proxied: true}, subjects: []diagnose.Subject{first, c.other}}
+		for _, id := range []string{"x", "y"}[:c.copies] {
+			l.walks["/root/containers/"+id] = &walk{born: born}
+		}
+		if got := l.walkOf(first) != nil; got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
