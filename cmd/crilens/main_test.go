@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/crilens/crilens/internal/report/admin"
+	"github.com/crilens/crilens/internal/report/view"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"crilens": main}) }
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata",
+		RequireExplicitExec: true,
+		Cmds:                map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "serve": serve},
+		Setup: func(env *testscript.Env) error {
+			// No script may find this machine's own crilens, runtime or cluster.
+			env.Setenv("CRILENS_CONFIG", os.DevNull)
+			env.Setenv("CRILENS_ADMIN_SOCKET", env.WorkDir+"/admin.sock")
+			env.Setenv("CRILENS_RUNTIME_ENDPOINT", env.WorkDir+"/runtime.sock")
+			env.Setenv("CRILENS_IMAGE_ENDPOINT", env.WorkDir+"/runtime.sock")
+			env.Setenv("CRILENS_KUBECONFIG", env.WorkDir+"/kubeconfig")
+			env.Setenv("CRILENS_NODE_NAME", "n1")
+			env.Setenv("TERM", "xterm")
+			return nil
+		},
+	})
+}
+
+// exits is "exits STATUS COMMAND...".
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	status := 0
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		status, err = exit.ExitCode(), nil
+	}
+	ts.Check(err)
+	if strconv.Itoa(status) != args[0] {
+		ts.Fatalf("exit status %d, want %s", status, args[0])
+	}
+}
+
+// serve is "serve FILE". It answers on the admin socket from a status in JSON, until the script ends.
+func serve(ts *testscript.TestScript, _ bool, args []string) {
+	var node fixedNode
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile(args[0])), &node.status))
+	l, err := net.Listen("unix", ts.Getenv("CRILENS_ADMIN_SOCKET"))
+	ts.Check(err)
+	ctx, stop := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- admin.Serve(ctx, l, node, nil) }()
+	ts.Defer(func() { stop(); <-done })
+}
+
+type fixedNode struct {
+	admin.Source
+	status view.Status
+}
+
+func (n fixedNode) Status(_ context.Context, all bool) (view.Status, error) {
+	status := n.status
+	status.Pods = nil
+	for _, pod := range n.status.Pods {
+		if all || pod.Step != "" {
+			status.Pods = append(status.Pods, pod)
+		}
+	}
+	return status, nil
+}
+
+func (n fixedNode) Explain(_ context.Context, name string, verbose bool) (view.Explanation, error) {
+	for _, pod := range n.status.Pods {
+		if pod.Ref.String() == name {
+			if !verbose {
+				pod.Seen = nil
+			}
+			return view.Explanation{Header: n.status.Header, Pod: pod}, nil
+		}
+	}
+	return view.Explanation{}, &view.NoSuchPod{Name: name, Near: []string{n.status.Pods[0].Ref.String()}}
+}
