@@ -2,8 +2,6 @@ package proxy
 
 import (
 	"math"
-	"path"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/mem"
@@ -75,7 +73,7 @@ func (r *Relay) readRequest(name step.Name, request *message) *feed.Target {
 	case step.ExecSync:
 		if req, ok := decode[cri.ExecSyncRequest](request); ok {
 			t := r.owners.container(req.GetContainerId())
-			t.Granted, t.Executable = seconds(req.GetTimeout()), executableOf(req.GetCmd())
+			t.Granted, t.Executable = seconds(req.GetTimeout()), safetext.Executable(req.GetCmd())
 			return t
 		}
 	// The requests of each of these groups have the ID as their first field, and no more of them is read.
@@ -141,18 +139,6 @@ func labelsOf(config *cri.PodSandboxConfig) map[string]string {
 		labels[safetext.Line(key, 2*safetext.MaxName)] = safetext.Name(value)
 	}
 	return labels
-}
-
-// executableOf names the program of a command. People do put a whole command line, or VAR=value, in its first word.
-func executableOf(command []string) string {
-	if len(command) == 0 {
-		return ""
-	}
-	word, _, _ := strings.Cut(safetext.Message(command[0]), " ")
-	if word == "" || strings.Contains(word, "=") {
-		return ""
-	}
-	return safetext.Line(path.Base(word), 64)
 }
 
 // seconds keeps an absurd timeout from overflowing, here and in the sums that are made with it.

@@ -21,6 +21,10 @@ var rules = []rule{
 	kubeletStalled,
 
 	// What the kubelet already reports.
+	networkNotReady,
+	pullFailed,
+	containerConfigError,
+	crashLoop,
 
 	// Volumes, which the kubelet waits for before it has any image pulled.
 	ownershipWalk,
@@ -33,6 +37,11 @@ var rules = []rule{
 	slowPull,
 
 	// The pod's own state.
+	hookHung,
+	initRunning,
+	sandboxNotRetried,
+	statusMismatch,
+	finalizer,
 	deafToSigterm,
 
 	// What is true of the step, yet may be only a symptom of the above.

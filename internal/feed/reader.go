@@ -41,10 +41,8 @@ type Batch struct {
 	Changes []Change // in order of time
 	Tallies []Tally
 	Peers   []int
-	// Since is the time from which no call has been missed.
-	Since  time.Time
-	Relist time.Time // zero if the sandboxes were never listed
-	Missed uint64
+	Relist  time.Time // zero if the sandboxes were never listed
+	Missed  uint64
 }
 
 // Reader follows one relay.
@@ -53,7 +51,6 @@ type Reader struct {
 	out      *json.Encoder
 	lines    *bufio.Scanner
 	epoch    time.Time
-	since    time.Duration
 	from     *cursor
 	inFlight map[uint64]Call
 	cuts     []Cut
@@ -106,13 +103,12 @@ func (r *Reader) apply(s state) Batch {
 		}
 	}
 
+	horizon := s.Uptime // a call that was missed had ended by then
 	for i, c := range s.Finished {
 		if c.End == nil {
 			continue
 		}
-		if i == 0 && s.Whole && s.Cursor.Finished > uint64(len(s.Finished)) {
-			r.since = c.End.At
-		}
+		horizon = min(horizon, c.End.At)
 		begin(c, i < s.Replayed)
 		at := r.epoch.Add(max(c.End.At, r.inFlight[c.ID].Start))
 		delete(r.inFlight, c.ID)
@@ -125,7 +121,7 @@ func (r *Reader) apply(s state) Batch {
 		}
 		for id, c := range r.inFlight {
 			if !present[id] {
-				b.Changes = append(b.Changes, r.lose(c, r.epoch.Add(max(r.since, c.Start))))
+				b.Changes = append(b.Changes, r.lose(c, r.epoch.Add(max(horizon, c.Start))))
 			}
 		}
 	}
@@ -133,7 +129,6 @@ func (r *Reader) apply(s state) Batch {
 		begin(c, false)
 	}
 	slices.SortStableFunc(b.Changes, func(a, b Change) int { return a.At.Compare(b.At) })
-	b.Since = r.epoch.Add(r.since)
 	return b
 }
 

@@ -94,7 +94,9 @@ func (t *Table) Finish(f *Flight, end End) {
 }
 
 // Hook reports whether the call runs a command with no time limit, as the kubelet does only for lifecycle hooks.
-func (c Call) Hook() bool { return c.Method == step.ExecSync && c.Target != nil && c.Target.Granted == 0 }
+func (c Call) Hook() bool {
+	return c.Method == step.ExecSync && c.Target != nil && c.Target.Granted == 0
+}
 
 // Poll reports whether the call only looks, as lists, status calls and probes do.
 func (c Call) Poll() bool { return !c.Method.Lifecycle() && !c.Hook() }

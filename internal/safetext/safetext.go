@@ -2,6 +2,7 @@
 package safetext
 
 import (
+	"path"
 	"regexp"
 	"strings"
 	"time"
@@ -43,6 +44,18 @@ func Name(s string) string { return Line(s, MaxName) }
 
 // Message is Line for an error text or a sentence.
 func Message(s string) string { return Line(s, MaxMessage) }
+
+// Executable names the program of a command. People do put a whole command line, or VAR=value, in its first word.
+func Executable(command []string) string {
+	if len(command) == 0 {
+		return ""
+	}
+	word, _, _ := strings.Cut(Message(command[0]), " ")
+	if word == "" || strings.Contains(word, "=") {
+		return ""
+	}
+	return Line(path.Base(word), 64)
+}
 
 // unsafe also covers the format characters that reverse or hide text.
 func unsafe(r rune) bool { return r == utf8.RuneError || !unicode.IsPrint(r) }

@@ -12,7 +12,6 @@ import (
 	"github.com/crilens/crilens/systemd"
 )
 
-
 // knownRuntimes is ordered by how surely a runtime's presence means that the kubelet uses it: containerd comes last,
 // since Docker brings one along.
 var knownRuntimes = []struct{ socket, program string }{

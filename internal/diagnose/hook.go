@@ -1,0 +1,90 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// hookHung explains a lifecycle hook that has not returned. The kubelet runs a pod's hooks in the same worker that
+// starts its other containers and stops it, and gives a postStart hook no time limit.
+func hookHung(s Snapshot) (Cause, bool) {
+	if s.Step != step.PostStartHook && s.Step != step.PreStopHook {
+		return Cause{}, false
+	}
+	kind, hook, after := "postStart", (*corev1.LifecycleHandler)(nil), []string(nil)
+	if s.Step == step.PreStopHook {
+		kind = "preStop"
+	}
+	specs := s.specs()
+	if i := slices.IndexFunc(specs, func(c corev1.Container) bool { return c.Name == s.Container }); i >= 0 {
+		if l := specs[i].Lifecycle; l != nil && s.Step == step.PreStopHook {
+			hook = l.PreStop
+		} else if l != nil {
+			hook = l.PostStart
+			for _, later := range specs[i+1:] {
+				if c, ok := s.InRuntime().latest(later.Name); !ok || c.State != Running {
+					after = append(after, later.Name)
+				}
+			}
+		}
+	}
+
+	summary := fmt.Sprintf("the %s hook of container %s%s has not returned after %s",
+		kind, s.Container, describeHook(s.Executable, hook), safetext.Duration(s.Age()))
+	advice := "the kubelet abandons the hook when the grace period ends; make it return sooner"
+	if s.Step == step.PostStartHook {
+		advice = "make the hook return or give it a time limit, as the kubelet sets none; ending its process frees the pod"
+		if hook != nil && hook.Exec == nil {
+			advice = "make the hook return, as the kubelet sets it no time limit; change it in the pod's template"
+		}
+		switch {
+		case s.Deleting:
+		case len(after) > 0:
+			summary += fmt.Sprintf("; it holds up %s and would hold up the pod's deletion", listOf("container", after))
+		default:
+			summary += "; it would hold up the pod's deletion"
+		}
+	}
+
+	seen := "the kubelet's call that runs the hook is still in flight"
+	if s.Call.IsZero() {
+		seen = fmt.Sprintf("container %s runs and has a %s hook, and the kubelet has not gone past it", s.Container, kind)
+	}
+	return Cause{Code: HookHung, Summary: summary, Advice: advice, Evidence: []Fact{{Text: seen}}}, true
+}
+
+// describeHook says what a hook does, without its arguments or its URL.
+func describeHook(executable string, hook *corev1.LifecycleHandler) string {
+	switch {
+	case executable != "":
+		return " (" + executable + ")"
+	case hook == nil:
+		return ""
+	case hook.Exec != nil && len(hook.Exec.Command) > 0 && hook.Exec.Command[0] != "":
+		return " (" + hook.Exec.Command[0] + ")"
+	case hook.HTTPGet != nil:
+		return " (HTTP GET on port " + safetext.Name(hook.HTTPGet.Port.String()) + ")"
+	case hook.Sleep != nil:
+		return " (a sleep of " + safetext.Duration(time.Duration(min(hook.Sleep.Seconds, 1<<31))*time.Second) + ")"
+	}
+	return ""
+}
+
+// listOf writes "container a", "containers a, b", or a few and how many more.
+func listOf(noun string, names []string) string {
+	const shown = 3
+	switch {
+	case len(names) == 1:
+		return noun + " " + names[0]
+	case len(names) > shown:
+		return fmt.Sprintf("%ss %s and %d more", noun, strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return noun + "s " + strings.Join(names, ", ")
+}

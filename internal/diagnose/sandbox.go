@@ -1,0 +1,53 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// sandboxPatience is more than the kubelet needs to notice a dead sandbox and act on it.
+const sandboxPatience = 2500 * time.Millisecond
+
+// sandboxNotRetried explains a pod whose sandbox is dead while the kubelet neither makes another nor fails the pod.
+// Under restartPolicy Never it makes none once a container exists, even one that never ran.
+func sandboxNotRetried(s Snapshot) (Cause, bool) {
+	pod := s.InRuntime()
+	if s.Step != step.KubeletWait || s.Deleting || s.API == nil || s.API.Status.Phase != corev1.PodPending ||
+		s.Node.APIStale || !s.Node.listedAnew() || len(pod.Sandboxes) == 0 || pod.alive() || s.Age() < sandboxPatience {
+		return Cause{}, false
+	}
+	never := s.API.Spec.RestartPolicy == corev1.RestartPolicyNever
+	// A pod whose containers have all run is about to be marked finished, and one that may restart gets a new sandbox
+	// unless the relay shows that the kubelet asks for none.
+	allRan := !slices.ContainsFunc(s.API.Spec.Containers, func(spec corev1.Container) bool {
+		c, ok := pod.latest(spec.Name)
+		return !ok || c.State == Created
+	})
+	if allRan && s.Age() < StatusLag || !never && (!s.Node.Proxied || s.Age() < StatusLag) {
+		return Cause{}, false
+	}
+
+	cause := Cause{
+		Code:    SandboxNotRetried,
+		Summary: "the pod's sandbox is dead and the kubelet is making no new one",
+		Advice:  "delete the pod so that it is made anew",
+		Evidence: []Fact{
+			{Text: fmt.Sprintf("sandbox %.12s is not ready, and the API has the pod as Pending", pod.Sandboxes[len(pod.Sandboxes)-1].ID)},
+		},
+	}
+	if never {
+		cause.Summary += ", as its restartPolicy is Never"
+		cause.Advice += "; with restartPolicy OnFailure the kubelet would retry"
+	}
+	if s.LastError != "" {
+		cause.Summary += "; the last error was: " + safetext.Line(safetext.ForPod(s.LastError), 300)
+		cause.Evidence = append(cause.Evidence, Fact{Text: "last error: " + s.LastError})
+	}
+	return cause, true
+}

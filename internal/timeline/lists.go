@@ -1,0 +1,107 @@
+package timeline
+
+import (
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/diagnose"
+)
+
+// orphanAge is how old a sandbox must be before its absence from the API means more than a late watch.
+const orphanAge = 10 * time.Second
+
+// LearnIDs ties the runtime's sandboxes and containers to their pods, and with them the calls that carry only an ID.
+func (t *Timeline) LearnIDs(pods map[string]*diagnose.RuntimePod) {
+	for _, listed := range pods {
+		p := t.pod(listed.Pod)
+		if p == t.node {
+			continue
+		}
+		for _, s := range listed.Sandboxes {
+			t.learn(s.ID, identity{pod: p, sandboxID: s.ID})
+		}
+		for _, c := range listed.Containers {
+			t.learn(c.ID, identity{pod: p, container: c.Name, sandboxID: c.SandboxID, attempt: c.Attempt})
+		}
+	}
+	for _, c := range slices.Clone(t.node.clocks) {
+		for _, s := range slices.Clone(c.Open) {
+			if t.ids[s.ContainerID].pod != nil || t.ids[s.SandboxID].pod != nil {
+				t.replace(s)
+			}
+		}
+	}
+}
+
+// SetLists corrects the timeline from what the runtime held when it was asked. A pod whose calls have changed
+// something since then is left as it is.
+func (t *Timeline) SetLists(pods map[string]*diagnose.RuntimePod, asked, at time.Time) {
+	t.LearnIDs(pods)
+	t.listed = true
+	for uid, p := range t.pods {
+		listed := pods[uid]
+		if p.last != nil && p.last.End.After(asked) || listed == nil && p.gone {
+			continue
+		}
+		if listed == nil {
+			listed = &diagnose.RuntimePod{}
+		}
+		t.adopt(p, listed, asked)
+		t.settle(p, at)
+	}
+}
+
+func (t *Timeline) adopt(p *Pod, listed *diagnose.RuntimePod, asked time.Time) {
+	present := map[string]bool{}
+	p.sandboxReady = false
+	for _, s := range listed.Sandboxes {
+		present[s.ID] = true
+		if s.Ready || !p.sandboxReady {
+			p.sandboxID, p.sandboxReady = s.ID, s.Ready
+			p.describe(s.Handler, listed.Labels)
+		}
+		p.evidence = later(p.evidence, s.Created)
+	}
+
+	latest := map[string]*container{}
+	var previous *container
+	for _, c := range listed.Containers {
+		present[c.ID] = true
+		known := p.containers[c.Name]
+		if known == nil || known.id != c.ID {
+			known = &container{id: c.ID, attempt: c.Attempt}
+		}
+		// The API may have told of an exit since the list was made, and no container runs twice.
+		if known.sandboxID = c.SandboxID; known.state != diagnose.Exited || c.State == diagnose.Running && !p.exitedInAPI(c) {
+			known.state = c.State
+		}
+		if p.API != nil && runtimeID(diagnose.StatusOf(p.API, c.Name).ContainerID) == c.ID {
+			known.hookDone = true
+		}
+		known.followed = t.sight.Proxied
+		if previous != nil {
+			previous.hookDone = true
+		}
+		latest[c.Name], previous, p.evidence = known, known, later(p.evidence, c.Created)
+	}
+	for name, c := range p.containers {
+		removing := slices.ContainsFunc(p.calls, func(s *Step) bool { return removes(s.Name) })
+		if latest[name] == nil && c.followed && !removing && !slices.Contains(p.vanished, name) {
+			p.vanished = append(p.vanished, name)
+		}
+	}
+	p.containers = latest
+	t.unlearn(p, func(id string) bool { return !present[id] })
+
+	if p.API == nil && t.sight.API && t.complete && listed.FromAPI && !p.deleting() && asked.Sub(p.evidence) > orphanAge {
+		p.Deleted, p.removed = asked, true
+	}
+}
+
+func (p *Pod) exitedInAPI(c diagnose.Container) bool {
+	if p.API == nil {
+		return false
+	}
+	status := diagnose.StatusOf(p.API, c.Name)
+	return status.State.Terminated != nil && runtimeID(status.ContainerID) == c.ID
+}

@@ -1,0 +1,216 @@
+package timeline
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/traceid"
+)
+
+// watchLag is how late news of a pod may arrive and still count as witnessed. The API's times are whole seconds.
+const watchLag = 3 * time.Second
+
+// settle makes the pod's open phase and wait agree with its state.
+func (t *Timeline) settle(p *Pod, at time.Time) {
+	at = later(at, p.cursor)
+	w := t.waitOf(p, at)
+	// A call explains the time, unless it belongs to a start that a deletion has overtaken, or runs beside a hook.
+	if p.deleting() && (w != wait{} || p.phase != nil) {
+		t.terminateAt(p, w, at)
+	}
+	busy := slices.ContainsFunc(p.calls, func(s *Step) bool { return s.Phase == p.phase || p.phase == nil })
+	switch {
+	case busy && w.name != step.PreStopHook:
+		t.endWait(p, at)
+	case w == wait{} && len(p.calls) > 0:
+		t.beginWait(p, wait{name: step.KubeletWait}, at)
+	case w == wait{}:
+		t.leave(p, at)
+		t.stopIdleClocks(p, at, (*Clock).IsWait)
+	default:
+		t.beginWait(p, w, at)
+	}
+	t.setGone(p, p.phase == nil && p.wait == nil && !p.sandboxReady && p.running() == 0 && (p.API == nil || p.removed))
+}
+
+// terminateAt opens the termination of a deleted pod, from the time of the deletion if that was not witnessed.
+func (t *Timeline) terminateAt(p *Pod, w wait, at time.Time) {
+	if p.phase != nil && p.phase.Kind == Termination {
+		return
+	}
+	if p.wait != nil && p.wait.basis == w {
+		// The same hook goes on, now holding up the deletion: it keeps its clock.
+		t.endWait(p, at)
+	}
+	since, atLeast := p.since(at)
+	t.terminate(p, at)
+	if atLeast {
+		p.phase.Start, p.phase.AtLeast = since, true
+	}
+}
+
+func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
+	if p.wait != nil && p.wait.basis == w {
+		return
+	}
+	since, atLeast := p.since(at)
+	if p.wait != nil && p.wait.basis.unknown && !w.restart {
+		// The spec has arrived, and tells what the gap is.
+		since = p.wait.Start
+		t.endWait(p, since)
+	}
+	t.endWait(p, at)
+	t.stopIdleClocks(p, at, func(c *Clock) bool { return c.IsWait() && c.Last.basis != w })
+
+	uid := p.Ref.UID
+	switch {
+	case w.restart:
+		t.enter(p, Restart, traceid.Restart(uid, w.container, w.attempt), at)
+	case p.phase != nil, w.status:
+	case p.API != nil && p.API.Status.Phase == corev1.PodRunning:
+		t.enter(p, Restart, traceid.Restart(uid, w.container, p.restarts()+1), at)
+	default:
+		t.enter(p, Start, traceid.Start(uid), since)
+		p.phase.AtLeast = p.phase.AtLeast || atLeast
+	}
+
+	s := &Step{
+		Pod: p, Name: w.name, Container: w.container, SandboxID: p.sandboxID, Image: w.image, Granted: w.granted,
+		Start: since, AtLeast: atLeast, basis: w,
+	}
+	if c := p.current(w.container); c != nil {
+		s.ContainerID = c.id
+	}
+	if p.phase != nil {
+		p.phase.add(s)
+		p.phase.news = p.phase.news || !w.unknown && !t.replaying
+	}
+	p.wait, p.cursor = s, at
+	if w.unknown {
+		p.cursor = since
+	} else {
+		t.attempt(s, at)
+	}
+}
+
+// since is when a wait that is noticed now began. For a pod that was already stuck when it was first seen, that is the
+// last time that the API or the runtime shows it to have moved.
+func (p *Pod) since(now time.Time) (since time.Time, atLeast bool) {
+	if !p.cursor.IsZero() || p.API == nil {
+		return now, p.cursor.IsZero() && p.removed
+	}
+	switch status := p.API.Status; {
+	case p.deleting():
+		since = p.Deleted
+	case status.Phase != corev1.PodPending || diagnose.Initializing(p.API) && p.running() > 0 && p.pastInit():
+		return now, true
+	case status.StartTime == nil:
+		return now, false
+	default:
+		since = later(status.StartTime.Time, p.evidence)
+	}
+	if now.Sub(since) < watchLag {
+		return now, false
+	}
+	return since, true
+}
+
+func (p *Pod) pastInit() bool {
+	return slices.ContainsFunc(p.API.Spec.Containers, func(c corev1.Container) bool { return p.current(c.Name) != nil })
+}
+
+// restarts counts those of all the pod's containers.
+func (p *Pod) restarts() (n uint32) {
+	for _, c := range p.containers {
+		n += c.attempt
+	}
+	return n
+}
+
+// endWait leaves the wait's clock running, as the same wait may resume after a call that changes nothing.
+func (t *Timeline) endWait(p *Pod, at time.Time) {
+	s := p.wait
+	if s == nil {
+		return
+	}
+	p.wait = nil
+	s.End, s.Outcome, s.Replayed = later(at, s.Start), step.OK, t.replaying
+	if s.clock != nil {
+		s.clock.Open = nil
+	}
+	if s.End.Sub(s.Start) >= time.Millisecond {
+		t.listener.StepEnded(s)
+	} else if s.Phase != nil {
+		s.Phase.remove(s)
+	}
+}
+
+func (s *Step) rename(name step.Name) {
+	s.Name = name
+	if s.clock != nil {
+		s.clock.Step = name
+	}
+}
+
+// Explained takes in the cause that a look found. The evidence may show a wait to be another step than was assumed.
+// It reports whether the clock still runs.
+func (t *Timeline) Explained(c *Clock, cause diagnose.Cause, looked, now time.Time) bool {
+	if !slices.Contains(c.Pod.clocks, c) {
+		return false
+	}
+	first := c.Cause == nil
+	c.Cause, c.Looked = &cause, looked
+	for _, s := range c.Open {
+		s.Cause = &cause
+	}
+	if c.Excused() {
+		c.excused = now
+	}
+	if s := c.Pod.wait; s != nil && s.clock == c {
+		t.refine(s, cause, first, now)
+	}
+	return slices.Contains(c.Pod.clocks, c)
+}
+
+func (t *Timeline) refine(s *Step, cause diagnose.Cause, first bool, now time.Time) {
+	p, c := s.Pod, s.clock
+	assumed := s.basis.name == step.KubeletWait || s.basis.name == step.VolumeSetup || s.basis.name == step.VolumeTeardown
+	name := cause.Step
+	switch {
+	case !assumed, t.sight.Proxied && name != "" && !slices.Contains(step.Waits(), name):
+		return // with a relay, a call is a step only if it was seen
+	case name == "":
+		if cause.Code == diagnose.MountBlocked {
+			return
+		}
+		name = step.KubeletWait
+	}
+	if !t.sight.Proxied && cause.Step != "" && !cause.Since.IsZero() && cause.Since.Before(now) {
+		c.Since, c.AtLeast = cause.Since, true
+		if len(p.Steps()) <= 1 {
+			s.Start, s.AtLeast = cause.Since, true
+		}
+	}
+	switch {
+	case name == s.Name:
+		c.doubted = false
+	case p.forced && name == step.KubeletWait && s.basis.stage == volumesLeft:
+		p.forced = false
+		t.settle(p, now)
+	case first || s.Name == step.KubeletWait:
+		s.rename(name)
+	case !c.doubted:
+		c.doubted = true
+	default:
+		// One wait has given way to another, with no call between them.
+		basis := s.basis
+		t.endWait(p, now)
+		t.stopClock(c, now)
+		t.beginWait(p, basis, now)
+		p.wait.rename(name)
+	}
+}

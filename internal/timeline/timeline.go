@@ -1,0 +1,201 @@
+// Package timeline works out what each pod on the node is doing. It does no I/O and reads no clock.
+//
+// It joins three sources, any of which may be missing: the kubelet's calls, the API server's pods and the runtime's
+// lists. A pod goes through phases (a start, restarts, a termination), and each phase is a run of steps without holes:
+// the calls, and the waits between them. A clock measures a step against its budget, across failed attempts.
+package timeline
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/feed"
+)
+
+const (
+	// maxGone is how many pods are remembered after they have left the node.
+	maxGone = 256
+	// maxPods is far above any node's capacity. Calls for further pods count as calls about the node.
+	maxPods = 20_000
+)
+
+// Listener is told of what ends. It must not call back into the timeline.
+type Listener interface {
+	StepEnded(*Step)
+	PhaseEnded(*Phase)
+	// ClockStopped says that the step is over for good, with the outcome of its latest attempt. If at is zero, it goes
+	// on under another clock.
+	ClockStopped(c *Clock, at time.Time)
+	// PodDropped says that there was no room for one more pod.
+	PodDropped()
+}
+
+// Timeline holds the timelines of all pods. It is not safe for concurrent use.
+type Timeline struct {
+	config   *config.Config
+	listener Listener
+
+	pods  map[string]*Pod // by UID
+	node  *Pod            // holds the calls about no pod, or about one that is not known yet
+	gone  []*Pod          // oldest first
+	ids   map[string]identity
+	calls map[feed.Key]*Step
+
+	sight     Sight
+	settledIn Sight     // the sight at the last Advance
+	listed    bool      // the runtime has been listed at least once
+	complete  bool      // all of the API server's pods have been taken in at least once
+	replaying bool      // the change being applied is one that an earlier observer has reported
+	pullEnded time.Time // the end of the latest pull
+}
+
+// Sight says which sources can be believed at present.
+type Sight struct {
+	// Proxied is set when the kubelet's calls come through a relay.
+	Proxied bool
+	// API is set when all of the node's pods have been read and the API server still answers.
+	API bool
+}
+
+// identity is what a sandbox or container ID stands for.
+type identity struct {
+	pod       *Pod
+	container string
+	sandboxID string
+	attempt   uint32
+}
+
+// New returns an empty timeline.
+func New(cfg *config.Config, listener Listener) *Timeline {
+	t := &Timeline{
+		config: cfg, listener: listener,
+		pods: map[string]*Pod{}, ids: map[string]identity{}, calls: map[feed.Key]*Step{},
+	}
+	t.node = t.newPod(diagnose.PodRef{})
+	return t
+}
+
+// See says which sources can be believed from now on.
+func (t *Timeline) See(sight Sight) {
+	if t.sight.Proxied && !sight.Proxied {
+		t.Missed()
+	}
+	t.sight = sight
+}
+
+// Advance brings up to date all that depends on the time or on what can be seen.
+func (t *Timeline) Advance(now time.Time) {
+	changed := t.sight != t.settledIn
+	t.settledIn = t.sight
+	for _, p := range t.pods {
+		if changed || p.wait != nil || len(p.clocks) > 0 {
+			t.expireClocks(p, now)
+			t.settle(p, now)
+		}
+	}
+	for len(t.gone) > maxGone {
+		t.forget(t.gone[0], now)
+	}
+}
+
+// Missed notes that calls went unseen, so that nothing may be concluded from not having seen one.
+func (t *Timeline) Missed() {
+	for _, p := range t.pods {
+		for _, c := range p.containers {
+			c.followed = false
+		}
+	}
+}
+
+// Pods yields all pods, also the recently gone, in no order.
+func (t *Timeline) Pods() iter.Seq[*Pod] { return maps.Values(t.pods) }
+
+// Clocks yields all running clocks, in no order.
+func (t *Timeline) Clocks() iter.Seq[*Clock] {
+	return func(yield func(*Clock) bool) {
+		all := func(p *Pod) bool {
+			for _, c := range p.clocks {
+				if !yield(c) {
+					return false
+				}
+			}
+			return true
+		}
+		if !all(t.node) {
+			return
+		}
+		for _, p := range t.pods {
+			if !all(p) {
+				return
+			}
+		}
+	}
+}
+
+// Calls yields the calls in flight, in no order.
+func (t *Timeline) Calls() iter.Seq[*Step] { return maps.Values(t.calls) }
+
+// pod finds or makes a pod. It returns the node when there is no UID, or no room.
+func (t *Timeline) pod(ref diagnose.PodRef) *Pod {
+	switch p := t.pods[ref.UID]; {
+	case p != nil:
+		return p
+	case ref.UID == "":
+		return t.node
+	case len(t.pods) >= maxPods:
+		t.listener.PodDropped()
+		return t.node
+	}
+	p := t.newPod(ref)
+	t.pods[ref.UID] = p
+	return p
+}
+
+func (t *Timeline) newPod(ref diagnose.PodRef) *Pod {
+	return &Pod{Ref: ref, config: t.config, containers: map[string]*container{}}
+}
+
+func (t *Timeline) learn(id string, who identity) {
+	if _, known := t.ids[id]; !known && id != "" {
+		t.ids[id] = who
+		who.pod.ids = append(who.pod.ids, id)
+	}
+}
+
+func (t *Timeline) unlearn(p *Pod, obsolete func(id string) bool) {
+	p.ids = slices.DeleteFunc(p.ids, func(id string) bool {
+		if !obsolete(id) {
+			return false
+		}
+		delete(t.ids, id)
+		return true
+	})
+}
+
+// setGone moves a pod into the history, or out of it when it has come back to life.
+func (t *Timeline) setGone(p *Pod, gone bool) {
+	switch {
+	case gone == p.gone:
+	case gone:
+		t.gone = append(t.gone, p)
+	default:
+		t.gone = slices.DeleteFunc(t.gone, func(q *Pod) bool { return q == p })
+	}
+	p.gone = gone
+}
+
+func (t *Timeline) forget(p *Pod, now time.Time) {
+	t.setGone(p, false)
+	for _, c := range slices.Clone(p.clocks) {
+		if len(c.Open) > 0 {
+			return // a call hangs for it, so it is history again only once that ends
+		}
+		t.stopClock(c, now)
+	}
+	t.unlearn(p, func(string) bool { return true })
+	delete(t.pods, p.Ref.UID)
+}
