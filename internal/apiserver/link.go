@@ -1,0 +1,203 @@
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// checkEvery is the most often that the server is asked for a sign of life, and checkLimit how long it has for it.
+	checkEvery, checkLimit = 5 * time.Second, 5 * time.Second
+	longestPause           = 8 * time.Second
+)
+
+// ErrConnecting is a Link's error until its first attempt has ended.
+var ErrConnecting = errors.New("no answer yet")
+
+// Pods is told of the node's pods. What it is given never changes afterwards.
+type Pods interface {
+	Set(*corev1.Pod)
+	Remove(*corev1.Pod)
+	// Complete follows each full list.
+	Complete()
+}
+
+// Link keeps a connection and a watch on the node's pods, from credentials that may not exist yet.
+//
+// It stands in for client-go's reflector, which hides whether its copy is current. Here that decides whether a
+// disagreement between the API and the runtime means anything.
+type Link struct {
+	identify func() (Identity, error)
+	doubt    chan struct{}
+	known    map[types.UID]*corev1.Pod
+
+	mu     sync.Mutex
+	client *Client
+	node   string
+	err    error
+}
+
+// NewLink returns a link that asks identify before each attempt to connect. node is the name to go by until then.
+func NewLink(node string, identify func() (Identity, error)) *Link {
+	return &Link{identify: identify, doubt: make(chan struct{}, 1), node: node, err: ErrConnecting}
+}
+
+// Client returns the connection, or why the server cannot be reached. While there is none, pods may be out of date.
+func (l *Link) Client() (*Client, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.client, l.err
+}
+
+// Node is the node's name.
+func (l *Link) Node() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.node
+}
+
+// Doubt has the link make sure that the server answers, as a watch on one that hangs is merely quiet.
+func (l *Link) Doubt() {
+	select {
+	case l.doubt <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Link) set(client *Client, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.client, l.err = client, err
+}
+
+// Run keeps the link up until ctx ends.
+func (l *Link) Run(ctx context.Context, pods Pods) {
+	const shortest = 500 * time.Millisecond
+	for pause := shortest; ctx.Err() == nil; {
+		began := time.Now()
+		id, err := l.identify()
+		if err == nil {
+			err = l.session(ctx, id, pods)
+			pause = min(2*pause, longestPause)
+		}
+		l.set(nil, err)
+		if time.Since(began) > time.Minute {
+			pause = shortest
+		}
+		sleep(ctx, wait.Jitter(pause, 0.25))
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+func (l *Link) session(ctx context.Context, id Identity, pods Pods) error {
+	client, err := Connect(id)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.node = client.node
+	l.mu.Unlock()
+
+	var list corev1.PodList
+	if err := client.pods().Timeout(requestLimit).Do(ctx).Into(&list); err != nil {
+		return fmt.Errorf("listing the node's pods: %w", err)
+	}
+	l.set(client, nil)
+	l.replace(list.Items, pods)
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	var checker sync.WaitGroup
+	defer checker.Wait()
+	defer cancel(nil)
+	checker.Go(func() { cancel(l.check(ctx, client)) })
+	for version := list.ResourceVersion; ; {
+		version, err = l.watch(ctx, client, version, pods)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil {
+			return fmt.Errorf("watching the node's pods: %w", err)
+		}
+		// The server ends each watch after a while. It also ends at once when the server has gone.
+		l.Doubt()
+		sleep(ctx, time.Second)
+	}
+}
+
+// pods asks for the node's own pods, which are all that a node may see.
+func (c *Client) pods() *rest.Request {
+	return c.rest.Get().Resource("pods").Param("fieldSelector", fields.OneTermEqualSelector("spec.nodeName", c.node).String())
+}
+
+func (l *Link) replace(items []corev1.Pod, pods Pods) {
+	before := l.known
+	l.known = make(map[types.UID]*corev1.Pod, len(items))
+	for i := range items {
+		l.known[items[i].UID] = trim(&items[i])
+	}
+	for uid, pod := range before {
+		if l.known[uid] == nil {
+			pods.Remove(pod)
+		}
+	}
+	for _, pod := range l.known {
+		pods.Set(pod)
+	}
+	pods.Complete()
+}
+
+func (l *Link) watch(ctx context.Context, client *Client, version string, pods Pods) (string, error) {
+	w, err := client.pods().Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", version).Watch(ctx)
+	if err != nil {
+		return version, err
+	}
+	defer w.Stop()
+	for event := range w.ResultChan() {
+		pod, ok := event.Object.(*corev1.Pod)
+		if !ok {
+			return version, apierrors.FromObject(event.Object)
+		}
+		version = pod.ResourceVersion
+		switch event.Type {
+		case watch.Added, watch.Modified:
+			l.known[pod.UID] = trim(pod)
+			pods.Set(l.known[pod.UID])
+		case watch.Deleted:
+			delete(l.known, pod.UID)
+			pods.Remove(trim(pod))
+		}
+	}
+	return version, nil
+}
+
+// check returns when the server, being doubted, does not answer.
+func (l *Link) check(ctx context.Context, client *Client) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-l.doubt:
+		}
+		err := client.rest.Get().AbsPath("/version").Timeout(checkLimit).Do(ctx).Error()
+		if _, answered := errors.AsType[*apierrors.StatusError](err); err != nil && !answered {
+			return fmt.Errorf("the API server does not answer: %w", err)
+		}
+		sleep(ctx, checkEvery)
+	}
+}

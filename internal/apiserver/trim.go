@@ -1,0 +1,88 @@
+package apiserver
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+// trim copies the fields that crilens uses. What it leaves out cannot leak: the environment, commands and their
+// arguments, the URLs and headers of hooks, annotations, and the messages in which the kubelet quotes any of these.
+func trim(pod *corev1.Pod) *corev1.Pod {
+	trimmed := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Labels: pod.Labels, Finalizers: pod.Finalizers,
+			CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
+			DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
+		},
+		Spec: corev1.PodSpec{
+			InitContainers: trimContainers(pod.Spec.InitContainers), Containers: trimContainers(pod.Spec.Containers),
+			Volumes: pod.Spec.Volumes, SecurityContext: pod.Spec.SecurityContext, HostNetwork: pod.Spec.HostNetwork,
+			RestartPolicy: pod.Spec.RestartPolicy, TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
+		},
+		Status: corev1.PodStatus{
+			Phase: pod.Status.Phase, StartTime: pod.Status.StartTime,
+			InitContainerStatuses: trimStatuses(pod.Status.InitContainerStatuses),
+			ContainerStatuses:     trimStatuses(pod.Status.ContainerStatuses),
+		},
+	}
+	if hash, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]; ok {
+		trimmed.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: safetext.Name(hash)}
+	}
+	return trimmed
+}
+
+func trimContainers(containers []corev1.Container) []corev1.Container {
+	trimmed := make([]corev1.Container, len(containers))
+	for i, c := range containers {
+		trimmed[i] = corev1.Container{
+			Name: c.Name, Image: safetext.Message(c.Image), ImagePullPolicy: c.ImagePullPolicy, RestartPolicy: c.RestartPolicy,
+			VolumeMounts: c.VolumeMounts, VolumeDevices: c.VolumeDevices,
+		}
+		if c.StartupProbe != nil {
+			trimmed[i].StartupProbe = &corev1.Probe{}
+		}
+		if l := c.Lifecycle; l != nil {
+			trimmed[i].Lifecycle = &corev1.Lifecycle{PostStart: trimHook(l.PostStart), PreStop: trimHook(l.PreStop)}
+		}
+	}
+	return trimmed
+}
+
+func trimHook(hook *corev1.LifecycleHandler) *corev1.LifecycleHandler {
+	switch {
+	case hook == nil:
+		return nil
+	case hook.Exec != nil:
+		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{safetext.Executable(hook.Exec.Command)}}}
+	case hook.HTTPGet != nil:
+		return &corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Port: hook.HTTPGet.Port}}
+	}
+	return &corev1.LifecycleHandler{Sleep: hook.Sleep}
+}
+
+func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+	trimmed := slices.Clone(statuses)
+	for i, s := range statuses {
+		trimmed[i] = corev1.ContainerStatus{
+			Name: s.Name, ContainerID: s.ContainerID, RestartCount: s.RestartCount, Started: s.Started,
+			State: trimState(s.State), LastTerminationState: trimState(s.LastTerminationState),
+		}
+	}
+	return trimmed
+}
+
+func trimState(state corev1.ContainerState) corev1.ContainerState {
+	if w := state.Waiting; w != nil {
+		state.Waiting = &corev1.ContainerStateWaiting{Reason: w.Reason}
+	}
+	if t := state.Terminated; t != nil {
+		state.Terminated = &corev1.ContainerStateTerminated{
+			ExitCode: t.ExitCode, Reason: t.Reason, ContainerID: t.ContainerID, FinishedAt: t.FinishedAt,
+		}
+	}
+	return state
+}

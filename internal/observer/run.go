@@ -1,0 +1,169 @@
+package observer
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/apiserver"
+	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/report/admin"
+	"github.com/crilens/crilens/internal/report/events"
+	"github.com/crilens/crilens/internal/report/logs"
+	"github.com/crilens/crilens/internal/report/metrics"
+	"github.com/crilens/crilens/tracing"
+)
+
+// Options configure Run.
+type Options struct {
+	// Config has its RuntimeEndpoint filled in.
+	Config *config.Config
+	// FeedDir has a socket for each relay, named by its PID.
+	FeedDir  string
+	Version  string
+	Restarts uint64
+	// Admin is the admin socket. Metrics is nil if there is no metrics port.
+	Admin, Metrics net.Listener
+	// Ready, if not nil, is called once the relay's calls have been read.
+	Ready func()
+	Log   io.Writer
+}
+
+// flushLimit is how long the last spans may take to leave.
+const flushLimit = time.Second
+
+// Run observes the relays and reports what it sees, until ctx ends. An error means that it should be replaced.
+func Run(ctx context.Context, o Options) error {
+	m := metrics.New(o.Version)
+	log, flush := logs.New(o.Log, func() { m.Dropped(metrics.DroppedLogLines, 1) })
+	defer flush()
+	spans, err := tracing.New(tracing.Options{
+		Endpoint: o.Config.Tracing.Endpoint, Protocol: o.Config.Tracing.Protocol, Version: o.Version, Log: log,
+		Node:    nodeName(o.Config),
+		Dropped: func(n uint64) { m.Dropped(metrics.DroppedSpans, n) },
+	})
+	if err != nil {
+		log.Error("no spans will be exported", "error", err)
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushLimit)
+		defer cancel()
+		spans.Close(ctx)
+	}()
+
+	obs, err := newObserver(o, log)
+	if err != nil {
+		return err
+	}
+	obs.metrics, obs.spans = m, spans
+	recorder := events.NewRecorder(events.Options{
+		Log: log, Pod: o.Config.Events.Pod, Node: o.Config.Events.Node, NodeName: obs.link.Node, Write: obs.writeEvent,
+		Dropped: func() { m.Dropped(metrics.DroppedEvents, 1) },
+	})
+	obs.report = recorder.Report
+
+	ctx, cancel := context.WithCancel(ctx)
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	defer cancel()
+	parts.Go(func() { recorder.Run(ctx) })
+	parts.Go(func() { obs.condition.Run(ctx, obs.link) })
+	parts.Go(func() { obs.relays.follow(ctx, o.FeedDir, log) })
+	parts.Go(func() {
+		if err := admin.Serve(ctx, o.Admin, obs, m.Handler()); err != nil {
+			log.Error("status and explain are not served", "error", err)
+		}
+	})
+	if o.Metrics != nil {
+		parts.Go(func() {
+			if err := obs.servePort(ctx, o.Metrics); err != nil {
+				log.Error("the metrics port is not served", "error", err)
+			}
+		})
+	}
+	return obs.run(ctx)
+}
+
+// Snapshot observes a node that has no relay. It watches for a few seconds, reporting nothing, and then lets use ask.
+func Snapshot(ctx context.Context, cfg *config.Config, use func(admin.Source) error) error {
+	if cfg.RuntimeEndpoint == "" {
+		detected := *cfg
+		var err error
+		if detected.RuntimeEndpoint, err = kubelet.DetectRuntime(cfg.Listen); err != nil {
+			return err
+		}
+		cfg = &detected
+	}
+	obs, err := newObserver(Options{Config: cfg}, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel(nil)
+	running.Go(func() { cancel(obs.run(ctx)) })
+	if err := obs.watchAWhile(ctx); err != nil {
+		return err
+	}
+	return use(obs)
+}
+
+// watchAWhile waits for the looks that tell a hang from a moment's work, unless no pod is waiting for anything.
+func (o *observer) watchAWhile(ctx context.Context) error {
+	const (
+		watching = 3500 * time.Millisecond
+		atMost   = 8 * time.Second // for an API server that does not answer
+	)
+	var informed time.Time
+	for began := time.Now(); ; {
+		_, err := o.link.Client()
+		if informed.IsZero() && (!errors.Is(err, apiserver.ErrConnecting) || time.Since(began) > atMost-watching) {
+			informed = time.Now()
+		}
+		o.refresh(ctx)
+		calm := false
+		if err := o.do(ctx, func(now time.Time) { calm = o.calm(now) }); err != nil {
+			return err
+		}
+		if !informed.IsZero() && (time.Since(informed) > watching || calm && time.Since(informed) > lookGap) {
+			return nil
+		}
+		sleep(ctx, lookGap/2)
+	}
+}
+
+// Retire removes the node's condition, for when crilens is taken out of service.
+func Retire(ctx context.Context, cfg *config.Config) error {
+	process, err := kubelet.Find()
+	if err != nil && cfg.Kubeconfig == "" {
+		return err
+	}
+	id, err := identity(cfg, process)
+	if err != nil {
+		return nil //nolint:nilerr // with no API server there is no condition
+	}
+	client, err := apiserver.Connect(id)
+	if err != nil {
+		return err
+	}
+	return client.RemoveCondition(ctx, events.RuntimeStalled)
+}
+
+// client-go logs straight to stderr, which may block. What matters of it comes back as errors.
+func init() { klog.SetLogger(logr.Discard()) }
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

@@ -1,0 +1,104 @@
+package events
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/crilens/crilens/internal/apiserver"
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/safetext"
+)
+
+// RuntimeStalled is the node condition that crilens keeps.
+const RuntimeStalled corev1.NodeConditionType = "RuntimeStalled"
+
+const (
+	conditionTick = time.Second
+	// heartbeat is node-problem-detector's period.
+	heartbeat = 5 * time.Minute
+)
+
+// Verdict is what the condition should say.
+type Verdict struct {
+	// Absent removes the condition, when crilens cannot tell or is told not to.
+	Absent bool
+	// Cause is empty while pods can start.
+	Cause   diagnose.Code
+	Message string
+}
+
+// Condition keeps the node's condition in line with the latest verdict.
+type Condition struct {
+	mu      sync.Mutex
+	verdict *Verdict // nil until there is one, which leaves an earlier observer's condition as it is
+}
+
+// Set never waits.
+func (c *Condition) Set(v Verdict) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.verdict = &v
+}
+
+// Run writes the condition when its cause changes, and as a heartbeat, until ctx ends.
+func (c *Condition) Run(ctx context.Context, link *apiserver.Link) {
+	var written *Verdict
+	var next time.Time
+	for tick := time.Tick(conditionTick); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		c.mu.Lock()
+		v := c.verdict
+		c.mu.Unlock()
+		client, err := link.Client()
+		changed := written != nil && v != nil && (v.Absent != written.Absent || v.Cause != written.Cause)
+		if v == nil || err != nil || !changed && time.Now().Before(next) {
+			continue
+		}
+		written, next = v, time.Now().Add(heartbeat)
+		if v.write(ctx, client) != nil {
+			written, next = nil, time.Now().Add(5*conditionTick)
+		}
+	}
+}
+
+func (v Verdict) write(ctx context.Context, client *apiserver.Client) error {
+	before, err := client.Condition(ctx, RuntimeStalled)
+	switch {
+	case err != nil, v.Absent && before.Type == "":
+		return err
+	case v.Absent:
+		return client.RemoveCondition(ctx, RuntimeStalled)
+	}
+	now := metav1.Now()
+	condition := corev1.NodeCondition{
+		Type: RuntimeStalled, Status: corev1.ConditionFalse, LastHeartbeatTime: now, LastTransitionTime: now,
+		Reason: "RuntimeNotStalled", Message: "crilens sees no fault of the node that keeps pods from starting",
+	}
+	if v.Cause != "" {
+		condition.Status, condition.Reason, condition.Message = corev1.ConditionTrue, reasonOf(v.Cause), safetext.Message(v.Message)
+	}
+	if before.Status == condition.Status {
+		condition.LastTransitionTime = before.LastTransitionTime
+	}
+	return client.SetCondition(ctx, condition)
+}
+
+// reasonOf writes a cause in the CamelCase of Kubernetes reasons: cni-hung is CNIHung.
+func reasonOf(cause diagnose.Code) string {
+	words := strings.Split(string(cause), "-")
+	for i, word := range words {
+		if words[i] = strings.ToUpper(word[:1]) + word[1:]; word == "cni" || word == "oci" {
+			words[i] = strings.ToUpper(word)
+		}
+	}
+	return strings.Join(words, "")
+}
