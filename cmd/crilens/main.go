@@ -16,6 +16,8 @@ var version = ""
 // subcommands lists the commands in the order of the help text.
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		statusCommand(),
+		explainCommand(),
 		runCommand(),
 		reloadCommand(),
 		doctorCommand(),

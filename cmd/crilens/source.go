@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/observer"
+	"github.com/crilens/crilens/internal/report/admin"
+)
+
+// A question is what status and explain share: the way to the node's state, and the form of the answer.
+type question struct {
+	cmd    *cobra.Command
+	all    *pflag.FlagSet
+	flags  *config.Flags
+	output output
+}
+
+func newQuestion(cmd *cobra.Command) *question {
+	q := &question{cmd: cmd, all: pflag.NewFlagSet("", pflag.ContinueOnError), output: "text"}
+	q.flags = config.AddFlags(q.all)
+	cmd.Flags().SortFlags = false
+	cmd.Flags().VarP(&q.output, "output", "o", "text or json")
+	for _, name := range []string{"config", "admin-socket", "runtime-endpoint", "image-endpoint", "kubeconfig", "node-name"} {
+		cmd.Flags().AddFlag(q.all.Lookup(name))
+	}
+	return q
+}
+
+// ask calls use with the running crilens. If that gives no answer, it calls use again with a snapshot of the node.
+func (q *question) ask(ctx context.Context, use func(admin.Source) error) error {
+	cfg, err := q.load()
+	if err != nil {
+		return withRootHint(err)
+	}
+	err = use(admin.NewClient(cfg.AdminSocket))
+	switch {
+	case errors.Is(err, admin.ErrNoAnswer):
+		fmt.Fprintf(q.cmd.ErrOrStderr(), "warning: %v; taking a snapshot instead\n", err)
+	case !errors.Is(err, admin.ErrNotRunning):
+		return withRootHint(err)
+	}
+	return withRootHint(observer.Snapshot(ctx, cfg, use))
+}
+
+// load goes on without a default file that is broken: a half-made edit must not keep anyone from seeing a stuck pod.
+func (q *question) load() (*config.Config, error) {
+	cfg, err := q.flags.Load()
+	if err == nil || q.flags.File() != "" || q.all.Set("config", os.DevNull) != nil {
+		return cfg, err
+	}
+	cfg, flagErr := q.flags.Load()
+	if flagErr == nil && !errors.Is(err, fs.ErrPermission) {
+		fmt.Fprintf(q.cmd.ErrOrStderr(), "warning: going on without the configuration file: %v\n", err)
+	}
+	return cfg, flagErr
+}
+
+// withRootHint also reads the error's text, since gRPC passes on no more than that of a failed dial.
+func withRootHint(err error) error {
+	if err != nil && os.Geteuid() != 0 && strings.Contains(err.Error(), fs.ErrPermission.Error()) {
+		return fmt.Errorf("%w\nOnly root may look at the node's pods: run the same command with sudo", err)
+	}
+	return err
+}
+
+// output is the value of -o.
+type output string
+
+const asJSON output = "json"
+
+func (o *output) String() string { return string(*o) }
+func (*output) Type() string     { return "format" }
+
+func (o *output) Set(s string) error {
+	if s = strings.ToLower(s); s != "text" && output(s) != asJSON {
+		return errors.New("it is neither text nor json")
+	}
+	*o = output(s)
+	return nil
+}
+
+func jsonEncoder(w io.Writer, indent string) *json.Encoder {
+	e := json.NewEncoder(w)
+	e.SetEscapeHTML(false)
+	e.SetIndent("", indent)
+	return e
+}
