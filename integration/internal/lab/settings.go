@@ -90,7 +90,8 @@ options = {BinaryName = %q}
 	}
 	n.WriteFile(containerdConfig, config)
 	for _, host := range []string{"_default", registry.Host} {
-		n.WriteFile(registriesDir+"/"+host+"/hosts.toml", fmt.Sprintf("server = %q\n", "http://"+registry.Host))
+		// containerd 1.6 rejects a file without a host table.
+		n.WriteFile(registriesDir+"/"+host+"/hosts.toml", fmt.Sprintf("server = %[1]q\n[host.%[1]q]\n", "http://"+registry.Host))
 	}
 }
 
