@@ -50,7 +50,7 @@ type fakePull struct {
 	chains    []digest.Digest
 }
 
-func newContainerd(t *testing.T) *containerd {
+func newContainerd(t testing.TB) *containerd {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "pulls") // a test's own folder may be too long for a socket
 	if err != nil {

@@ -2,6 +2,7 @@ package pulls
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -20,11 +21,11 @@ import (
 type node struct {
 	*containerd
 	diagnose.Node
-	t      *testing.T
+	t      testing.TB
 	prober *Prober
 }
 
-func newNode(t *testing.T) *node {
+func newNode(t testing.TB) *node {
 	t.Helper()
 	n := &node{containerd: newContainerd(t), t: t}
 	n.Node = diagnose.Node{Proxied: true, Runtime: diagnose.Runtime{Name: "containerd", Pods: map[string]*diagnose.RuntimePod{}}}
@@ -367,4 +368,17 @@ func FuzzNames(f *testing.F) {
 			t.Errorf("digest %q", got)
 		}
 	})
+}
+
+func BenchmarkLookAtALongQueue(b *testing.B) {
+	n := newNode(b)
+	subjects := []diagnose.Subject{n.calling("first", "r.test/first")}
+	n.begin().resolve("r.test/first", 10*mib).receive(0, mib)
+	for i := range 1100 {
+		subjects = append(subjects, n.waiting(fmt.Sprint(i), fmt.Sprint("r.test/image-", i)))
+	}
+	for b.Loop() {
+		n.pass(2 * time.Second)
+		n.look(subjects...)
+	}
 }
