@@ -19,10 +19,14 @@ func subcommands() []*cobra.Command {
 		statusCommand(),
 		explainCommand(),
 		runCommand(),
+		installCommand(),
+		uninstallCommand(),
 		reloadCommand(),
+		bypassCommand(),
 		doctorCommand(),
 		configCommand(),
 		versionCommand(),
+		observeCommand(),
 		detachCommand(),
 	}
 }

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/install"
+	"github.com/crilens/crilens/internal/observer"
+)
+
+const kubeletTimeout = time.Minute
+
+func installCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Put crilens between this node's kubelet and its runtime",
+		Long: "Install the systemd units, point the kubelet at crilens, restart the kubelet, and check that its calls come through.\n" +
+			"If they do not, everything is put back. Running pods are not affected.\n" +
+			"Run it again to apply a new binary or " + config.DefaultFile + ", or to finish an install that was cut short.",
+		Example: "  sudo crilens install --dry-run\n  sudo crilens install",
+		Args:    cobra.NoArgs,
+	}
+	var o install.Options
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show the plan and change nothing")
+	cmd.Flags().BoolVar(&o.NoRestart, "no-restart", false, "do not restart the kubelet, as in an image build or cloud-init")
+	cmd.Flags().BoolVar(&o.ServiceOnly, "service-only", false, "install the service, and leave the kubelet's configuration to you")
+	cmd.Flags().StringVar(&o.Prefix, "prefix", "", "put the binary in `folder`/bin (default: /usr/local)")
+	cmd.Flags().DurationVar(&o.Timeout, "timeout", kubeletTimeout, "how long to wait for the kubelet's calls before rolling back")
+	flags := addConfigFlags(cmd, "runtime-endpoint")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if o.Timeout <= 0 {
+			return usageError{fmt.Errorf("--timeout is %s, and must be positive", o.Timeout)}
+		}
+		if file := flags.File(); file != "" && file != config.DefaultFile {
+			return fmt.Errorf("the service reads %s, not %s; unset CRILENS_CONFIG", config.DefaultFile, file)
+		}
+		cfg, err := flags.Load()
+		if err != nil {
+			return fmt.Errorf("nothing was changed: %w", err)
+		}
+		return install.Install(cmd.Context(), withNode(o, cmd, cfg))
+	}
+	return cmd
+}
+
+func uninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Undo crilens install",
+		Long:  "Put the kubelet's files back, restart it, and remove what \"crilens install\" wrote. Running pods are not affected.",
+		Args:  cobra.NoArgs,
+	}
+	var o install.Options
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show the plan and change nothing")
+	cmd.Flags().BoolVar(&o.NoRestart, "no-restart", false, "leave the kubelet running, on a link to the runtime that lasts until the next boot")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return install.Uninstall(cmd.Context(), withNode(o, cmd, configOrDefault(cmd)))
+	}
+	return cmd
+}
+
+func bypassCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "bypass on|off",
+		Short: "Send the kubelet straight to the runtime, or back through crilens",
+		Long: "\"on\" takes crilens out of the kubelet's path without failing a call, and holds through crashes and boots.\n" +
+			"\"off\" ends that, and starts crilens if systemd has given up on it. The kubelet comes back when it restarts.",
+		Example:   "  sudo crilens bypass on\n  sudo crilens bypass off --restart-kubelet",
+		ValidArgs: []string{"on", "off"},
+		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+	}
+	restart := cmd.Flags().Bool("restart-kubelet", false, "with off: restart the kubelet without asking, if it is connected directly")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		o := withNode(install.Options{Timeout: kubeletTimeout}, cmd, configOrDefault(cmd))
+		if args[0] == "on" {
+			return install.BypassOn(cmd.Context(), o)
+		}
+		return install.BypassOff(cmd.Context(), o, func() bool {
+			return *restart || confirm(cmd, "Restart it now? Running pods are not affected.")
+		})
+	}
+	return cmd
+}
+
+func withNode(o install.Options, cmd *cobra.Command, cfg *config.Config) install.Options {
+	o.Config, o.Out = cfg, cmd.OutOrStdout()
+	o.Retire = func(ctx context.Context) error { return observer.Retire(ctx, cfg) }
+	return o
+}
+
+// configOrDefault is for the commands that get a node out of trouble, which a broken config must not stop.
+func configOrDefault(cmd *cobra.Command) *config.Config {
+	cfg, err := config.AddFlags(pflag.NewFlagSet("", pflag.ContinueOnError)).Load()
+	if err != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning: going by the defaults:", err)
+		return config.Default()
+	}
+	return cfg
+}
+
+// confirm asks a person. Without a terminal the answer is no.
+func confirm(cmd *cobra.Command, question string) bool {
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return false
+	}
+	fmt.Fprint(cmd.OutOrStdout(), question+" [y/N] ")
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
+}

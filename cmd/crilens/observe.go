@@ -1,0 +1,26 @@
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crilens/crilens/internal/observer"
+	"github.com/crilens/crilens/internal/supervisor"
+)
+
+// observeCommand is the second process of "crilens run".
+func observeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "observe", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return supervisor.Observe(func(ctx context.Context, a supervisor.Assignment) error {
+				return observer.Run(ctx, observer.Options{
+					Config: a.Config, FeedDir: a.FeedDir, Version: version, Restarts: a.Restarts,
+					Admin: a.Admin, Metrics: a.Metrics, Ready: a.Ready, Log: os.Stderr,
+				})
+			})
+		},
+	}
+}
