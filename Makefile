@@ -3,6 +3,8 @@ SHELL := bash
 
 PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+ARCHES ?= amd64 arm64
+DIST_FLAGS ?= -trimpath
 # Which tests to run, as for go test -run.
 RUN ?= .
 export CRILENS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crilens/tools
@@ -12,7 +14,7 @@ NODE_TOOLS := kubernetes cni busybox containerd
 # Only the node runs as root. Fetching and building stay with the user, whose caches they fill.
 RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
 
-.PHONY: build install lint test test-unit test-node lab demo critest lab-programs clean
+.PHONY: build install dist test-swaps lint test test-unit test-node lab demo critest lab-programs clean
 
 build:
 	$(GO_STATIC) build -ldflags '-X main.version=$(VERSION)' -o bin/crilens ./cmd/crilens
@@ -20,6 +22,14 @@ build:
 # After "make build", "sudo make install" works where root has no Go.
 install: $(if $(and $(SUDO_USER),$(wildcard bin/crilens)),,build)
 	install -D -m 755 bin/crilens $(DESTDIR)$(PREFIX)/bin/crilens
+
+dist: build
+	rm -rf dist
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch $(GO_STATIC) build $(DIST_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/$$arch/crilens ./cmd/crilens; \
+		packaging/pack bin/$$arch/crilens $$arch '$(VERSION)' dist bin/crilens; \
+	done
+	cd dist && sha256sum crilens_* >SHA256SUMS
 
 lint:
 	@linter=$$(tools/fetch golangci-lint)/golangci-lint; export CGO_ENABLED=0; status=0; \
@@ -37,6 +47,9 @@ test-unit:
 test-node:
 	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 jaeger helm prometheus promtool >/dev/null; fi
 	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' ./... | grep --line-buffered -Ev '^(=== |\? )'
+
+test-swaps:
+	$(GO_STATIC) test ./internal/supervisor -count=1 -timeout 30m -v -run TestRapidSwaps -swaps 500
 
 lab: lab-programs
 	@$(RUN_LAB) shell $(LAB_FLAGS)
