@@ -1,0 +1,218 @@
+package integration
+
+import (
+	"bufio"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/crilens/crilens/integration/internal/lab"
+)
+
+// nodeFiles lists the folders that an install may touch, with each file's mode, owner and checksum.
+func nodeFiles(n *lab.Node) string {
+	return n.Try("sh", "-c", `find /etc/systemd /etc/crilens /etc/default /etc/kubernetes /usr/lib/systemd/system /usr/local/lib/systemd \
+		/opt/bin /usr/local/bin/crilens /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env \
+		-printf '%p %m %u %l\n' -type f -exec cksum {} \; 2>/dev/null | sort`).Stdout
+}
+
+func requireFiles(t *testing.T, n *lab.Node, want string) {
+	t.Helper()
+	got := nodeFiles(n)
+	for _, pair := range [][3]string{{"new", got, want}, {"lost", want, got}} {
+		for line := range strings.Lines(pair[1]) {
+			if !strings.Contains(pair[2], line) {
+				t.Errorf("%s: %s", pair[0], line)
+			}
+		}
+	}
+}
+
+func TestInstallAndUninstallEachLayout(t *testing.T) {
+	t.Parallel()
+	n := lab.StartSystemd(t, lab.Options{})
+	web := n.RunPod("web")
+	execStart := regexp.MustCompile(`ExecStart=.*`).FindString(n.ReadFile(lab.VendorUnits + "/kubelet.service"))
+	config := n.ReadFile(lab.KubeletConfig)
+	const (
+		dropIn   = lab.VendorUnits + "/kubelet.service.d/10-layout.conf"
+		endpoint = "unix://" + lab.RuntimeSocket
+		flag     = "--container-runtime-endpoint=" + endpoint
+		instance = "/var/lib/kubelet/instance-config.yaml"
+		flagsEnv = "/var/lib/kubelet/kubeadm-flags.env"
+	)
+	unit := func(args string) string {
+		return "[Service]\nEnvironmentFile=-" + flagsEnv + "\nExecStart=\n" + execStart + " " + args + "\n"
+	}
+	for _, c := range []struct {
+		name    string
+		files   map[string]string
+		changed string
+	}{
+		{"flag", map[string]string{dropIn: unit(flag)}, "zz-crilens-endpoint.conf"},
+		{"environment file", map[string]string{dropIn: unit("$KUBELET_KUBEADM_ARGS"), flagsEnv: `KUBELET_KUBEADM_ARGS="` + flag + `"`}, flagsEnv},
+		{"drop-in folder", map[string]string{
+			dropIn:                                   unit("--config-dir=/etc/kubernetes/kubelet.d"),
+			"/etc/kubernetes/kubelet.d/10-node.conf": "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncontainerRuntimeEndpoint: " + endpoint,
+		}, "zz-crilens.conf"},
+		{"config file with an image endpoint", map[string]string{lab.KubeletConfig: config + "imageServiceEndpoint: " + endpoint + "\n"}, "image.sock"},
+		{"instance config", map[string]string{instance: "containerRuntimeEndpoint: " + endpoint + "\n"}, instance},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			n := n.For(t)
+			defer n.WriteFile(lab.KubeletConfig, config)
+			for path, text := range c.files {
+				n.WriteFile(path, text)
+				defer n.Remove(path)
+			}
+			before := nodeFiles(n)
+			if plan := n.Run("crilens", "install", "--dry-run"); !strings.Contains(plan, c.changed) {
+				t.Errorf("the plan does not mention %s:\n%s", c.changed, plan)
+			}
+			requireFiles(t, n, before)
+
+			n.Run("crilens", "install")
+			installed, kubelet := nodeFiles(n), n.PID(lab.Kubelet)
+			n.RunPod("through", lab.Image(n.NewImage("app").Ref))
+			n.WaitMetric(1, "crilens_step_duration_seconds", "step=PullImage")
+			n.WaitMetric(1, "crilens_step_duration_seconds", "step=RunPodSandbox")
+			n.Run("crilens", "install")
+			requireFiles(t, n, installed)
+			if n.PID(lab.Kubelet) != kubelet {
+				t.Error("a second install restarted the kubelet")
+			}
+
+			n.Run("crilens", "uninstall")
+			requireFiles(t, n, before)
+			if left := serviceProcesses(n); left != nil || n.Try("test", "-e", "/run/crilens").Status == 0 {
+				t.Errorf("/run/crilens is left, or these: %s", left)
+			}
+		})
+	}
+	n.RunPod("after")
+	requireUntouched(t, n, web)
+}
+
+// killInstallAt kills an install once it has printed a line.
+func killInstallAt(t *testing.T, n *lab.Node, line string) {
+	t.Helper()
+	install := n.Command(t.Context(), "sh", "-c", "echo $$; exec crilens install")
+	out, err := install.StdoutPipe()
+	if err != nil || install.Start() != nil {
+		t.Fatal("cannot start the install: ", err)
+	}
+	defer func() { _ = install.Wait() }()
+	var pid int
+	for lines := bufio.NewScanner(out); lines.Scan(); {
+		if pid == 0 {
+			_, _ = fmt.Sscan(lines.Text(), &pid)
+		} else if strings.HasPrefix(lines.Text(), line) {
+			if err := n.Machine.Signal(pid, syscall.SIGKILL); err != nil {
+				t.Fatal(err)
+			}
+			return
+		}
+	}
+	t.Fatalf("the install never printed %q", line)
+}
+
+func TestInstallRecoversFromTrouble(t *testing.T) {
+	t.Parallel()
+	n := lab.StartSystemd(t, lab.Options{})
+	web := n.RunPod("web")
+	before := nodeFiles(n)
+
+	t.Run("a kubelet that does not come through", func(t *testing.T) {
+		n := n.For(t)
+		// This node writes the kubelet's config anew at each start.
+		const dropIn = lab.VendorUnits + "/kubelet.service.d/10-reset.conf"
+		n.Run("cp", lab.KubeletConfig, "/opt/kubelet.yaml")
+		n.WriteFile(dropIn, "[Service]\nExecStartPre=/bin/cp /opt/kubelet.yaml "+lab.KubeletConfig+"\n")
+		if result := n.Try("crilens", "install", "--timeout=5s"); result.Status != 1 || !strings.Contains(result.Stderr, "was rolled back") {
+			t.Errorf("got %+v", result)
+		}
+		n.Run("rm", "-r", filepath.Dir(dropIn))
+		requireFiles(t, n, before)
+	})
+	t.Run("killed", func(t *testing.T) {
+		n := n.For(t)
+		killInstallAt(t, n, "Restarting the kubelet")
+		n.Run("crilens", "install")
+		n.Run("crilens", "doctor")
+		n.Run("crilens", "uninstall")
+		requireFiles(t, n, before)
+	})
+	t.Run("no restart and another prefix", func(t *testing.T) {
+		n := n.For(t)
+		kubelet := n.PID(lab.Kubelet)
+		n.Run("crilens", "install", "--no-restart", "--prefix", "/opt")
+		if relay, _ := n.Machine.Process(n.PID(lab.Crilens)); relay.Argv[0] != "/opt/bin/crilens" || n.PID(lab.Kubelet) != kubelet {
+			t.Errorf("the relay is %q, or the kubelet was restarted", relay.Argv)
+		}
+		n.Run("systemctl", "restart", "kubelet")
+		n.WaitMetric(1, "crilens_kubelet_connected")
+		n.Run("/opt/bin/crilens", "uninstall")
+		requireFiles(t, n, before)
+	})
+	t.Run("k3s", func(t *testing.T) {
+		n := n.For(t)
+		n.Mkdir("/var/lib/rancher/k3s/agent")
+		if result := n.Try("crilens", "install"); result.Status != 1 || !strings.Contains(result.Stderr, "kubelet-arg") {
+			t.Errorf("got %+v", result)
+		}
+		requireFiles(t, n, before)
+
+		n.Run("crilens", "install", "--service-only")
+		n.WriteFile("/etc/rancher/k3s/config.yaml", "kubelet-arg: [container-runtime-endpoint=unix://"+lab.KubeletLink+"]\n")
+		if result := n.Try("crilens", "uninstall"); result.Status != 1 || linkTarget(n) != lab.ProxySocket {
+			t.Errorf("uninstall would strand a kubelet that was redirected by hand: %+v", result)
+		}
+		n.Remove("/etc/rancher/k3s/config.yaml")
+		n.Run("crilens", "uninstall")
+		requireFiles(t, n, before)
+	})
+	n.RunPod("after")
+	requireUntouched(t, n, web)
+}
+
+func TestInstallFromThePackage(t *testing.T) {
+	t.Parallel()
+	lab.Tool(t, "nfpm")
+	n := lab.StartSystemd(t, lab.Options{})
+	web := n.RunPod("web")
+	n.Mkdir("/var/lib/packages")
+	pack := exec.Command(filepath.Join(lab.Checkout(t), "packaging", "pack"),
+		filepath.Join(lab.Checkout(t), "bin", "lab", "crilens"), runtime.GOARCH, "v1.0.0", filepath.Join(n.Machine.Dir, "var/lib/packages"))
+	if out, err := pack.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	deb := "/var/lib/packages/crilens_1.0.0_linux_" + runtime.GOARCH + ".deb"
+	n.Remove(lab.CrilensProgram)
+	n.WriteFile("/var/lib/dpkg/status", "")
+	before, kubelet := nodeFiles(n), n.PID(lab.Kubelet)
+
+	n.Run("dpkg", "--install", deb)
+	requireFiles(t, n, before)
+	if left := serviceProcesses(n); left != nil || n.PID(lab.Kubelet) != kubelet {
+		t.Errorf("the package restarted the kubelet, or started %s", left)
+	}
+	n.Run("crilens", "install")
+	n.RunPod("through")
+	n.WaitMetric(1, "crilens_step_duration_seconds", "step=RunPodSandbox")
+
+	noCallFailed, relay := watchKubeletCalls(t, n), n.PID(lab.Crilens)
+	n.Run("dpkg", "--install", deb)
+	n.WaitExited(relay)
+	n.Run("crilens", "doctor")
+
+	n.Run("dpkg", "--remove", "crilens")
+	n.RunPod("direct")
+	noCallFailed()
+	requireFiles(t, n, before)
+	requireUntouched(t, n, web)
+}

@@ -1,0 +1,291 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/integration/internal/lab"
+	"github.com/crilens/crilens/integration/internal/lab/registry"
+)
+
+// failedCall matches what the kubelet logs when a call does not reach the runtime, or loses its way back.
+var failedCall = regexp.MustCompile(`(?m)^.*rpc error: code = (Unavailable|Canceled|Internal|DeadlineExceeded).*$`)
+
+func installedNode(t *testing.T, config string) *lab.Node {
+	t.Helper()
+	n := lab.StartSystemd(t, lab.Options{Config: config, ParallelPulls: true})
+	n.Run("crilens", "install")
+	return n
+}
+
+// watchKubeletCalls returns a check that none of the kubelet's calls has failed since.
+func watchKubeletCalls(t *testing.T, n *lab.Node) func() {
+	start := len(n.Log(lab.Kubelet))
+	return func() {
+		t.Helper()
+		if failures := failedCall.FindAllString(n.Log(lab.Kubelet)[start:], 5); failures != nil {
+			t.Errorf("calls of the kubelet failed:\n%s", strings.Join(failures, "\n"))
+		}
+	}
+}
+
+func upgradeBinary(n *lab.Node) {
+	n.Run("sh", "-c", `cp "$0" "$0.new" && mv "$0.new" "$0"`, lab.CrilensProgram)
+}
+
+func linkTarget(n *lab.Node) string {
+	return strings.TrimSpace(n.Try("readlink", lab.KubeletLink).Stdout)
+}
+
+func waitLink(n *lab.Node, target string) {
+	n.Eventually("the link leads to "+target, func() error {
+		if got := linkTarget(n); got != target {
+			return fmt.Errorf("it leads to %q", got)
+		}
+		return nil
+	})
+}
+
+func serviceProcesses(n *lab.Node) (found []string) {
+	for _, p := range n.Machine.Processes() {
+		if len(p.Argv) > 1 && strings.HasSuffix(p.Argv[0], "/crilens") && slices.Contains([]string{"run", "observe"}, p.Argv[1]) {
+			found = append(found, fmt.Sprint(p.PID, p.Argv))
+		}
+	}
+	return found
+}
+
+func requireUntouched(t *testing.T, n *lab.Node, pod *corev1.Pod) {
+	t.Helper()
+	containers := n.Containers(pod)
+	if len(containers) != 1 || containers[0].Metadata.Attempt != 0 || containers[0].State != runtimeapi.ContainerState_CONTAINER_RUNNING {
+		t.Errorf("pod %s was disturbed: %v", pod.Name, containers)
+	}
+}
+
+func requireNeverNotReady(t *testing.T, n *lab.Node) {
+	t.Helper()
+	if events := n.NodeEvents().Reason("NodeNotReady"); len(events) > 0 {
+		t.Errorf("the node was not Ready:\n%s", events)
+	}
+}
+
+func TestReloadsFailNoCall(t *testing.T) {
+	t.Parallel()
+	n := installedNode(t, "")
+	noCallFailed := watchKubeletCalls(t, n)
+	image := n.NewImage("slow", registry.RandomLayer(12<<20))
+	image.Throttle(100 << 10)
+	pulling := n.Create(n.Pod("pulling", lab.Image(image.Ref)))
+	hooked := n.Create(n.Pod("hooked", lab.PostStart(lab.Exec("sleep", "60"))))
+	hook := n.WaitExplain(hooked, "its hook runs", func(e lab.Explanation) bool { return e.Step == "PostStartHook" })
+	first := n.PID(lab.Crilens)
+
+	var churn []*corev1.Pod
+	for i := range 20 {
+		churn = append(churn, n.Create(n.Pod(fmt.Sprint("churn-", i), lab.ReadinessProbe("true"))))
+		if i >= 3 {
+			requireUntouched(t, n, n.WaitRunning(churn[i-3]))
+			n.Delete(churn[i-3])
+		}
+		n.WriteConfig(fmt.Sprintf("budgets: {PostStartHook: %ds}", 29-i))
+		switch i {
+		case 2:
+			upgradeBinary(n)
+			n.Run("systemctl", "reload", "crilens")
+			if n.PID(lab.Crilens) == first {
+				t.Fatal("the new binary is not the main process")
+			}
+		case 3:
+			upgradeBinary(n)
+			if refusal := n.Try("crilens", "reload"); refusal.Status != 1 || !strings.Contains(refusal.Stderr, "ExecSync of "+n.Namespace+"/hooked") {
+				t.Errorf("a swap during a drain gave %+v", refusal)
+			}
+			n.Run("crilens", "reload", "--force")
+			// The oldest relay has the hook. It shows with its true age, and the newest budget.
+			n.WaitExplain(hooked, "its hook shows", func(e lab.Explanation) bool {
+				return e.Step == "PostStartHook" && e.BudgetSeconds == 26 && e.Since.Sub(hook.Since).Abs() < time.Second
+			})
+		default:
+			n.Run([][]string{{"crilens", "reload"}, {"systemctl", "reload", "crilens"}}[i%2]...)
+		}
+	}
+	n.WaitPodEvent(hooked, "StepOverBudget", "PostStartHook")
+
+	n.WriteConfig("budgets: {PullImage: 5}")
+	if n.Try("systemctl", "reload", "crilens").Status == 0 {
+		t.Error("a bad config was reloaded")
+	}
+	image.Lift()
+	for _, pod := range append(churn[17:], hooked, pulling) {
+		requireUntouched(t, n, n.WaitRunning(pod))
+	}
+	n.WaitExited(first)
+	noCallFailed()
+	if restarts := n.UnitProperty("crilens", "NRestarts"); restarts != "0" || linkTarget(n) != lab.ProxySocket {
+		t.Errorf("systemd restarted the service %s times, and the link leads to %s", restarts, linkTarget(n))
+	}
+}
+
+// callAfterCrash kills the relay and returns how long a call on a new connection to the link then takes.
+func callAfterCrash(t *testing.T, n *lab.Node) time.Duration {
+	t.Helper()
+	pid := n.PID(lab.Crilens)
+	began := time.Now()
+	if err := n.Machine.Signal(pid, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	for _, alive := n.Machine.Process(pid); alive; _, alive = n.Machine.Process(pid) {
+		time.Sleep(time.Millisecond)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	defer cancel()
+	if _, err := n.DialCRI(lab.KubeletLink).Version(ctx, &runtimeapi.VersionRequest{}); err != nil {
+		t.Fatalf("the first call after a crash: %v", err)
+	}
+	took := time.Since(began)
+	n.Run("systemctl", "start", "crilens") // waits for the restart to finish
+	return took
+}
+
+func TestServiceOutlastsCrashesAndRestarts(t *testing.T) {
+	t.Parallel()
+	n := installedNode(t, "")
+	web := n.RunPod("web")
+	relay := n.PID(lab.Crilens)
+	n.Run("systemctl", "restart", "containerd", "kubelet")
+	frozen := n.Freeze(lab.Containerd)
+	n.Throughout(12*time.Second, "neither restarts nor a hung runtime end the relay", func() error {
+		if _, alive := n.Machine.Process(relay); !alive {
+			return fmt.Errorf("process %d is gone", relay)
+		}
+		return nil
+	})
+	frozen.Lift()
+	n.WaitReady()
+
+	times := []time.Duration{callAfterCrash(t, n), callAfterCrash(t, n)}
+	hooked := n.Create(n.Pod("hooked", lab.PostStart(lab.Exec("sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done"))))
+	n.WaitExplain(hooked, "its hook runs", func(e lab.Explanation) bool { return e.Step == "PostStartHook" })
+	draining := n.PID(lab.Crilens)
+	upgradeBinary(n)
+	n.Run("crilens", "reload")
+	times = append(times, callAfterCrash(t, n), callAfterCrash(t, n))
+	t.Logf("from kill -9 to a served call: %v alone, %v beside a draining relay", times[:2], times[2:])
+	// The better of two, since other tests load the machine.
+	if slices.Min(times[:2]) > time.Second || slices.Min(times[2:]) > time.Second {
+		t.Error("that is over a second")
+	}
+	if _, alive := n.Machine.Process(draining); !alive {
+		t.Error("the crash took the draining relay along")
+	}
+	n.WaitCause(hooked, "hook-hung")
+	requireUntouched(t, n, hooked)
+
+	n.Run("systemctl", "restart", "crilens")
+	n.WaitExited(draining)
+	n.Delete(hooked)
+	n.RunPod("after")
+	if doctor := n.Try("crilens", "doctor"); doctor.Status != 0 {
+		t.Errorf("the kubelet did not stay on the relay:\n%s", doctor.Stdout)
+	}
+
+	noCallFailed := watchKubeletCalls(t, n)
+	n.Run("systemctl", "stop", "crilens")
+	n.RunPod("direct")
+	noCallFailed()
+	if left := serviceProcesses(n); left != nil || linkTarget(n) != lab.RuntimeSocket {
+		t.Errorf("after a stop the link leads to %s, and these run: %s", linkTarget(n), left)
+	}
+	requireUntouched(t, n, web)
+	requireNeverNotReady(t, n)
+}
+
+func TestServiceFailsOpen(t *testing.T) {
+	t.Parallel()
+	n := installedNode(t, "")
+	web := n.RunPod("web")
+	n.Run("cp", lab.CrilensProgram, "/opt/crilens")
+	crash := func(n *lab.Node) { n.Kill(lab.Crilens) }
+	deleteBinary := func(n *lab.Node) { n.Remove(lab.CrilensProgram) }
+	boot := func(n *lab.Node) {
+		n.Run("systemctl", "stop", "kubelet", "crilens.service", "crilens.socket", "containerd")
+		n.Run("rm", "-r", "/run/crilens")
+		n.Try("systemctl", "start", "multi-user.target", "containerd", "kubelet")
+	}
+	mask := func(n *lab.Node) { n.Run("systemctl", "mask", "--now", "crilens.service", "crilens.socket") }
+
+	for _, c := range []struct {
+		name  string
+		steps []func(*lab.Node)
+		link  string
+	}{
+		{"frozen relay", []func(*lab.Node){func(n *lab.Node) { n.WaitExited(n.Signal(lab.Crilens, syscall.SIGSTOP)) }}, lab.ProxySocket},
+		{"broken config", []func(*lab.Node){func(n *lab.Node) { n.WriteConfig("budgts: {}") }, crash}, lab.RuntimeSocket},
+		{"deleted binary", []func(*lab.Node){deleteBinary, crash}, lab.RuntimeSocket},
+		{"boot without the binary", []func(*lab.Node){deleteBinary, boot}, lab.RuntimeSocket},
+		{"masked", []func(*lab.Node){mask}, lab.RuntimeSocket},
+		{"boot while masked", []func(*lab.Node){mask, boot}, lab.RuntimeSocket},
+		{"boot", []func(*lab.Node){boot}, lab.ProxySocket},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			n := n.For(t)
+			n.WriteConfig("")
+			n.Run("sh", "-c", `[ -e "$0" ] || cp /opt/crilens "$0"`, lab.CrilensProgram)
+			n.Run("systemctl", "unmask", "crilens.service", "crilens.socket")
+			n.Run("crilens", "bypass", "off", "--restart-kubelet")
+			began := time.Now()
+			for _, step := range c.steps {
+				step(n)
+			}
+			n.RunPod("new")
+			t.Logf("a new pod ran %.1fs after the fault", time.Since(began).Seconds())
+			waitLink(n, c.link)
+		})
+	}
+	n.Run("crilens", "doctor")
+	requireUntouched(t, n, web)
+	requireNeverNotReady(t, n)
+}
+
+func TestBypassMovesTheKubeletAndHolds(t *testing.T) {
+	t.Parallel()
+	n := installedNode(t, "")
+	noCallFailed := watchKubeletCalls(t, n)
+	hooked := n.Create(n.Pod("hooked", lab.PostStart(lab.Exec("sleep", "8"))))
+	n.WaitExplain(hooked, "its hook runs", func(e lab.Explanation) bool { return e.Step == "PostStartHook" })
+	n.Run("crilens", "bypass", "on")
+	requireUntouched(t, n, n.WaitRunning(hooked))
+
+	frozen := n.Freeze(lab.Crilens)
+	n.RunPod("direct")
+	frozen.Lift()
+	callAfterCrash(t, n)
+	if linkTarget(n) != lab.RuntimeSocket {
+		t.Error("a crash undid the bypass")
+	}
+	noCallFailed()
+
+	if out := n.Run("crilens", "bypass", "off"); !strings.Contains(out, "--restart-kubelet") {
+		t.Errorf("no restart was offered:\n%s", out)
+	}
+	n.WaitNodeEvent("ProxyBypassed")
+	if doctor := n.Try("crilens", "doctor"); doctor.Status != 1 || !strings.Contains(doctor.Stdout, "straight to the runtime") {
+		t.Errorf("doctor: %+v", doctor)
+	}
+	if source, connected := n.Status().Source, n.Metrics().Sum("crilens_kubelet_connected"); source != "snapshot" || connected != 0 {
+		t.Errorf("status is from a %s, and the metric is %v", source, connected)
+	}
+	n.Run("crilens", "bypass", "off", "--restart-kubelet")
+	n.WaitMetric(1, "crilens_kubelet_connected")
+	t.Log(n.Run("crilens", "doctor"))
+}
