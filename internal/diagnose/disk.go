@@ -13,7 +13,7 @@ const saturatedAt = 40
 // alone may come from a volume that the step has nothing to do with.
 func diskSaturated(s Snapshot) (Cause, bool) {
 	pressure := s.Node.Host.Pressure
-	if pressure == nil || max(pressure.Some, pressure.Runtime) < saturatedAt {
+	if pressure == nil || pressure.Runtime < saturatedAt {
 		return Cause{}, false
 	}
 	// With no step at all, or a node-wide call, the question is about the node.

@@ -36,7 +36,7 @@ type NodeHost struct {
 // IOPressure is the percentage of the last ten seconds that was spent waiting for a disk.
 type IOPressure struct {
 	Some, Full float64 // by some task of the node, and by all
-	Runtime    float64 // by some task in the runtime's cgroup; zero without cgroup v2
+	Runtime    float64 // by some task in the runtime's cgroup; without cgroup v2, the same as Some
 }
 
 // Role is what a process does for a pod. A descendant has the role of its ancestor, unless it has one of its own.

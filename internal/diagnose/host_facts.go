@@ -203,7 +203,7 @@ func (w FileWalk) fact() Fact {
 
 func (p IOPressure) fact() Fact {
 	text := fmt.Sprintf("I/O pressure over the last 10s: some %.0f%%, full %.0f%%", p.Some, p.Full)
-	if p.Runtime > 0 {
+	if p.Runtime != p.Some {
 		text += fmt.Sprintf("; in the runtime's cgroup, some %.0f%%", p.Runtime)
 	}
 	return Fact{Text: text}

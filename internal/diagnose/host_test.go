@@ -80,7 +80,7 @@ func TestHostCauses(t *testing.T) {
 		waiting   = func(s *Snapshot) { s.Call = time.Time{} }
 		pressure  = func(percent float64, threads []Thread) func(*Snapshot) {
 			return func(s *Snapshot) {
-				s.Node.Host = NodeHost{Pressure: &IOPressure{Some: percent}, Runtime: Process{PID: 1001, Threads: threads}}
+				s.Node.Host = NodeHost{Pressure: &IOPressure{Some: 80, Runtime: percent}, Runtime: Process{PID: 1001, Threads: threads}}
 			}
 		}
 		failing = func(runtime string, repeats int, text string) func(*Snapshot) {

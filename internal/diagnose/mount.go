@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +35,25 @@ func mountBlocked(s Snapshot) (Cause, bool) {
 				cause.Step = at
 				return cause, true
 			}
+		}
+	}
+	return Cause{}, false
+}
+
+// runtimeDatabase matches the files of containerd's metadata and snapshot stores, wherever its root is.
+var runtimeDatabase = regexp.MustCompile(`/io\.containerd\.(metadata|snapshotter)\.v1\.[^/]+/(meta\.db|metadata\.db|snapshots/new-\d+)$`)
+
+// databaseBlocked explains the calls of all pods by one thread of the runtime: it is blocked within a transaction,
+// and there is only one at a time.
+func databaseBlocked(s Snapshot) (Cause, bool) {
+	runtime := s.Node.Host.Runtime
+	if s.Pod != (PodRef{}) && (s.Node.Proxied && s.Call.IsZero() && s.Abandoned.IsZero() || !s.mayBeIn(step.RunPodSandbox, step.PullImage,
+		step.CreateContainer, step.StartContainer, step.StopContainer, step.StopPodSandbox, step.RemoveContainer, step.RemovePodSandbox)) {
+		return Cause{}, false
+	}
+	for _, t := range runtime.Threads {
+		if cause, blocked := s.blockedOn(runtime.ref(), t, "the runtime's database", ""); blocked && runtimeDatabase.MatchString(t.File) {
+			return cause, true
 		}
 	}
 	return Cause{}, false

@@ -17,6 +17,7 @@ var rules = []rule{
 
 	// The node as a whole.
 	runtimeDown,
+	databaseBlocked,
 	runtimeStalled,
 	kubeletStalled,
 
@@ -51,4 +52,4 @@ var rules = []rule{
 }
 
 // nodeRules need no stuck pod; they get a Snapshot whose Subject is zero.
-var nodeRules = []rule{runtimeDown, runtimeStalled, kubeletStalled, diskSaturated}
+var nodeRules = []rule{runtimeDown, databaseBlocked, runtimeStalled, kubeletStalled, diskSaturated}

@@ -183,8 +183,8 @@ func (l *look) atNode(ctx context.Context) diagnose.NodeHost {
 		seen.Blind = "so many reads of /proc are blocked that no more are tried; some evidence is missing or old"
 	}
 	if some, full, ok := l.fs.IOPressure(); ok {
-		seen.Pressure = &diagnose.IOPressure{Some: some, Full: full}
-		if l.runtime != nil {
+		seen.Pressure = &diagnose.IOPressure{Some: some, Full: full, Runtime: some}
+		if l.runtime != nil && l.runtime.seen.hasPressure {
 			seen.Pressure.Runtime = l.runtime.seen.pressure
 		}
 	}

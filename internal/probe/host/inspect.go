@@ -24,7 +24,9 @@ type inspection struct {
 	threads  []thread
 	idle     int
 	frozenBy string
-	pressure float64 // on the I/O of its cgroup; read for the runtime only
+	// pressure is on the I/O of its cgroup, and is read for the runtime only.
+	pressure    float64
+	hasPressure bool
 }
 
 type thread struct {
@@ -50,7 +52,7 @@ func (l *look) inspect(ctx context.Context, p *process, as diagnose.Process) dia
 		if now, ok := pool.do(ctx, p.key(), func() inspection {
 			now, in := readThreads(fs, pid, limit, before), fs.Cgroups(pid)
 			if now.frozenBy = cgroups.FrozenBy(in); isRuntime {
-				now.pressure, _ = cgroups.IOPressure(in)
+				now.pressure, now.hasPressure = cgroups.IOPressure(in)
 			}
 			return now
 		}); ok {

@@ -1,0 +1,103 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/crilens/crilens/integration/internal/lab"
+)
+
+// footprint is what the relay and the observer use together.
+type footprint struct{ threads, descriptors, heapKiB int }
+
+func TestManyPodsOnADeadMount(t *testing.T) {
+	t.Parallel()
+	pods, hold, starts, long := 10, 15*time.Second, 1, os.Getenv("CRILENS_LAB_LONG") != ""
+	if long {
+		pods, hold, starts = 50, 10*time.Minute, 9
+	}
+	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
+	observer := n.PID(lab.Observer)
+	before := medianStart(n, "before", starts)
+
+	mount := n.DeadMount()
+	for i := range pods {
+		n.Create(n.Pod(fmt.Sprint("stuck-", i), lab.HostPath("data", mount.Path)))
+	}
+	allBlocked := func() error {
+		status := n.Status()
+		blocked := slices.DeleteFunc(status.Pods, func(p lab.PodReport) bool { return p.Cause.Code != "mount-blocked" })
+		if len(blocked) != pods || len(status.NodeCauses) != 1 || status.NodeCauses[0].Code != "mount-blocked" {
+			return fmt.Errorf("%d pods are, and the node has %+v", len(blocked), status.NodeCauses)
+		}
+		return nil
+	}
+	n.Eventually("all pods, and the node once, are mount-blocked", allBlocked)
+	n.WaitNodeEvent("NodeStalled", "does not answer")
+
+	// The peak of the first and the last third, as the heap rises and falls between collections.
+	var peaks [3]footprint
+	for i := range peaks {
+		for began := time.Now(); time.Since(began) < hold/3; time.Sleep(time.Second) {
+			now, peak := footprintOf(t, n, n.PID(lab.Crilens), observer), &peaks[i]
+			*peak = footprint{max(peak.threads, now.threads), max(peak.descriptors, now.descriptors), max(peak.heapKiB, now.heapKiB)}
+		}
+		if err := allBlocked(); err != nil {
+			t.Errorf("not all pods are still mount-blocked: %v", err)
+		}
+	}
+	during := medianStart(n, "during", starts)
+	t.Logf("%d pods for %s: peaks by third %+v; a healthy pod starts in %s, and did in %s", pods, hold, peaks, during, before)
+
+	// Go adds a thread now and then and ends none. One for each pod, or for each look, would be many more.
+	if first, last := peaks[0], peaks[2]; last.threads > first.threads+5 || last.descriptors > first.descriptors+pods {
+		t.Errorf("crilens grew from %+v to %+v", first, last)
+	}
+	if events := n.NodeEvents().Reason("NodeStalled"); len(events) != 1 {
+		t.Errorf("want one NodeStalled event, got:\n%s", events)
+	}
+	// Only the long form has samples enough for these.
+	if long && (peaks[2].heapKiB > peaks[0].heapKiB*5/4 || during > before*3/2) {
+		t.Error("crilens's memory grew by more than a quarter, or a healthy start by more than a half")
+	}
+}
+
+// medianStart is the time from a pod's creation until the runtime has its container running.
+func medianStart(n *lab.Node, name string, count int) time.Duration {
+	took := make([]time.Duration, count)
+	for i := range took {
+		began := time.Now()
+		pod := n.Create(n.Pod(fmt.Sprint(name, "-", i)))
+		n.WaitContainer(pod, lab.App)
+		took[i] = time.Since(began)
+		n.Delete(pod)
+	}
+	slices.Sort(took)
+	return took[count/2]
+}
+
+func footprintOf(t *testing.T, n *lab.Node, pids ...int) (sum footprint) {
+	t.Helper()
+	for _, pid := range pids {
+		dir := fmt.Sprint("/proc/", pid)
+		descriptors, err := os.ReadDir(n.Machine.Path(dir + "/fd"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		sum.descriptors += len(descriptors)
+		status := strings.Fields(n.ReadFile(dir + "/status"))
+		for key, total := range map[string]*int{"Threads:": &sum.threads, "RssAnon:": &sum.heapKiB} {
+			value, err := strconv.Atoi(status[slices.Index(status, key)+1])
+			if err != nil {
+				t.Fatal(err)
+			}
+			*total += value
+		}
+	}
+	return sum
+}
