@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -24,6 +26,7 @@ func critest(r *run, args []string) {
 	directRun := startCritest(r, direct, program, lab.RuntimeSocket, args)
 	proxiedRun := startCritest(r, proxied, program, lab.ProxySocket, args)
 	want, got := directRun.results(r), proxiedRun.results(r)
+	fmt.Fprintln(os.Stderr)
 
 	var passed, lost int
 	for _, spec := range slices.Sorted(maps.Keys(want)) {
@@ -60,11 +63,17 @@ func startCritest(r *run, n *lab.Node, program, socket string, args []string) *c
 		"--ginkgo.seed=1", "--ginkgo.no-color", "--ginkgo.json-report=" + critestReport,
 	}, args...)...)}
 	c.cmd.Env = append(c.cmd.Env, "TMPDIR=/var/lib/lab/tmp")
-	c.cmd.Stdout, c.cmd.Stderr = &c.output, &c.output
+	c.cmd.Stdout, c.cmd.Stderr = c, c
 	if err := c.cmd.Start(); err != nil {
 		r.Fatalf("starting critest: %v", err)
 	}
 	return c
+}
+
+// Write keeps the suite's output, and shows a dot for each spec that ends.
+func (c *critestRun) Write(output []byte) (int, error) {
+	fmt.Fprint(os.Stderr, strings.Repeat(".", bytes.Count(output, []byte("•"))))
+	return c.output.Write(output)
 }
 
 // specReport is a part of Ginkgo's JSON report.
