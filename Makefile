@@ -14,7 +14,7 @@ NODE_TOOLS := kubernetes cni busybox containerd
 # Only the node runs as root. Fetching and building stay with the user, whose caches they fill.
 RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
 
-.PHONY: build install dist lint test test-unit test-node test-swaps test-dead-mount lab demo critest lab-programs clean
+.PHONY: build install dist lint test test-unit test-node test-swaps test-dead-mount test-fsgroup lab demo critest lab-programs clean
 
 build:
 	$(GO_STATIC) build -ldflags '-X main.version=$(VERSION)' -o bin/crilens ./cmd/crilens
@@ -54,6 +54,9 @@ test-swaps:
 # The long form of one node test: 50 pods stuck on a dead mount for ten minutes.
 test-dead-mount:
 	CRILENS_LAB_LONG=1 $(MAKE) test-node RUN=TestManyPodsOnADeadMount
+
+test-fsgroup:
+	CRILENS_LAB_MILLION=1 $(MAKE) test-node RUN=TestOwnershipEstimateOnAMillionFiles
 
 lab: lab-programs
 	@$(RUN_LAB) shell $(LAB_FLAGS)
