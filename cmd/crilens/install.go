@@ -91,6 +91,16 @@ func bypassCommand() *cobra.Command {
 	return cmd
 }
 
+// retireCommand is for the units to run once the kubelet's link has failed open.
+func retireCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "retire", Hidden: true, Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			withNode(install.Options{}, cmd, configOrDefault(cmd)).RemoveCondition(cmd.Context())
+		},
+	}
+}
+
 func withNode(o install.Options, cmd *cobra.Command, cfg *config.Config) install.Options {
 	o.Config, o.Out = cfg, cmd.OutOrStdout()
 	o.Retire = func(ctx context.Context) error { return observer.Retire(ctx, cfg) }

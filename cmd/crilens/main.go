@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/crilens/crilens/internal/agent"
 )
 
 // version is set by the linker in a release.
@@ -28,6 +30,8 @@ func subcommands() []*cobra.Command {
 		versionCommand(),
 		observeCommand(),
 		detachCommand(),
+		retireCommand(),
+		agentCommand(),
 	}
 }
 
@@ -50,8 +54,10 @@ func main() {
 	accepted := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		accepted = err == nil
-		return err
+		if accepted = err == nil; !accepted {
+			return err
+		}
+		return agent.EnterHost()
 	}
 	root.AddCommand(subcommands()...)
 

@@ -115,8 +115,8 @@ func TestUndoable(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		err := Undoable(paths, func() error {
-			return errors.Join(WriteConfig("replaced", []byte("new")), WriteConfig("added", []byte("new\n")), os.Remove("removed"), failure)
+		err := undoable(paths, func() error {
+			return errors.Join(writeConfig("replaced", []byte("new")), writeConfig("added", []byte("new\n")), os.Remove("removed"), failure)
 		})
 		if got := contents(t, "."); !errors.Is(err, failure) || !maps.Equal(got, want) {
 			t.Errorf("error %v and files %q; want %v and %q", err, got, failure, want)
@@ -127,11 +127,11 @@ func TestUndoable(t *testing.T) {
 func TestOnlyTheChartsConfigIsRemoved(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "crilens")
 	path := filepath.Join(dir, "config.yaml")
-	err := errors.Join(WriteConfig(path, nil), os.WriteFile(path, []byte("mine"), 0o600), RemoveConfig(path))
+	err := errors.Join(writeConfig(path, nil), os.WriteFile(path, []byte("mine"), 0o600), removeConfig(path))
 	if err != nil || contents(t, dir)["config.yaml"] != "mine" {
 		t.Errorf("somebody's own file: %v, %q", err, contents(t, dir))
 	}
-	err = errors.Join(WriteConfig(path, nil), RemoveConfig(path), RemoveConfig(path))
+	err = errors.Join(writeConfig(path, nil), removeConfig(path), removeConfig(path))
 	if _, left := os.Stat(dir); err != nil || left == nil {
 		t.Errorf("the chart's file: %v, %q", err, contents(t, dir))
 	}

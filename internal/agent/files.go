@@ -11,8 +11,8 @@ import (
 // banner marks a configuration file as the chart's, and so as the chart's to remove.
 const banner = "# Written from the values of the crilens Helm chart. An edit here lasts until its pod next starts.\n"
 
-// WriteConfig replaces the configuration file in one step.
-func WriteConfig(path string, text []byte) error {
+// writeConfig replaces the configuration file in one step.
+func writeConfig(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
@@ -29,8 +29,8 @@ func WriteConfig(path string, text []byte) error {
 	return os.Rename(scratch, path)
 }
 
-// RemoveConfig removes the file if WriteConfig wrote it, and then its folder if that is empty.
-func RemoveConfig(path string) error {
+// removeConfig removes the file if writeConfig wrote it, and then its folder if that is empty.
+func removeConfig(path string) error {
 	text, err := os.ReadFile(path)
 	if err == nil && bytes.HasPrefix(text, []byte(banner)) {
 		err = os.Remove(path)
@@ -39,9 +39,9 @@ func RemoveConfig(path string) error {
 	return ignoreAbsent(err)
 }
 
-// Undoable calls change, which replaces files by renaming, and puts these back as they were if it fails. A failed
+// undoable calls change, which replaces files by renaming, and puts these back as they were if it fails. A failed
 // upgrade thus leaves nothing on disk for the service's next start to trip over. A file that change removed stays so.
-func Undoable(paths []string, change func() error) error {
+func undoable(paths []string, change func() error) error {
 	for _, path := range paths {
 		// A link keeps the inode, by which the running relay recognises its own binary.
 		previous := beside(path, "previous")

@@ -25,12 +25,12 @@ func BypassOn(ctx context.Context, o Options) error {
 	}
 	// An observer that is away cannot confirm it, and is no reason to fail.
 	err = poll(ctx, retireLimit, func(ctx context.Context) error {
-		if _, err := o.connectedKubelet(ctx); err == nil {
+		if o.CheckKubelet(ctx) == nil {
 			return errors.New("the kubelet is still connected to a relay")
 		}
 		return nil
 	})
-	o.retire(ctx)
+	o.RemoveCondition(ctx)
 	o.say(`The kubelet's new calls go straight to the runtime until "crilens bypass off".`)
 	if err != nil {
 		o.say("Calls that were in flight are still being finished by the relay.")

@@ -117,17 +117,22 @@ func (o Options) connectedKubelet(ctx context.Context) (pid int, err error) {
 	return health.KubeletPID, nil
 }
 
+// CheckKubelet returns the reason why the kubelet's calls are not known to come through the relay just now.
+func (o Options) CheckKubelet(ctx context.Context) error {
+	_, err := o.connectedKubelet(ctx)
+	return err
+}
+
 // connected reports whether the kubelet comes through the relay. It waits for a kubelet that is dialling again, and
 // longer for an observer that is starting: a wrong no would restart the kubelet.
 func (o Options) connected(ctx context.Context) (bool, error) {
-	check := func(ctx context.Context) error { _, err := o.connectedKubelet(ctx); return err }
 	err := poll(ctx, o.Timeout, func(ctx context.Context) error {
-		if err := check(ctx); !errors.Is(err, errNotConnected) {
+		if err := o.CheckKubelet(ctx); !errors.Is(err, errNotConnected) {
 			return err
 		}
 		return nil
 	})
-	return err == nil && poll(ctx, settleTime, check) == nil, err
+	return err == nil && poll(ctx, settleTime, o.CheckKubelet) == nil, err
 }
 
 // poll returns the last error of check if it has not succeeded within the limit.

@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	defaultPrefix = "/usr/local"
+	// DefaultPrefix is the folder whose bin gets the binary, unless another is asked for.
+	DefaultPrefix = "/usr/local"
 	// localUnitDir is preferred to /etc, since a unit that lives there cannot be masked.
 	localUnitDir = "/usr/local/lib/systemd/system"
 )
@@ -66,6 +67,9 @@ func makePlan(o Options, earlier *record) (*plan, error) {
 	return p, nil
 }
 
+// BinaryIn is where an install with that prefix puts the binary.
+func BinaryIn(prefix string) string { return filepath.Join(prefix, "bin", "crilens") }
+
 // placeBinary leaves a binary that a package or "make install" has placed where it is, and copies any other.
 func (p *plan) placeBinary(prefix string) error {
 	self, err := os.Executable()
@@ -74,13 +78,13 @@ func (p *plan) placeBinary(prefix string) error {
 	}
 	switch {
 	case prefix != "":
-		if p.node.Binary, err = filepath.Abs(filepath.Join(prefix, "bin", "crilens")); err != nil {
+		if p.node.Binary, err = filepath.Abs(BinaryIn(prefix)); err != nil {
 			return err
 		}
-	case self == "/usr/bin/crilens" || self == defaultPrefix+"/bin/crilens":
+	case self == BinaryIn("/usr") || self == BinaryIn(DefaultPrefix):
 		p.node.Binary = self
 	case p.node.Binary == "":
-		p.node.Binary = defaultPrefix + "/bin/crilens"
+		p.node.Binary = BinaryIn(DefaultPrefix)
 	}
 	if p.node.UnitDir == "" {
 		p.node.UnitDir = unitDirs[0]

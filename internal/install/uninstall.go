@@ -148,11 +148,12 @@ func (o Options) stopService(ctx context.Context) error {
 			_ = systemctl(ctx, "reset-failed", unit)
 		}
 	}
-	o.retire(ctx)
+	o.RemoveCondition(ctx)
 	return nil
 }
 
-func (o Options) retire(ctx context.Context) {
+// RemoveCondition takes crilens's condition off the Node, and only warns if it cannot.
+func (o Options) RemoveCondition(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, retireLimit)
 	defer cancel()
 	if err := o.Retire(ctx); err != nil && !errors.Is(err, kubelet.ErrNotFound) {

@@ -1,0 +1,49 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/install"
+)
+
+// hostRootVar names the folder at which a pod sees its node's files.
+const hostRootVar = "CRILENS_HOST_ROOT"
+
+// EnterHost makes the node's files this process's own, if it runs in the chart's pod.
+func EnterHost() error {
+	root := os.Getenv(hostRootVar)
+	if root == "" {
+		return nil
+	}
+	if err := unix.Chroot(root); err != nil {
+		return fmt.Errorf("%s: cannot change the root to %s: %w", hostRootVar, root, err)
+	}
+	return errors.Join(os.Chdir("/"), os.Unsetenv(hostRootVar))
+}
+
+// Install gives the node this binary and the configuration in text, or else leaves it those that it had.
+func Install(ctx context.Context, o install.Options, text []byte) error {
+	// Fails, as it should, unless a first install has left the folder empty.
+	defer os.Remove(filepath.Dir(config.DefaultFile))
+	return undoable([]string{config.DefaultFile, install.BinaryIn(o.Prefix)}, func() error {
+		if err := writeConfig(config.DefaultFile, text); err != nil {
+			return err
+		}
+		return install.Install(ctx, o)
+	})
+}
+
+// Uninstall takes crilens off the node, and the configuration too if Install wrote it.
+func Uninstall(ctx context.Context, o install.Options) error {
+	if err := install.Uninstall(ctx, o); err != nil {
+		return err
+	}
+	return removeConfig(config.DefaultFile)
+}
