@@ -22,6 +22,7 @@ import (
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/internal/usage"
 	"github.com/crilens/crilens/proxy"
 	"github.com/crilens/crilens/systemd"
 	"github.com/crilens/crilens/tracing"
@@ -265,6 +266,8 @@ func (s *supervisor) answer(request control.Request) control.Reply {
 	var reply control.Reply
 	switch request.Op {
 	case control.GetState:
+	case control.GetUsage:
+		reply.Usage = usage.Measure()
 	case control.Stop:
 		s.order()
 	case control.Reload, control.Release:

@@ -14,6 +14,7 @@ import (
 
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/usage"
 )
 
 const (
@@ -81,6 +82,9 @@ func routes(s Source, metrics http.Handler) http.Handler {
 	}))
 	mux.Handle("GET /v1/health", answer(func(ctx context.Context, _ *http.Request) (view.Health, error) {
 		return s.Health(ctx)
+	}))
+	mux.Handle("GET /v1/usage", answer(func(context.Context, *http.Request) (usage.Usage, error) {
+		return usage.Measure(), nil
 	}))
 	if metrics != nil {
 		mux.Handle("GET /metrics", metrics)

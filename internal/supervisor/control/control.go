@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/crilens/crilens/internal/usage"
 )
 
 const (
@@ -62,6 +64,8 @@ type Op string
 // The operations.
 const (
 	GetState Op = "state"
+	// GetUsage has the relay count its goroutines and its heap.
+	GetUsage Op = "usage"
 	// Reload applies the config and the binary that are on disk.
 	Reload Op = "reload"
 	// Release makes clients dial again without failing a call, and keeps the config and the binary in force.
@@ -86,6 +90,8 @@ type Reply struct {
 	Error     string `json:"error,omitempty"`
 	// Retry marks a request that came to a relay which is no longer, or not yet, the serving one.
 	Retry bool `json:"retry,omitempty"`
+	// Usage answers GetUsage.
+	Usage usage.Usage `json:"usage,omitzero"`
 }
 
 // Serve answers requests until l is closed and every reply is sent.
