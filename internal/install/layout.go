@@ -7,10 +7,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/crilens/crilens/internal/probe/kubelet"
 )
@@ -96,11 +99,28 @@ func (d drafts) edit(path string, change func(string) string) {
 	}
 }
 
+// setKey reads its edit back, and refuses one that did more or less than set the key: YAML has many ways to write the
+// same thing, and the kubelet does not start on a broken file.
+func (d drafts) setKey(path string, e endpoint, url string) error {
+	var before, after map[string]any
+	if err := yaml.Unmarshal([]byte(d.read(path)), &before); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	want := map[string]any{}
+	maps.Copy(want, before)
+	want[e.key] = url
+	edited := e.setKey(d.read(path), url)
+	if yaml.Unmarshal([]byte(edited), &after) != nil || !reflect.DeepEqual(after, want) {
+		return fmt.Errorf("%s is written in a way in which %s cannot be set safely", path, e.key)
+	}
+	d.edit(path, func(string) string { return edited })
+	return nil
+}
+
 // redirect drafts the changes that make the kubelet dial link: in the place that wins, and in those from which a
 // kubeadm upgrade would write that place anew.
 func (l *layout) redirect(d drafts, e endpoint, from kubelet.Origin, link string) error {
 	url := "unix://" + link
-	setKey := func(text string) string { return e.setKey(text, url) }
 	dropIn := filepath.Join(l.ConfigDir, "zz-crilens.conf")
 	switch {
 	case from.Flag:
@@ -108,23 +128,21 @@ func (l *layout) redirect(d drafts, e endpoint, from kubelet.Origin, link string
 			return err
 		}
 	case l.ConfigDir != "" && (from.File == "" || from.File == l.ConfigFile || from.File <= dropIn):
-		d.edit(dropIn, func(text string) string {
-			if text == "" {
-				text = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-			}
-			return setKey(text)
-		})
-		return nil
+		if d.read(dropIn) == "" {
+			d[dropIn] = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+		}
+		return d.setKey(dropIn, e, url)
 	case from.File != "" && from.File != l.ConfigFile:
-		d.edit(from.File, setKey)
-		return nil
+		return d.setKey(from.File, e, url)
 	case l.ConfigFile != "" && l.ConfigErr == nil:
-		d.edit(l.ConfigFile, setKey)
+		if err := d.setKey(l.ConfigFile, e, url); err != nil {
+			return err
+		}
 	default:
 		return l.addFlag(d, e, url)
 	}
 	if l.ConfigFile != "" && e == runtimeEndpoint && d.read(l.instanceConfig()) != "" {
-		d.edit(l.instanceConfig(), setKey)
+		return d.setKey(l.instanceConfig(), e, url)
 	}
 	return nil
 }
