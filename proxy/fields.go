@@ -1,11 +1,13 @@
 package proxy
 
 import (
+	"encoding/binary"
 	"math"
 	"time"
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -116,8 +118,27 @@ func (r *Relay) readReply(call feed.Call, request, reply *message, answered bool
 	case call.Method == step.RemovePodSandbox:
 		r.owners.remove(call.Target.SandboxID)
 	case call.Hook():
-		if result, ok := decode[cri.ExecSyncResponse](reply); ok {
-			end.ExitCode = result.GetExitCode()
+		end.ExitCode = exitCode(reply)
+	}
+}
+
+// exitCode reads an ExecSyncResponse without copying the output in it, which can be of any size.
+func exitCode(reply *message) (code int32) {
+	const exitCodeField = 3
+	fields := reply.Reader()
+	defer fields.Close()
+	for {
+		tag, _ := binary.ReadUvarint(fields)
+		value, err := binary.ReadUvarint(fields)
+		switch number, kind := protowire.DecodeTag(tag); {
+		case err != nil:
+			return code
+		case kind == protowire.BytesType && value <= uint64(fields.Remaining()):
+			_, _ = fields.Discard(int(value))
+		case kind != protowire.VarintType:
+			return code
+		case number == exitCodeField:
+			code = int32(value)
 		}
 	}
 }

@@ -20,6 +20,8 @@ const (
 	// maxSearched bounds the work on one error text, and maxSecrets the values that are looked for in it.
 	maxSearched = 8 << 10
 	maxSecrets  = 2048
+	// telling is how much of a long secret's start is enough to recognise it.
+	telling = 32
 )
 
 var (
@@ -32,6 +34,7 @@ var (
 // redact returns a runtime's error text, bounded, and without the secrets that runtimes repeat in their errors.
 // The caller of the call gets the original.
 func redact(name step.Name, request *message, text string) string {
+	shortened := len(text) > maxSearched
 	text = text[:min(len(text), maxSearched)]
 	secrets, known := secretsOf(name, request)
 	if !known {
@@ -45,23 +48,36 @@ func redact(name step.Name, request *message, text string) string {
 		}
 	}
 	if name == step.StartContainer || name == step.ExecSync {
-		// The OCI runtime quotes the command or variable that it rejects, and those came in an earlier call. It
-		// repeats the command, bare, in the reason.
-		for _, q := range quoted.FindAllString(text, -1) {
-			if !quotedID.MatchString(q) {
-				text = strings.ReplaceAll(text, q, `"`+hidden+`"`)
-				if bare := strings.Trim(q, `"`); len(bare) >= minSecret {
-					text = hide(text, bare)
-				}
-			}
-		}
+		text = hideQuoted(text)
 	}
-	return safetext.Message(urlSecrets.ReplaceAllString(text, "${1}${2}"+hidden))
+	text = urlSecrets.ReplaceAllString(text, "${1}${2}"+hidden)
+	if shortened { // it may end in too little of a secret to be recognised
+		text = text[:max(0, len(text)-telling)]
+	}
+	return safetext.Message(text)
+}
+
+// hideQuoted is for the OCI runtime, which quotes the command or variable that it rejects: those came in an earlier
+// call. It repeats the command, bare, in the reason.
+func hideQuoted(text string) string {
+	var found []string
+	text = quoted.ReplaceAllStringFunc(text, func(q string) string {
+		if quotedID.MatchString(q) {
+			return q
+		}
+		if bare := strings.Trim(q, `"`); len(bare) >= minSecret {
+			found = append(found, bare)
+		}
+		return `"` + hidden + `"`
+	})
+	for _, bare := range found {
+		text = hide(text, bare)
+	}
+	return text
 }
 
 // hide also finds a long secret of which the text has only the start, and then drops all from there on.
 func hide(text, secret string) string {
-	const telling = 32
 	text = strings.ReplaceAll(text, secret, hidden)
 	if len(secret) > telling {
 		if before, _, found := strings.Cut(text, secret[:telling]); found {

@@ -19,6 +19,9 @@ const authority = "localhost"
 // redial is the longest pause between attempts to reach a runtime. gRPC's default would add seconds to each outage.
 const redial = 250 * time.Millisecond
 
+// handshakeLimit is how long a call waits for a runtime that is back to take the connection. It is busy when it starts.
+const handshakeLimit = 5 * time.Second
+
 // upstream is the connection to one socket.
 type upstream struct {
 	path string
@@ -65,7 +68,7 @@ func (u *upstream) ready(ctx context.Context) *grpc.ClientConn {
 	if probe, err := u.dial(ctx); err == nil {
 		_ = probe.Close()
 		u.conn.ResetConnectBackoff()
-		ctx, cancel := context.WithTimeout(ctx, redial)
+		ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
 		defer cancel()
 		u.conn.WaitForStateChange(ctx, connectivity.TransientFailure)
 	}

@@ -10,13 +10,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crilens/crilens/internal/safetext"
 	"github.com/crilens/crilens/internal/step"
 )
 
 // ErrVersion means that the relay speaks a protocol that this build cannot read.
 var ErrVersion = errors.New("the relay's feed has another version")
 
-// maxCuts keeps a request within maxRequest.
+// maxCuts, with the bound on each message, keeps a request within maxRequest.
 const maxCuts = 512
 
 // Key names a call among those of all relays.
@@ -65,7 +66,9 @@ func NewReader(relay int, conn io.ReadWriter) *Reader {
 
 // Read sends the cuts and returns what has changed. After an error, only Close may be called.
 func (r *Reader) Read(cuts []Cut) (Batch, error) {
-	r.cuts = append(r.cuts, cuts...)
+	for _, c := range cuts {
+		r.cuts = append(r.cuts, Cut{c.ID, safetext.Message(c.Message)})
+	}
 	n := min(len(r.cuts), maxCuts)
 	if err := r.out.Encode(request{Version: Version, From: r.from, Cuts: r.cuts[:n]}); err != nil {
 		return Batch{}, err
@@ -76,10 +79,10 @@ func (r *Reader) Read(cuts []Cut) (Batch, error) {
 	}
 	received := time.Now()
 	var s state
-	if err := json.Unmarshal(r.lines.Bytes(), &s); err != nil {
+	switch err := json.Unmarshal(r.lines.Bytes(), &s); {
+	case err != nil && (s.Version == Version || s.Version == 0):
 		return Batch{}, fmt.Errorf("reading the relay's feed: %w", err)
-	}
-	if s.Version != Version {
+	case s.Version != Version:
 		return Batch{}, fmt.Errorf("%w: %d, not %d", ErrVersion, s.Version, Version)
 	}
 	// An answer can only be late, so the earliest estimate is the best.

@@ -22,11 +22,11 @@ func (t *Table) serve(pid int, conn io.ReadWriter) {
 	out := json.NewEncoder(conn)
 	for lines.Scan() {
 		var req request
-		if json.Unmarshal(lines.Bytes(), &req) != nil {
-			return
-		}
-		if req.Version != Version {
-			_ = out.Encode(state{Version: Version}) // the observer says what is wrong
+		// Another version's fields may not fit this one's, which does not keep its number from being read.
+		if err := json.Unmarshal(lines.Bytes(), &req); err != nil || req.Version != Version {
+			if req.Version != Version {
+				_ = out.Encode(state{Version: Version}) // the observer says what is wrong
+			}
 			return
 		}
 		t.cut(req.Cuts)

@@ -19,11 +19,12 @@ const (
 
 // Table is a relay's record of its calls. No method waits for an observer: the lock is held only to copy.
 type Table struct {
-	epoch time.Time
+	epoch    time.Time
+	capacity int // of the ring
 
 	mu       sync.Mutex
 	flights  Flight // the sentinel of a circular list, in order of ID
-	ring     []Call // finished call number n, from 0, is at n % ringSize
+	ring     []Call // finished call number n, from 0, is at n % capacity
 	cursor   cursor
 	shown    uint64 // calls up to this ID may have been seen in flight
 	handled  uint64 // finished calls that an observer has confirmed, by asking for later ones
@@ -47,7 +48,10 @@ type Flight struct {
 
 // NewTable returns an empty table.
 func NewTable() *Table {
-	t := &Table{epoch: time.Now(), tallies: map[tallyKey]*Tally{}, peers: map[int]int{}, lastRead: map[int]time.Time{}}
+	t := &Table{
+		epoch: time.Now(), capacity: ringSize,
+		tallies: map[tallyKey]*Tally{}, peers: map[int]int{}, lastRead: map[int]time.Time{},
+	}
 	t.flights.prev, t.flights.next = &t.flights, &t.flights
 	return t
 }
@@ -85,10 +89,10 @@ func (t *Table) Finish(f *Flight, end End) {
 	}
 	finished := f.call
 	finished.End = new(end)
-	if len(t.ring) < ringSize {
+	if len(t.ring) < t.capacity {
 		t.ring = append(t.ring, finished)
 	} else {
-		t.ring[t.cursor.Finished%ringSize] = finished
+		t.ring[t.cursor.Finished%uint64(t.capacity)] = finished
 	}
 	t.cursor.Finished++
 }
@@ -175,7 +179,7 @@ func (t *Table) read(pid int, from *cursor) state {
 		s.Replayed = int(t.handled - oldest)
 	}
 	for n := next.Finished; n < t.cursor.Finished; n++ {
-		s.Finished = append(s.Finished, t.ring[n%ringSize])
+		s.Finished = append(s.Finished, t.ring[n%uint64(t.capacity)])
 	}
 	s.InFlight, t.shown = t.since(next.Begun), t.cursor.Begun
 

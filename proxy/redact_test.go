@@ -1,0 +1,92 @@
+package proxy
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/internal/step"
+)
+
+const secret = "hunter2"
+
+func withEnv(values ...string) *cri.CreateContainerRequest {
+	config := &cri.ContainerConfig{}
+	for _, value := range values {
+		config.Envs = append(config.Envs, &cri.KeyValue{Key: "TOKEN", Value: []byte(value)})
+	}
+	return &cri.CreateContainerRequest{Config: config}
+}
+
+func TestSecretsReachTheCallerButNotTheFeed(t *testing.T) {
+	id, long := strings.Repeat("ab", 32), secret+strings.Repeat("x", 4000)
+	start := &cri.StartContainerRequest{ContainerId: "c1"}
+	r := newRig(t, Options{}, nil)
+	for name, c := range map[string]struct {
+		request    proto.Message
+		text, want string
+	}{
+		"a variable":        {withEnv(secret, "1"), "bad TOKEN=hunter2 in 1 place", "bad TOKEN=*** in 1 place"},
+		"an escaped one":    {withEnv(secret + "\n\x00"), `bad "hunter2\n\x00"`, `bad "***"`},
+		"one inside others": {withEnv("hunte", secret+"!"), "bad hunter2!", "bad ***"},
+		"the start of one":  {withEnv(long), "bad " + long[:100] + "...", "bad ***"},
+		"one at the end of what is searched": {withEnv(long, secret+"-and-more"),
+			long + long + strings.Repeat(" ", maxSearched-2*len(long)-len(secret)) + secret + "-and-more", "******"},
+		"too many to check": {withEnv(make([]string, maxSecrets+1)...), secret, "the error text is withheld"},
+		"too large to read": {withEnv(secret, strings.Repeat("x", maxDecoded)), secret, "the error text is withheld"},
+		"arguments": {&cri.CreateContainerRequest{Config: &cri.ContainerConfig{Command: []string{"a-" + secret}, Args: []string{"b-" + secret}}},
+			"cannot run a-hunter2 b-hunter2", "cannot run *** ***"},
+		"a login": {&cri.PullImageRequest{Auth: &cri.AuthConfig{Username: "u" + secret, Password: "p" + secret, Auth: "a" + secret, IdentityToken: "i" + secret, RegistryToken: "r" + secret}},
+			"401: uhunter2 phunter2 ahunter2 ihunter2 rhunter2", "401: *** *** *** *** ***"},
+		"a signed URL":     {&cri.PullImageRequest{}, `Get "https://cdn/blob?sig=hunter2": EOF`, `Get "https://cdn/blob?***": EOF`},
+		"a login in a URL": {&cri.PullImageRequest{}, "proxy http://me:hunter2@proxy:3128 refused", "proxy http://***proxy:3128 refused"},
+		"a hook":           {&cri.ExecSyncRequest{Cmd: []string{"login", secret}}, "failed: [login hunter2]", "failed: [*** ***]"},
+		"a hook in a word": {&cri.ExecSyncRequest{Cmd: []string{"in " + secret}}, "no in hunter2", "no ***"},
+		"kubectl exec":     {&cri.ExecRequest{Cmd: []string{secret}}, "no hunter2", "no ***"},
+		"an earlier call's command": {start, `task "` + id + `": exec: "/hunter2": stat /hunter2: no such file`,
+			`task "` + id + `": exec: "***": stat ***: no such file`},
+		"an open quote":      {start, `exec: "run hunter2`, `exec: "***"`},
+		"nothing but quotes": {start, strings.Repeat(`"`, 200), strings.Repeat(`"***"`, 100)},
+	} {
+		got, call := r.observe(t.Context(), t, methodFor(c.request), encode(t, c.request), fail(status.Error(codes.Unknown, c.text)))
+		if text := status.Convert(got.err).Message(); text != c.text {
+			t.Errorf("%s: the caller got %.100q", name, text)
+		}
+		whole, err := json.Marshal(call)
+		must(t, err)
+		if !strings.HasPrefix(call.End.Error, c.want) || strings.Contains(string(whole), secret) {
+			t.Errorf("%s: the feed has %.600s, want the error %.100q", name, whole, c.want)
+		}
+	}
+}
+
+func TestOutputAndUnknownMethodsErrorsStayOutOfTheFeed(t *testing.T) {
+	r := newRig(t, Options{}, nil)
+	hook := r.exchange(t, &cri.ExecSyncRequest{Cmd: []string{"TOKEN=" + secret}}, &cri.ExecSyncResponse{Stdout: []byte(secret), Stderr: []byte(secret), ExitCode: 1})
+	_, unknown := r.observe(t.Context(), t, futureMethod, []byte(secret), fail(status.Error(codes.InvalidArgument, secret)))
+	if all := fmt.Sprint(hook.Target, hook.End, unknown.End); strings.Contains(all, secret) || unknown.End.Error != "InvalidArgument" {
+		t.Errorf("the feed has %s", all)
+	}
+}
+
+func FuzzRedact(f *testing.F) {
+	f.Add("bad value ", "", ": try again")
+	f.Add(`"`, "\n\"\\\xff", `"`)
+	f.Add(strings.Repeat("x", maxSearched-3), strings.Repeat("y", 100), "")
+	f.Fuzz(func(t *testing.T, before, rest, after string) {
+		if strings.Contains(before+" "+rest+after, secret) {
+			t.Skip("the text has the marker by itself")
+		}
+		request := &message{mem.BufferSlice{mem.SliceBuffer(encode(t, withEnv(secret+rest)))}}
+		if text := redact(step.CreateContainer, request, before+secret+rest+after); strings.Contains(text, secret) {
+			t.Errorf("the secret is in %q", text)
+		}
+	})
+}
