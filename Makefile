@@ -14,7 +14,7 @@ NODE_TOOLS := kubernetes cni busybox containerd
 # Only the node runs as root. Fetching and building stay with the user, whose caches they fill.
 RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
 
-.PHONY: build install dist lint test test-unit test-node test-swaps test-dead-mount test-fsgroup lab demo critest lab-programs clean
+.PHONY: build install dist lint test test-unit test-node test-swaps test-dead-mount test-fsgroup lab demo critest bench lab-programs clean
 
 build:
 	$(GO_STATIC) build -ldflags '-X main.version=$(VERSION)' -o bin/crilens ./cmd/crilens
@@ -67,6 +67,11 @@ demo: lab-programs
 critest: lab-programs
 	@tools/fetch critest >/dev/null
 	@$(RUN_LAB) critest
+
+bench: lab-programs
+	@tools/fetch nginx jaeger >/dev/null
+	@$(GO_STATIC) -C integration build -o ../bin/lab/ ./cmd/benchpeer
+	@$(RUN_LAB) bench $(BENCH)
 
 lab-programs:
 	@tools/fetch $(NODE_TOOLS) $(if $(findstring jaeger,$(LAB_FLAGS)),jaeger) >/dev/null

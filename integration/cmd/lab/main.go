@@ -1,4 +1,4 @@
-// Lab runs a throwaway node outside a test, for make lab, make demo and make critest.
+// Lab runs a throwaway node outside a test, for make lab, make demo, make critest and make bench.
 package main
 
 import (
@@ -6,12 +6,14 @@ import (
 	"os"
 	"runtime"
 	"slices"
+
+	"github.com/crilens/crilens/integration/internal/bench"
 )
 
 func main() {
-	commands := map[string]func(*run, []string){"shell": shell, "demo": demo, "critest": critest}
+	commands := map[string]func(*run, []string){"shell": shell, "demo": demo, "critest": critest, "bench": benchmark}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: lab shell [FLAG...] [COMMAND...] | demo | critest")
+		fmt.Fprintln(os.Stderr, "usage: lab shell [FLAG...] [COMMAND...] | demo | critest | bench [FLAG...] [PART...]")
 		os.Exit(2)
 	}
 	r := &run{name: os.Args[1]}
@@ -23,6 +25,8 @@ func main() {
 		os.Exit(1)
 	}
 }
+
+func benchmark(r *run, args []string) { bench.Run(r, args) }
 
 // run stands in for a test. It needs no signal handler: a node's keeper cleans up however this process ends.
 type run struct {

@@ -1,0 +1,49 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/integration/internal/lab"
+	"github.com/crilens/crilens/integration/internal/lab/machine"
+)
+
+// processes are measured together. Reading one that has ended is a failure, as its successor would go uncounted.
+type processes struct {
+	m    *machine.Machine
+	pids []int
+}
+
+// cpu is the time that their threads have run, from the scheduler's count in nanoseconds.
+func (p processes) cpu(t lab.T) (total time.Duration) {
+	for _, pid := range p.pids {
+		threads, _ := filepath.Glob(p.m.Path(fmt.Sprintf("/proc/%d/task/*/schedstat", pid)))
+		if len(threads) == 0 {
+			t.Fatalf("process %d has ended, or this kernel has no schedstat", pid)
+		}
+		for _, path := range threads {
+			var ran time.Duration
+			text, _ := os.ReadFile(path) // a thread may just have ended
+			_, _ = fmt.Sscan(string(text), &ran)
+			total += ran
+		}
+	}
+	return total
+}
+
+// pss is their resident memory in KiB, with each shared page divided among those that share it.
+func (p processes) pss(t lab.T) (total int) {
+	for _, pid := range p.pids {
+		text, err := os.ReadFile(p.m.Path(fmt.Sprintf("/proc/%d/smaps_rollup", pid)))
+		check(t, err, "reading a process's memory")
+		_, rest, _ := strings.Cut(string(text), "\nPss:")
+		var size int
+		_, err = fmt.Sscan(rest, &size)
+		check(t, err, "reading a process's PSS")
+		total += size
+	}
+	return total
+}
