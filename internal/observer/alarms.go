@@ -152,7 +152,7 @@ func (o *observer) ClockStopped(c *timeline.Clock, at time.Time) {
 	a := o.alarms[c]
 	delete(o.alarms, c)
 	if c.Last.Outcome == step.OK && c.Last.Call != nil {
-		o.trouble.succeeded(c.Step, c.Last.Start)
+		o.trouble.succeeded(c)
 	}
 	if a == nil || a.passed.IsZero() || at.IsZero() {
 		return

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/crilens/crilens/internal/apiserver"
 	"github.com/crilens/crilens/internal/probe/kubelet"
 	"github.com/crilens/crilens/internal/report/events"
+	"github.com/crilens/crilens/internal/step"
 )
 
 const (
@@ -133,6 +135,21 @@ func (r *route) bypassed(now time.Time) bool {
 	return !r.away.IsZero() && now.Sub(r.away) >= bypassAfter
 }
 
+// takesNewCalls tells a kubelet that comes through crilens from one that went direct, and stays connected to an old
+// relay only for the calls that it has there. The relay that serves is the observer's parent.
+func (o *observer) takesNewCalls(pid int, now time.Time) bool {
+	if slices.Contains(o.route.clients[os.Getppid()], pid) || now.Sub(o.route.relist) < reconnect {
+		return true
+	}
+	// A runtime that answers nothing leaves the kubelet no new call to make.
+	for s := range o.timeline.Calls() {
+		if s.Call.Method == "Status" || s.Call.Method == step.ListPodSandbox {
+			return true
+		}
+	}
+	return false
+}
+
 func (o *observer) followKubelet(now time.Time) {
 	r, pid, peers := &o.route, o.kubelets.get().PID, o.route.peers()
 	if o.passive() {
@@ -141,7 +158,7 @@ func (o *observer) followKubelet(now time.Time) {
 	// Where no kubelet process can be seen, whoever lists the sandboxes is the kubelet.
 	connected := slices.Contains(peers, pid) && pid != 0 || pid == 0 && len(peers) > 0 && now.Sub(r.relist) < time.Minute
 	switch {
-	case connected:
+	case connected && (pid == 0 || o.takesNewCalls(pid, now)):
 		r.connected, r.away, r.warned = now, time.Time{}, time.Time{}
 	case pid == 0:
 		r.away = time.Time{}

@@ -23,6 +23,8 @@ const (
 	lasting, gathering = 10 * time.Second, 2 * time.Second
 	// retell is the least time between two events for the same trouble.
 	retell = 30 * time.Second
+	// relearning is how long a new observer may need to prove again what its predecessor knew, such as a stalled pull.
+	relearning = 45 * time.Second
 )
 
 // trouble is what is wrong with the node as a whole.
@@ -33,6 +35,8 @@ type trouble struct {
 	told map[stallKey]*telling
 	// passed has, for each step, the start of the latest attempt that succeeded.
 	passed map[step.Name]time.Time
+	// judged is set once this observer has taken the condition over.
+	judged bool
 }
 
 type stallKey struct {
@@ -75,7 +79,11 @@ func (t *trouble) note(causes []diagnose.Cause, at time.Time) {
 	}
 }
 
-func (t *trouble) succeeded(name step.Name, began time.Time) {
+func (t *trouble) succeeded(c *timeline.Clock) {
+	name, began := c.Step, c.Last.Start
+	if name == step.RunPodSandbox && c.Pod.API != nil && c.Pod.API.Spec.HostNetwork {
+		return // it ran no CNI plugin, and so shows nothing about the others' sandboxes
+	}
 	if t.passed == nil {
 		t.passed = map[step.Name]time.Time{}
 	}
@@ -96,6 +104,18 @@ func (o *observer) stuck(now time.Time) []*timeline.Clock {
 	return clocks
 }
 
+// lastingCause bridges the gap after an attempt that was cut or given up, when its culprit is gone until the next one.
+// Otherwise the condition would flap, and an alert start over, each time that the kubelet retries.
+func lastingCause(c *timeline.Clock) diagnose.Cause {
+	cause, left := causeOf(c), c.Abandoned
+	unexplained := cause.Code == diagnose.Unknown || cause.Code == diagnose.RetryLoop
+	between := len(c.Open) == 0 || c.Looked.Sub(c.Last.Start) < firstLook
+	if unexplained && between && left != nil && left == c.Failed && left.Cause != nil && !left.Cause.Code.Silent() {
+		return *left.Cause
+	}
+	return cause
+}
+
 // stalls returns the node's trouble, the widest first.
 func (o *observer) stalls(now time.Time) []stall {
 	all := map[stallKey]*stall{}
@@ -103,7 +123,7 @@ func (o *observer) stalls(now time.Time) []stall {
 		all[s.key()] = &s
 	}
 	for _, c := range o.stuck(now) {
-		cause := causeOf(c)
+		cause := lastingCause(c)
 		s := cmp.Or(all[stallKey{code: cause.Code}], all[stallKey{cause.Code, cause.Culprit}])
 		if s == nil && cause.Culprit == "" {
 			continue
@@ -153,9 +173,9 @@ func (o *observer) judgeNode(now time.Time) {
 	switch {
 	case !o.Config.Events.NodeCondition, o.route.bypassed(now):
 		o.condition.Set(events.Verdict{Absent: true})
-	case !o.route.proxied(now):
-	case verdict.Cause != "" || len(told) == 0 && now.Sub(o.started) > lead || now.Sub(o.started) > lasting+lead:
-		// A new observer takes a moment to find again what its predecessor knew.
+	case !o.route.proxied(now), !o.route.away.IsZero():
+	case o.trouble.judged, verdict.Cause != "", now.Sub(o.started) > relearning, now.Sub(o.started) > lead && o.calm(now):
+		o.trouble.judged = true
 		o.condition.Set(verdict)
 	}
 }
@@ -218,7 +238,7 @@ func (o *observer) gauge(now time.Time) {
 		g.InFlight[s.Call.Method] = f
 	}
 	for _, c := range o.stuck(now) {
-		g.Stuck[metrics.Stuck{Step: c.Step, Cause: causeOf(c).Code}]++
+		g.Stuck[metrics.Stuck{Step: c.Step, Cause: lastingCause(c).Code}]++
 	}
 	o.metrics.Set(g)
 }
