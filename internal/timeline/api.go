@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/step"
 )
 
 func isMirror(pod *corev1.Pod) bool { return pod.Annotations[corev1.MirrorPodAnnotationKey] != "" }
@@ -43,13 +42,13 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 		p.absorb(status, before, t.listed)
 	}
 	if before == nil {
-		for _, s := range slices.Clone(p.calls) {
-			if s.Call.Hook() {
-				t.replace(s)
-			}
+		// The spec tells what kind of hook each command is.
+		var inFlight []*Step
+		for _, c := range p.clocks {
+			inFlight = append(inFlight, c.InFlight()...)
 		}
-		for _, c := range slices.Clone(p.clocks) {
-			if s := c.Last; s.Unsure && s.Name == step.ExecSync && len(c.Open) > 0 {
+		for _, s := range inFlight {
+			if s.Call.Hook() {
 				t.replace(s)
 			}
 		}
