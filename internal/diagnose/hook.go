@@ -36,8 +36,7 @@ func hookHung(s Snapshot) (Cause, bool) {
 		}
 	}
 
-	summary := fmt.Sprintf("the %s hook of container %s%s has not returned after %s",
-		kind, s.Container, describeHook(s.Executable, hook), safetext.Duration(s.Age()))
+	summary := fmt.Sprintf("the %s hook of container %s%s has not returned", kind, s.Container, describeHook(s.Executable, hook))
 	advice := "the kubelet abandons the hook when the grace period ends; make it return sooner"
 	if s.Step == step.PostStartHook {
 		advice = "make the hook return or give it a time limit, as the kubelet sets none; ending its process frees the pod"

@@ -230,3 +230,20 @@ func TestAnyAnswerIsHarmlessAndExplainFits(t *testing.T) {
 		}
 	})
 }
+
+func TestKubeletsShortPausesShowOnlyWhenVerbose(t *testing.T) {
+	e := view.Explanation{Pod: view.Pod{State: view.Running, Timeline: []view.Step{
+		{Step: step.KubeletWait, Seconds: 0.007, Outcome: step.OK},
+		{Step: step.CreateContainer, Seconds: 0.008, Outcome: step.OK},
+		{Step: step.KubeletWait, Seconds: 0.9, Outcome: step.OK},
+	}}}
+	for verbose, want := range map[bool]int{false: 1, true: 2} {
+		var out strings.Builder
+		if err := (Screen{Out: &out}).Explain(e, verbose); err != nil {
+			t.Fatal(err)
+		}
+		if strings.Count(out.String(), "KubeletWait") != want || !strings.Contains(out.String(), "CreateContainer") {
+			t.Errorf("verbose=%t:\n%s", verbose, &out)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,12 +16,20 @@ const (
 	lastRows  = 16
 )
 
+// breath is the pause that the kubelet takes between any two calls. A row for each would double the waterfall.
+const breath = 100 * time.Millisecond
+
 // waterfall draws a bar per step on one axis of time. A step that still runs ends in an arrow.
 func (p *page) waterfall(steps []view.Step, overBudget, whole bool) {
 	if len(steps) == 0 {
 		return
 	}
 	axis := newAxis(steps)
+	if !whole {
+		steps = slices.DeleteFunc(slices.Clone(steps), func(s view.Step) bool {
+			return s.Step == step.KubeletWait && s.Outcome != "" && seconds(s.Seconds) < breath
+		})
+	}
 	labels, times := 0, 0
 	for _, s := range steps {
 		labels = max(labels, columns(stepLabel(s)))
