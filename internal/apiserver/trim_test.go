@@ -1,0 +1,37 @@
+package apiserver
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func TestTrimKeepsNoSecret(t *testing.T) {
+	const secret = "s3cret"
+	exec := &corev1.ExecAction{Command: []string{"/bin/migrate --password " + secret, secret}}
+	get := &corev1.HTTPGetAction{Path: "/" + secret, HTTPHeaders: []corev1.HTTPHeader{{Value: secret}}}
+	probe := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: exec}}
+	containers := []corev1.Container{{
+		Name: "app", Command: []string{secret}, Args: []string{secret}, Env: []corev1.EnvVar{{Value: secret}},
+		StartupProbe: probe, LivenessProbe: probe,
+		Lifecycle: &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: exec}, PreStop: &corev1.LifecycleHandler{HTTPGet: get}},
+	}}
+	statuses := []corev1.ContainerStatus{{
+		State:                corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: secret}},
+		LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: secret}},
+	}}
+	trimmed, err := json.Marshal(trim(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{corev1.LastAppliedConfigAnnotation: secret}},
+		Spec:       corev1.PodSpec{InitContainers: containers, Containers: containers},
+		Status:     corev1.PodStatus{Message: secret, InitContainerStatuses: statuses, ContainerStatuses: statuses},
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text := string(trimmed); strings.Contains(text, secret) || !strings.Contains(text, `"migrate"`) || !strings.Contains(text, "CrashLoopBackOff") {
+		t.Errorf("what is kept: %s", text)
+	}
+}
