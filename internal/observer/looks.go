@@ -17,8 +17,8 @@ const (
 	// Healthy steps are over before firstLook, and cost nothing. Later looks come at most longestGap apart.
 	firstLook, longestGap = 5 * time.Second, 10 * time.Second
 	pullGap               = 2 * time.Second
-	// lead is how long before a report the looks come as fast as they can: some causes take two looks to prove.
-	lead = 2200 * time.Millisecond
+	// lead is how long before a report the looks come as fast as they can: some causes take three looks to prove.
+	lead = 3500 * time.Millisecond
 	// restGap is how often a node at rest is listed, for pods that the API and the runtime disagree about.
 	restGap = 20 * time.Second
 	// answerLimit is how long a question waits for a fresh look before it is answered from the last one.
