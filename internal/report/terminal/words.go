@@ -116,7 +116,9 @@ func amount(n int64, unit string) string {
 // evidence adds one fact to a line. A fact's further lines are indented, so that it is plain where the next begins.
 func (p *page) evidence(label string, facts []view.Fact) {
 	for _, fact := range facts {
-		p.wrap(line{styled(dim, label), gap(labelWidth - len(label))}, labelWidth+2, styled(plain, fact.Text))
+		// Leading spaces draw a tree of processes.
+		indent := labelWidth + min(len(fact.Text)-len(strings.TrimLeft(fact.Text, " ")), p.width/4)
+		p.wrap(line{styled(dim, label), gap(indent - len(label))}, indent+2, styled(plain, fact.Text))
 		label = ""
 	}
 }
