@@ -72,7 +72,7 @@ func shorten(s string, limit int) string {
 }
 
 var (
-	hostPath = regexp.MustCompile(`(^|[\s"'=(\[]|unix://)/[^\s"':,;)\]]+`)
+	hostPath = regexp.MustCompile(`(^|[\s"'=(\[:,]|unix://)/[^/\s"':,;)\]][^\s"':,;)\]]*`)
 	hostPID  = regexp.MustCompile(`(?i)\b(pid|process)([ =:]+)\d+`)
 )
 

@@ -49,6 +49,8 @@ func TestForPodHidesTheHost(t *testing.T) {
 		`open /var/lib/x: denied`:            `open <path>: denied`,
 		`dial unix:///run/a.sock: refused`:   `dial unix://<path>: refused`,
 		`mount "/a/b" (source=/c) failed`:    `mount "<path>" (source=<path>) failed`,
+		`lowerdir=/a/1:/a/2,/b: no space`:    `lowerdir=<path>:<path>,<path>: no space`,
+		`get https://registry.test/v2/`:      `get https://registry.test/v2/`,
 		`Process 977 and pid=12 are stuck`:   `Process <pid> and pid=<pid> are stuck`,
 		`pull registry.test/team/app failed`: `pull registry.test/team/app failed`,
 	} {
