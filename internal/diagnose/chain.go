@@ -12,11 +12,12 @@ import (
 type chain []Process
 
 // chainOf takes a process and its descendants. It ends at one that is held by something known, or else at the deepest.
+// Among equals it takes the youngest: runc starts the container's init before the hook that both then wait for.
 func chainOf(tree []Process) chain {
 	held := func(p Process) bool { return p.Wait.Kind != 0 || p.Stopped }
 	last := 0
 	for i, p := range tree {
-		if best := tree[last]; held(p) && !held(best) || held(p) == held(best) && p.Depth > best.Depth {
+		if best := tree[last]; held(p) && !held(best) || held(p) == held(best) && p.Depth >= best.Depth {
 			last = i
 		}
 	}

@@ -52,6 +52,9 @@ func Seen(s Snapshot) []Fact {
 	if runtime.Name != "" {
 		facts = append(facts, Fact{Text: fmt.Sprintf("runtime: %s %s", runtime.Name, runtime.Version), Path: runtime.Socket})
 	}
+	if kernel := s.Node.Host.Kernel; kernel != "" {
+		facts = append(facts, Fact{Text: "kernel: " + kernel})
+	}
 	pod := s.InRuntime()
 	for _, sandbox := range pod.Sandboxes {
 		facts = append(facts, Fact{Text: fmt.Sprintf("sandbox %.12s: ready=%t, made %s ago",
@@ -61,7 +64,7 @@ func Seen(s Snapshot) []Fact {
 		facts = append(facts, Fact{Text: fmt.Sprintf("container %s (%.12s), attempt %d: %s, made %s ago",
 			c.Name, c.ID, c.Attempt, c.State, safetext.Duration(s.Node.Now.Sub(c.Created)))})
 	}
-	return harmless(slices.Concat(facts, attempts(s), s.Host.facts()))
+	return harmless(slices.Concat(facts, attempts(s), s.Pull.facts(), s.Volumes.facts(), s.hostFacts()))
 }
 
 // Killed is the cause for a stop that took its whole grace period.
@@ -79,14 +82,15 @@ func unknown(s Snapshot) Cause {
 		Code:     Unknown,
 		Summary:  "the runtime has not answered, and nothing that crilens can see shows why",
 		Advice:   "ask the node's operator to run crilens explain --verbose for this pod",
-		Evidence: slices.Concat(attempts(s), s.Host.facts()),
+		Evidence: slices.Concat(attempts(s), s.disagreements(), s.Node.Host.blindness(), s.Host.facts()),
 
 		OperatorAdvice: "read the runtime's log; \"crilens explain --verbose\" prints all that was seen, for a bug report",
 	}
 	switch {
 	case !s.Call.IsZero():
 	case s.LastError != "" && s.Step != step.KubeletWait:
-		cause.Summary = "the last attempt failed, and the kubelet is yet to try again"
+		cause.Summary = "the last attempt failed, and the kubelet is yet to try again: " + quoteForPod(s.LastError)
+		cause.Advice, cause.OperatorAdvice = "act on the error if it comes back", ""
 	case s.Node.Proxied:
 		cause.Summary = "the kubelet is making no call for this pod, and nothing that crilens can see shows why"
 		cause.OperatorAdvice = "search the kubelet's log for the pod's name"

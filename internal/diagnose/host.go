@@ -29,6 +29,7 @@ type NodeHost struct {
 	// Runtime and Kubelet have a zero PID if they were not found.
 	Runtime, Kubelet Process
 	Pressure         *IOPressure // nil if the kernel keeps no figures
+	Kernel           string      // its release
 	// Blind says why processes may be missing from the evidence.
 	Blind string
 }
@@ -153,15 +154,16 @@ type Shim struct {
 	Silent     time.Duration
 	// Failure says why it could not be asked.
 	Failure string
-	// Tasks is its last answer, given at Answered.
-	Tasks    []Task
-	Answered time.Time
+	// Tasks is its last answer.
+	Tasks []Task
 }
 
 // Task is a shim's view of a container or sandbox.
 type Task struct {
 	ID, State string
 	PID       int
+	// Since is when the shim first gave that state.
+	Since time.Time
 }
 
 // FileWalk is the runtime going through the files of a volume.

@@ -35,10 +35,7 @@ func (h Host) facts() []Fact {
 
 // facts lists what was seen of the runtime, the kubelet and the disks.
 func (n NodeHost) facts() []Fact {
-	var facts []Fact
-	if n.Blind != "" {
-		facts = append(facts, Fact{Text: n.Blind})
-	}
+	facts := n.blindness()
 	for _, p := range []Process{n.Runtime, n.Kubelet} {
 		if p.PID != 0 {
 			facts = append(facts, p.facts()...)
@@ -50,19 +47,27 @@ func (n NodeHost) facts() []Fact {
 	return facts
 }
 
+func (n NodeHost) blindness() []Fact {
+	if n.Blind == "" {
+		return nil
+	}
+	return []Fact{{Text: n.Blind}}
+}
+
 // hostFacts is all that /proc and the shim show for the step, starting with what the shim and the CRI disagree on.
 func (s Snapshot) hostFacts() []Fact {
 	return slices.Concat(s.disagreements(), s.Host.facts(), s.Node.Host.facts())
 }
 
-// disagreements finds the exits that the runtime missed: it listed a container as running after the shim had said
-// that it had stopped.
+// disagreements finds the exits that the runtime missed: it listed a container as running well after the shim had
+// begun to say otherwise.
 func (s Snapshot) disagreements() []Fact {
 	var facts []Fact
 	for _, shim := range s.Host.Shims {
 		for _, task := range shim.Tasks {
 			for _, c := range s.InRuntime().Containers {
-				if c.ID == task.ID && c.State == Running && task.State != "running" && s.Node.Runtime.Listed.After(shim.Answered) {
+				if c.ID == task.ID && c.State == Running && task.State != "running" &&
+					shim.Unanswered == "" && s.Node.Runtime.Listed.Sub(task.Since) >= hangsAfter {
 					text := fmt.Sprintf("the runtime lists container %s as running, but its shim says %s", c.Name, task.State)
 					facts = append(facts, Fact{Text: text, PID: shim.Process.PID})
 				}

@@ -100,7 +100,7 @@ func TestHostCauses(t *testing.T) {
 		"plugin has only just begun":      {inCall(step.RunPodSandbox, withProcesses(plugin.but(func(p *Process) { p.Started = probedAt }))), "", ""},
 		"plugin beside a pull":            {inCall(step.PullImage, withProcesses(plugin)), "", ""},
 
-		"runc waits for a hook":       {inCall(step.StartContainer, withProcesses(runc, Process{PID: 1008, Name: "gpu-hook", Role: AsOCIRuntime, Depth: 1})), OCIRuntimeHung, "runc (create) is waiting for its child gpu-hook"},
+		"runc waits for a hook":       {inCall(step.StartContainer, withProcesses(runc, Process{PID: 1007, Name: "runc", Role: AsOCIRuntime, Depth: 1}, Process{PID: 1008, Name: "gpu-hook", Role: AsOCIRuntime, Depth: 1})), OCIRuntimeHung, "runc (create) is waiting for its child gpu-hook"},
 		"runc for another container":  {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.ContainerID = "c2" }))), "", ""},
 		"wrapper that became another": {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.Verb = "" }))), OCIRuntimeHung, "runc has not returned"},
 		"daemon that a hook left":     {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.Verb, p.Started = "", probedAt.Add(-time.Hour) }))), "", ""},
@@ -169,11 +169,11 @@ func TestHostCauses(t *testing.T) {
 func TestHostFactsShowTheTreeAndAMissedExit(t *testing.T) {
 	threads := append(asleepIn("fuse_get_req vfs_statx do_syscall_64", time.Minute), asleepIn("fuse_get_req vfs_statx do_syscall_64", time.Second)...)
 	s := inCall(step.StopContainer,
-		withShim(Shim{Process: Process{Name: "shim"}, Version: 3, Answered: probedAt.Add(-time.Second), Tasks: []Task{{"c1", "stopped", 1007}}}),
+		withShim(Shim{Process: Process{Name: "shim"}, Version: 3, Tasks: []Task{{"c1", "stopped", 1007, probedAt.Add(-time.Minute)}}}),
 		withProcesses(Process{PID: 1005, Name: "shim", Role: AsShim, Started: probedAt}, inApp(threads).but(func(p *Process) { p.Depth, p.Started = 1, probedAt })))
 	s.Node.Runtime.Listed = probedAt
 	var got []string
-	for _, fact := range s.hostFacts() {
+	for _, fact := range Seen(s)[4:] { // after the runtime's lists and the call
 		got = append(got, fact.Text)
 	}
 	const want = `the runtime lists container app as running, but its shim says stopped

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -157,18 +156,15 @@ func (t Thread) onFrozenFilesystem() bool {
 			"do_sys_ftruncate", "do_ftruncate", "do_splice", "xfs_trans_alloc")
 }
 
-// volumeAt names the volume that a process's container has mounted at a place.
-func (s Snapshot) volumeAt(p Process, point string) string {
-	if s.API == nil || point == "" {
-		return ""
-	}
-	name := s.containerName(p.ContainerID)
-	for _, c := range slices.Concat(s.API.Spec.InitContainers, s.API.Spec.Containers) {
+// volumeAt names the innermost volume of a process's container that holds a mount point.
+func (s Snapshot) volumeAt(p Process, point string) (volume string) {
+	name, longest := s.containerName(p.ContainerID), 0
+	for _, c := range s.specs() {
 		for _, m := range c.VolumeMounts {
-			if c.Name == name && path.Clean(m.MountPath) == point {
-				return m.Name
+			if at := path.Clean(m.MountPath); c.Name == name && len(at) > longest && strings.HasPrefix(point+"/", at+"/") {
+				volume, longest = m.Name, len(at)
 			}
 		}
 	}
-	return ""
+	return volume
 }

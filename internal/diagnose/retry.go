@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/crilens/crilens/internal/safetext"
@@ -10,7 +11,13 @@ import (
 const (
 	loopsAfter = 3
 	// maxQuoted leaves room in an event for the rest of its message.
-	maxQuoted = 400
+	maxQuoted = 240
+)
+
+var (
+	// nameReserved is anchored, as the rest of an error may quote the pod's spec.
+	nameReserved = regexp.MustCompile(`^failed to reserve (sandbox|container) name |^error reserving (pod|ctr) name `)
+	longID       = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{52}\b`)
 )
 
 // retryLoop explains a step whose attempts all fail alike. It comes last, as the error is often a mere symptom.
@@ -21,14 +28,28 @@ func retryLoop(s Snapshot) (Cause, bool) {
 	failure := safetext.Message(s.LastError)
 	cause := Cause{
 		Code:     RetryLoop,
-		Summary:  fmt.Sprintf("%s has failed %d times in a row: %s", s.Step, s.Repeats, safetext.Line(safetext.ForPod(failure), maxQuoted)),
+		Summary:  fmt.Sprintf("the call has failed %d times in a row: %s", s.Repeats, quoteForPod(failure)),
 		Advice:   "act on the error; the kubelet keeps trying, and the pod goes on once the call succeeds",
 		Evidence: []Fact{{Text: fmt.Sprintf("the last %d attempts failed with: %s", s.Repeats, failure)}},
 	}
-	if strings.Contains(failure, "is reserved") {
+	if nameReserved.MatchString(failure) {
 		cause.Summary = fmt.Sprintf("the runtime is still at work on an earlier %s, and has refused %d retries", s.Step, s.Repeats)
 		cause.Advice = "wait for the first attempt to end, or ask the node's operator to restart the runtime"
 		cause.OperatorAdvice = "have the runtime dump its goroutines with SIGUSR1 to see what the first attempt waits for, then restart it"
 	}
 	return cause, true
+}
+
+// quoteForPod makes a runtime's error fit for a summary. A long one loses its outer clauses: each layer of the runtime
+// wraps the error of the one below, so the reason comes last.
+func quoteForPod(failure string) string {
+	text := longID.ReplaceAllString(safetext.ForPod(safetext.Message(failure)), "$1")
+	for len(text) > maxQuoted {
+		_, inner, wrapped := strings.Cut(strings.TrimPrefix(text, "…: "), ": ")
+		if !wrapped {
+			break
+		}
+		text = "…: " + inner
+	}
+	return safetext.Line(text, maxQuoted)
 }

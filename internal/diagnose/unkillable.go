@@ -31,6 +31,7 @@ func processUnkillable(s Snapshot) (Cause, bool) {
 		}
 		if p.Reaper.PID != 0 {
 			cause.Summary = s.containerOf(p) + " cannot end until a process outside it collects a dead child"
+			cause.Advice = "ask the node's operator to end that process, which is often a debugging tool"
 			cause.OperatorAdvice = fmt.Sprintf("resume or end process %d; the container then ends at once", p.Reaper.PID)
 			cause.Culprit = fmt.Sprintf("reaper:%d", p.Reaper.PID)
 			cause.Evidence = slices.Insert(cause.Evidence, 0, Fact{

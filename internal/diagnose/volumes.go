@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crilens/crilens/internal/safetext"
@@ -82,6 +83,15 @@ func (v Volume) title() string {
 	default:
 		return title
 	}
+}
+
+// facts lists all that was seen of the volumes, whether or not it proves anything.
+func (v Volumes) facts() []Fact {
+	volumes := slices.Concat(v.Unready, v.Unreleased)
+	for _, walk := range v.Walks {
+		volumes = append(volumes, walk.Volume)
+	}
+	return volumeFacts(volumes)
 }
 
 func volumeFacts(volumes []Volume) []Fact {

@@ -16,7 +16,7 @@ const maxBlocked = 4 // for one pod
 // serves every pod in turn, so only its file tells whom it works for now. Of threads on the same file, it keeps the
 // one that has slept longest.
 type blockedIndex struct {
-	byName  map[string][]diagnose.BlockedThread // by each name in the file's path
+	byName  map[string][]diagnose.BlockedThread // by each ID in the file's path
 	byPlace map[string][]diagnose.BlockedThread // by the whole path
 }
 
@@ -34,7 +34,7 @@ func indexBlocked(daemons ...diagnose.Process) blockedIndex {
 		}
 		for _, file := range files {
 			b := diagnose.BlockedThread{Of: diagnose.ProcessRef{PID: p.PID, Name: p.Name}, Role: p.Role, Thread: longest[file]}
-			for name := range strings.SplitSeq(file, "/") {
+			for _, name := range ownersIn(file) {
 				if len(index.byName[name]) < maxBlocked {
 					index.byName[name] = append(index.byName[name], b)
 				}
@@ -43,6 +43,20 @@ func indexBlocked(daemons ...diagnose.Process) blockedIndex {
 		}
 	}
 	return index
+}
+
+// ownersIn lists the names in a path that may be a pod's UID or a container's ID. It ends where a volume or a root
+// filesystem begins, as the names there are the pod's to choose.
+func ownersIn(file string) []string {
+	const shortestID = 32
+	var names []string
+	for name := range strings.SplitSeq(file, "/") {
+		if n := len(names); n > 0 && len(names[n-1]) >= shortestID && (strings.HasPrefix(name, "volume") || name == "rootfs") {
+			break
+		}
+		names = append(names, name[strings.LastIndexByte(name, '_')+1:]) // a pod's logs are in NAMESPACE_NAME_UID
+	}
+	return names
 }
 
 // of returns the threads whose file is in one of the pod's folders, or is a host path that it mounts.

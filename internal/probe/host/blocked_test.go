@@ -47,6 +47,21 @@ func TestBlockedThreadGoesOnlyToThePodThatNeedsItsFile(t *testing.T) {
 	}
 }
 
+func TestBlockedThreadGoesByThePodsFolderAlone(t *testing.T) {
+	const own, victim = "11111111-1111-1111-1111-111111111111", "22222222-2222-2222-2222-222222222222"
+	for _, file := range []string{
+		"/var/log/pods/shop_web_" + own + "/app/0.log",
+		"/mnt/volumes/kubelet/pods/" + own + "/volumes/kubernetes.io~nfs/share/" + victim,
+	} {
+		index := indexBlocked(diagnose.Process{Threads: []diagnose.Thread{{File: file, Asleep: time.Minute}}})
+		for uid, want := range map[string]int{own: 1, victim: 0} {
+			if found := index.of(diagnose.Subject{Pod: diagnose.PodRef{UID: uid}}, nil); len(found) != want {
+				t.Errorf("%s: pod %s gets %+v", file, uid, found)
+			}
+		}
+	}
+}
+
 func TestCopyIsGivenToAPodOnlyIfNoOtherCanOwnIt(t *testing.T) {
 	born := time.Now()
 	creating := func(uid string, before time.Duration) diagnose.Subject {

@@ -168,7 +168,7 @@ func (l *look) atNode(ctx context.Context) diagnose.NodeHost {
 		l.hierarchies = mounts.Hierarchies()
 	}
 
-	var seen diagnose.NodeHost
+	seen := diagnose.NodeHost{Kernel: kernelRelease()}
 	if l.runtime != nil {
 		seen.Runtime = l.inspect(ctx, l.runtime, diagnose.Process{Role: diagnose.AsRuntime})
 	} else if l.node.Runtime.Down == "" {
@@ -295,6 +295,12 @@ func bootTime() time.Time {
 	var up unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &up) // It fails only for an unknown clock.
 	return time.Now().Add(-time.Duration(up.Nano()))
+}
+
+func kernelRelease() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // It fails only for a bad pointer.
+	return unix.ByteSliceToString(name.Release[:])
 }
 
 // halfOf leaves half of the time for what comes after.

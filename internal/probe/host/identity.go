@@ -174,8 +174,9 @@ func parseOCI(args []string) (verb, id string) {
 	return verb, strings.Clone(rest[i])
 }
 
+// parseVolumePod goes by the mount's target, which comes last. The source before it is the pod's to choose.
 func parseVolumePod(args []string) string {
-	for _, arg := range args {
+	for _, arg := range slices.Backward(args) {
 		if m := podVolume.FindStringSubmatch(arg); m != nil {
 			return strings.Clone(m[1])
 		}

@@ -25,6 +25,13 @@ func TestOCICommandLines(t *testing.T) {
 	}
 }
 
+func TestMountHelperBelongsToThePodOfItsTarget(t *testing.T) {
+	line := "mount -t nfs server:/pods/victim/volumes /var/lib/kubelet/pods/own/volumes/kubernetes.io~nfs/data"
+	if pod := parseVolumePod(strings.Fields(line)); pod != "own" {
+		t.Errorf("got %q", pod)
+	}
+}
+
 func TestNamesShowNoArguments(t *testing.T) {
 	for _, c := range [][2]string{
 		{containedName("npm run s3cret", "/usr/bin/node"), "node"},

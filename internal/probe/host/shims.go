@@ -78,6 +78,13 @@ func (l *look) askShim(ctx context.Context, p *process, tasks []string) <-chan s
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		for i, task := range answer.Tasks {
+			for _, old := range q.answer.Tasks {
+				if old.ID == task.ID && old.State == task.State {
+					answer.Tasks[i].Since = old.Since
+				}
+			}
+		}
 		q.call, q.answer = "", answer
 	})
 	return done
@@ -100,10 +107,9 @@ func (s *shims) ask(q *question, at shim.Endpoint, id string, tasks []string) (d
 		if err != nil {
 			return answer, err
 		} else if found {
-			answer.Tasks = append(answer.Tasks, diagnose.Task{ID: task.ID, State: task.State, PID: task.PID})
+			answer.Tasks = append(answer.Tasks, diagnose.Task{ID: task.ID, State: task.State, PID: task.PID, Since: time.Now()})
 		}
 	}
-	answer.Answered = time.Now()
 	return answer, nil
 }
 
