@@ -88,7 +88,7 @@ func hangUnmount(t *testing.T, n *lab.Node, pod *corev1.Pod) (lift func()) {
 func ownershipOfManyFiles(t *testing.T, n volumeCase) {
 	volume := n.NewLocalVolume(30_000)
 	folders := n.InnermostFolders(volume.Path)
-	holds := []*lab.Fault{n.HoldKubeletAt(folders[len(folders)/5]), n.HoldKubeletAt(folders[len(folders)*3/4])}
+	holds := []*lab.Fault{n.HoldAt(lab.Kubelet, folders[len(folders)/5]), n.HoldAt(lab.Kubelet, folders[len(folders)*3/4])}
 	pod := n.Create(n.Pod("db", volume.WithFSGroup("data")))
 	for _, held := range holds {
 		held.WaitHit()
@@ -106,7 +106,7 @@ func hugeEmptyDir(_ *testing.T, n volumeCase) {
 	path := fmt.Sprintf("%s/pods/%s/volumes/kubernetes.io~empty-dir/scratch", n.Folders.KubeletRoot, pod.UID)
 	n.FillFolder(path, 10_000)
 	folders := n.InnermostFolders(path)
-	held := n.HoldKubeletAt(folders[len(folders)/2])
+	held := n.HoldAt(lab.Kubelet, folders[len(folders)/2])
 	n.Delete(pod)
 	n.expect(pod, "VolumeTeardown", "volume-not-released", "volume scratch (emptyDir) is still being emptied")
 	held.Lift()

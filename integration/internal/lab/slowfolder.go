@@ -31,9 +31,10 @@ func (n *Node) InnermostFolders(root string) []string {
 	return folders
 }
 
-// HoldKubeletAt makes the kubelet, and nobody else, wait when it opens a folder. A test thus finds a walk or a removal
-// half done however fast the machine is, while the rest of the kubelet works on.
-func (n *Node) HoldKubeletAt(folder string) *Fault {
+// HoldAt makes a component, and nobody else, wait when it opens a file, a folder or a file in that folder, as a virus
+// scanner can. A test thus finds a walk or an unpack half done however fast the machine is, while the rest of the
+// component works on.
+func (n *Node) HoldAt(c Component, file string) *Fault {
 	n.t.Helper()
 	fd, err := unix.FanotifyInit(unix.FAN_CLASS_CONTENT|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK, unix.O_RDONLY|unix.O_CLOEXEC)
 	n.check(err, "starting fanotify")
@@ -41,8 +42,8 @@ func (n *Node) HoldKubeletAt(folder string) *Fault {
 	done := make(chan struct{})
 	// Closing the gate admits all who wait at it.
 	f := n.newFault(func() { _ = gate.Close(); <-done })
-	f.Path, f.file = folder, "/run/"+n.unique("gate")
-	hits, kubelet := n.Machine.Path(f.file+".hit"), n.PID(Kubelet)
+	f.Path, f.file = file, "/run/"+n.unique("gate")
+	hits, pid := n.Machine.Path(f.file+".hit"), n.PID(c)
 	go func() {
 		defer close(done)
 		for {
@@ -50,16 +51,16 @@ func (n *Node) HoldKubeletAt(folder string) *Fault {
 			if binary.Read(gate, binary.NativeEndian, &event) != nil {
 				return
 			}
-			if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", event.Pid)); string(bytes.TrimSpace(name)) == string(Kubelet) {
+			if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", event.Pid)); string(bytes.TrimSpace(name)) == string(c) {
 				// The descriptor's number names the request, so it must not be used again while that waits.
 				defer unix.Close(int(event.Fd))
-				_ = os.WriteFile(hits, fmt.Appendln(nil, kubelet), 0o600) // WaitHit reports its absence
+				_ = os.WriteFile(hits, fmt.Appendln(nil, pid), 0o600) // WaitHit reports its absence
 				continue
 			}
 			_ = binary.Write(gate, binary.NativeEndian, unix.FanotifyResponse{Fd: event.Fd, Response: unix.FAN_ALLOW})
 			_ = unix.Close(int(event.Fd))
 		}
 	}()
-	n.check(unix.FanotifyMark(fd, unix.FAN_MARK_ADD, unix.FAN_OPEN_PERM|unix.FAN_ONDIR, unix.AT_FDCWD, n.Machine.Path(folder)), "marking "+folder)
+	n.check(unix.FanotifyMark(fd, unix.FAN_MARK_ADD, unix.FAN_OPEN_PERM|unix.FAN_ONDIR|unix.FAN_EVENT_ON_CHILD, unix.AT_FDCWD, n.Machine.Path(file)), "marking "+file)
 	return f
 }
