@@ -158,6 +158,9 @@ func (o *observer) ClockStopped(c *timeline.Clock, at time.Time) {
 		return
 	}
 	if budget, _ := c.Budget(); a.warned.IsZero() {
+		if c.Counted(at) < budget {
+			return // the news of its end was late, not the step
+		}
 		// It ended while its warning was waiting for a cause.
 		a.passed = at.Add(-causeWait)
 		o.alarmOver(c, a, budget, at)

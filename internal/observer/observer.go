@@ -96,15 +96,18 @@ func (o *observer) run(ctx context.Context) error {
 	if o.passive() {
 		idle.Reset(0)
 	}
-	for {
+	for known := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case read := <-o.relays.reads:
-			o.turn(o.takeIn(read))
+			known = read.asked
+			o.turn(o.takeIn(read), known)
 			idle.Reset(relayWait)
 		case <-idle.C:
-			o.turn(nil)
+			// It may be this process that stood still. So silence moves the time on only as fast as the loop turns.
+			known = known.Add(pace)
+			o.turn(nil, known)
 			idle.Reset(pace)
 		case result := <-o.looker.results:
 			o.looked(result)
@@ -133,8 +136,9 @@ func (o *observer) takeIn(read read) []feed.Change {
 	return read.Changes
 }
 
-// turn brings the timeline up to the present, and acts on it.
-func (o *observer) turn(changes []feed.Change) {
+// turn brings the timeline up to the present, and acts on it. Steps are judged as of known, the time up to which the
+// ends of calls have been heard of, so that an observer which is late blames no call for it.
+func (o *observer) turn(changes []feed.Change, known time.Time) {
 	news := o.inbox.drain()
 	now := time.Now()
 	if now.Sub(o.turned) > stuckLook {
@@ -160,8 +164,8 @@ func (o *observer) turn(changes []feed.Change) {
 
 	if !o.passive() {
 		for clock := range o.timeline.Clocks() {
-			o.enforce(clock, now)
-			o.alarm(clock, now)
+			o.enforce(clock, known)
+			o.alarm(clock, known)
 		}
 	}
 	o.look(now)

@@ -31,6 +31,8 @@ type read struct {
 	feed.Batch
 	relay int
 	gone  bool
+	// asked is when the question left. Every call that had ended by then is known to have.
+	asked time.Time
 }
 
 // cuts wait for the next read of a relay. Each call is cut once, so there are no more than calls in flight.
@@ -112,12 +114,13 @@ func (r *relays) serve(ctx context.Context, socket string, pid int, c *cuts, log
 		list := c.list
 		c.list = nil
 		r.mu.Unlock()
+		asked := time.Now()
 		batch, err := reader.Read(list)
 		if err != nil {
 			batch = feed.Batch{Changes: reader.Close()}
 		}
 		select {
-		case r.reads <- read{Batch: batch, relay: pid, gone: err != nil}:
+		case r.reads <- read{Batch: batch, relay: pid, gone: err != nil, asked: asked}:
 		case <-ctx.Done():
 			return
 		}
