@@ -118,7 +118,7 @@ func (p *Pod) hookKind(s *Step) (name step.Name, unsure bool) {
 	case spec == nil:
 		return step.ExecSync, true
 	case fresh && isExec(postStart(spec)):
-		return step.PostStartHook, false
+		return step.PostStartHook, c.hookUnseen && isExec(preStop(spec))
 	case isExec(preStop(spec)):
 		return step.PreStopHook, false
 	}
@@ -223,7 +223,7 @@ func (t *Timeline) record(s *Step, made string) {
 		}
 	case step.StartContainer:
 		if s.Outcome == step.OK {
-			c.state, c.started, c.hookDone = diagnose.Running, s.End, false
+			c.state, c.started, c.hookDone, c.hookUnseen = diagnose.Running, s.End, false, false
 		}
 	case step.StopContainer:
 		c.state = diagnose.Exited

@@ -61,6 +61,7 @@ type container struct {
 	state         diagnose.ContainerState
 	started       time.Time // zero if that was not witnessed
 	hookDone      bool      // its postStart hook, if any, is over
+	hookUnseen    bool      // that hook may have run while calls went unseen
 	followed      bool      // every call about it since it was last known to exist has been seen
 	stopping      bool      // it has been told to stop, so its preStop hook is over
 }

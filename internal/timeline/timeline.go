@@ -82,7 +82,7 @@ func New(cfg *config.Config, listener Listener) *Timeline {
 // See says which sources can be believed from now on.
 func (t *Timeline) See(sight Sight) {
 	if t.sight.Proxied && !sight.Proxied {
-		t.Missed()
+		t.loseTrack()
 	}
 	t.sight = sight
 }
@@ -102,11 +102,20 @@ func (t *Timeline) Advance(now time.Time) {
 	}
 }
 
-// Missed notes that calls went unseen, so that nothing may be concluded from not having seen one.
+// Missed notes that calls went unseen. A step that was being retried may have succeeded among them, so it counts anew
+// from its next attempt.
 func (t *Timeline) Missed() {
+	t.loseTrack()
+	for _, p := range t.pods {
+		t.stopIdleClocks(p, time.Time{}, func(c *Clock) bool { return !c.IsWait() })
+	}
+}
+
+// loseTrack keeps anything from being concluded from not having seen a call.
+func (t *Timeline) loseTrack() {
 	for _, p := range t.pods {
 		for _, c := range p.containers {
-			c.followed = false
+			c.followed, c.hookUnseen = false, true
 		}
 	}
 }
