@@ -1,0 +1,271 @@
+package integration
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/integration/internal/lab"
+	"github.com/crilens/crilens/integration/internal/scripted"
+)
+
+// fullScale is set by make soak. Without it, these tests are small and time nothing.
+var fullScale = os.Getenv("CRILENS_LAB_FULL_SCALE") != ""
+
+func scaled(small, full int) int {
+	if fullScale {
+		return full
+	}
+	return small
+}
+
+// flatHeap is what a heap may gain and still be flat: buffers and tables that were once larger.
+const flatHeap = 1 << 20
+
+func TestScaleLifecyclesLeaveMemoryFlat(t *testing.T) {
+	t.Parallel()
+	scripted.Run(t, "", func(n *scripted.Node) {
+		live := func(count int) {
+			n.Must(inParallel(16, count, func(i int) error {
+				pod := n.Pod("churn", fmt.Sprint("pod-", i), lab.Label("app", "churn"))
+				if i%10 == 0 { // it never gets a sandbox, and is deleted
+					ctx, cancel := context.WithCancel(t.Context())
+					defer cancel()
+					if pod.Do(n.Runtime.With(ctx, scripted.Fail("no addresses left")), scripted.Birth...) == nil {
+						return errors.New("a scripted failure did not reach the caller")
+					}
+					return pod.Do(ctx, (*scripted.Pod).Delete, (*scripted.Pod).Remove)
+				}
+				return pod.Do(t.Context(), slices.Concat(scripted.Birth, scripted.Death)...)
+			}))
+			waitNothingGoingOn(n)
+		}
+		// These fill the ring of calls and the history of pods.
+		const first = 1000
+		live(first)
+		before, count := restingUsage(n), scaled(2000, 100_000)
+		live(count)
+		t.Logf("after %d pods: %s", first, before)
+		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before))
+		t.Logf("the observer missed %.0f calls", n.Metrics().Sum("crilens_dropped_total", "kind=calls"))
+	})
+}
+
+func TestScaleHangingCallsLeaveMemoryFlat(t *testing.T) {
+	t.Parallel()
+	scripted.Run(t, "budgets: {RunPodSandbox: 1s, PullImage: 1s, defaultCall: 1s}", func(n *scripted.Node) {
+		count := scaled(40, 10_000)
+		probed := n.Pod("hang", "probed")
+		n.Must(probed.Do(t.Context(), scripted.Birth...))
+		// The rest of each life is lived a few pods at a time.
+		seats := make(chan struct{}, 16)
+		finish := func(pod *scripted.Pod, from int) error {
+			seats <- struct{}{}
+			defer func() { <-seats }()
+			return pod.Do(t.Context(), slices.Concat(scripted.Birth[from:], scripted.Death)...)
+		}
+		// A quarter each: sandboxes and pulls of as many pods, probes of one pod, and calls about no known pod.
+		call := func(ctx context.Context, i int) error {
+			pod := n.Pod("hang", fmt.Sprint("pod-", i), lab.Image(fmt.Sprint("registry.test/image-", i)))
+			switch i % 4 {
+			case 0:
+				return errors.Join(pod.Do(ctx, scripted.Birth[:2]...), finish(pod, 2))
+			case 1:
+				return errors.Join(pod.Do(t.Context(), scripted.Birth[:2]...), pod.Pull(ctx), finish(pod, 3))
+			case 2:
+				return probed.Probe(ctx)
+			}
+			_, err := n.CRI.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: pod.Name})
+			return err
+		}
+		round := func() {
+			gate, done := scripted.NewGate(), make(chan error)
+			held := n.Runtime.With(t.Context(), gate.Hold)
+			go func() { done <- inParallel(count, count, func(i int) error { return call(held, i) }) }()
+			for _, method := range []string{"RunPodSandbox", "PullImage", "ExecSync", "ContainerStatus"} {
+				n.WaitMetric(count/4, "crilens_calls_in_flight", "method="+method)
+			}
+			n.WaitMetric(count/4, "crilens_stuck_pods", "step=RunPodSandbox")
+			n.WaitMetric(count/4, "crilens_stuck_pods", "step=PullImage")
+			n.Must(n.Pod("hang", "bystander").Do(t.Context(), slices.Concat(scripted.Birth, scripted.Death)...))
+			if fullScale {
+				time.Sleep(15 * time.Second) // until each step has had its first events
+				early, late := leanestUsage(n), leanestUsage(n)
+				t.Logf("with %d calls hanging: %s\n15s later: %s", count, early, late)
+				if heapOf(late) > heapOf(early)*11/10 {
+					t.Error("the heap grows while calls hang")
+				}
+			}
+			gate.Open()
+			n.Must(<-done)
+			waitNothingGoingOn(n)
+		}
+		// Go keeps the descriptor of each goroutine that there ever was at once, and the room in its maps.
+		round()
+		before := restingUsage(n)
+		round()
+		t.Logf("after %d hanging calls: %s", count, before)
+		t.Logf("after as many again: %s", waitUsageBackAt(n, before))
+	})
+}
+
+func TestScaleStuckPodsShareOnePassOverProc(t *testing.T) {
+	t.Parallel()
+	scripted.Run(t, "budgets: {RunPodSandbox: 1s}", func(n *scripted.Node) {
+		passes, rest := countProcPasses(t, n), restingUsage(n)
+		stick := func(count int) (cpu time.Duration, heap int) {
+			gate, done := scripted.NewGate(), make(chan error)
+			cpuBefore, looksBefore, passesBefore, began := cpuOf(n, rest), n.Runtime.Looks.Load(), passes.Load(), time.Now()
+			go func() {
+				done <- inParallel(count, count, func(i int) error {
+					pod := n.Pod("stuck", fmt.Sprint("pod-", i))
+					return errors.Join(pod.Do(n.Runtime.With(t.Context(), gate.HoldInCNI(pod)), scripted.Birth[:2]...),
+						pod.Do(t.Context(), slices.Concat(scripted.Birth[2:], scripted.Death)...))
+				})
+			}()
+			n.WaitMetric(count, "crilens_stuck_pods", "cause=cni-hung")
+			named := time.Since(began)
+			if fullScale {
+				time.Sleep(40*time.Second - time.Since(began))
+			}
+			cpu = cpuOf(n, rest) - cpuBefore
+			stuck := n.Usage()
+			// A look that was under way at the start has its pass counted, but not itself.
+			passed, looked := passes.Load()-passesBefore, n.Runtime.Looks.Load()-looksBefore
+			if passed == 0 || passed > looked+int64(time.Since(began)/time.Second)/10+1 {
+				t.Errorf("%d looks at %d pods made %d passes over /proc", looked, count, passed)
+			}
+			heap = heapOf(stuck) - heapOf(rest)
+			t.Logf("%d pods: all named after %.1fs; %d looks, %d passes over /proc, %s of CPU, %.1f MiB more heap",
+				count, named.Seconds(), looked, passed, cpu, float64(heap)/(1<<20))
+			gate.Open()
+			n.Must(<-done)
+			waitNothingGoingOn(n)
+			return cpu, heap
+		}
+		cpu, heap := stick(scaled(30, 110))
+		if !fullScale {
+			return
+		}
+		// Tables double as they fill, so the heap may be a step ahead of the pods.
+		if tenfoldCPU, tenfoldHeap := stick(1100); tenfoldCPU > 10*cpu || tenfoldHeap > 10*heap+flatHeap {
+			t.Errorf("ten times the pods take %.1f times the CPU and %.1f times the heap",
+				float64(tenfoldCPU)/float64(cpu), float64(tenfoldHeap)/float64(heap))
+		}
+	})
+}
+
+// countProcPasses counts how often the stat file of an idle process is opened, which each pass over /proc does once.
+func countProcPasses(t *testing.T, n *scripted.Node) *atomic.Int64 {
+	idle := exec.CommandContext(t.Context(), "sleep", "86400")
+	n.Must(idle.Start())
+	watch, err := unix.InotifyInit1(unix.IN_CLOEXEC)
+	n.Must(err)
+	// The closes keep the kernel from merging one open with the next.
+	_, err = unix.InotifyAddWatch(watch, fmt.Sprintf("/proc/%d/stat", idle.Process.Pid), unix.IN_OPEN|unix.IN_CLOSE)
+	n.Must(err)
+	passes := new(atomic.Int64)
+	go func() {
+		events := os.NewFile(uintptr(watch), "inotify")
+		for event := new(unix.InotifyEvent); binary.Read(events, binary.NativeEndian, event) == nil; {
+			if event.Mask&unix.IN_OPEN != 0 {
+				passes.Add(1)
+			}
+		}
+	}()
+	return passes
+}
+
+// cpuOf is the CPU time that both processes have used.
+func cpuOf(n *scripted.Node, u lab.Usages) (total time.Duration) {
+	for _, pid := range []int{u.Relay.PID, u.Observer.PID} {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		n.Must(err)
+		var user, system time.Duration
+		_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
+		n.Must(err)
+		total += (user + system) * 10 * time.Millisecond
+	}
+	return total
+}
+
+// inParallel calls do for each number below count, on that many workers, each of which stops at its first error.
+func inParallel(workers, count int, do func(i int) error) error {
+	var next atomic.Int64
+	var running sync.WaitGroup
+	errs := make([]error, workers)
+	for w := range workers {
+		running.Go(func() {
+			for i := int(next.Add(1)) - 1; i < count && errs[w] == nil; i = int(next.Add(1)) - 1 {
+				errs[w] = do(i)
+			}
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
+
+func waitNothingGoingOn(n *scripted.Node) {
+	n.Eventually("status shows nothing going on", func() error {
+		status, err := n.Status()
+		return errors.Join(err, nothingGoingOn(status))
+	})
+}
+
+func nothingGoingOn(status lab.Status) error {
+	if len(status.Pods)+len(status.NodeCauses) > 0 {
+		return fmt.Errorf("it shows %d pods: %+v, and for the node %+v", len(status.Pods), status.Pods[:min(len(status.Pods), 3)], status.NodeCauses)
+	}
+	return nil
+}
+
+func heapOf(u lab.Usages) int { return u.Relay.HeapBytes + u.Observer.HeapBytes }
+
+// leanestUsage watches for 15s, to find a moment between two looks.
+func leanestUsage(n *scripted.Node) lab.Usages {
+	var seen []lab.Usages
+	for range 5 {
+		time.Sleep(3 * time.Second)
+		seen = append(seen, n.Usage())
+	}
+	return slices.MinFunc(seen, func(a, b lab.Usages) int { return heapOf(a) - heapOf(b) })
+}
+
+// restingUsage is the most that a few measurements show, since a look or a call may be under way at any of them.
+func restingUsage(n *scripted.Node) lab.Usages { return highestUsage(n.Usage) }
+
+func highestUsage(measure func() lab.Usages) lab.Usages {
+	most := measure()
+	for range 2 {
+		time.Sleep(300 * time.Millisecond)
+		now := measure()
+		for _, pair := range [][2]*lab.Usage{{&most.Relay, &now.Relay}, {&most.Observer, &now.Observer}} {
+			a, b := pair[0], pair[1]
+			a.Goroutines, a.Descriptors, a.HeapBytes = max(a.Goroutines, b.Goroutines), max(a.Descriptors, b.Descriptors), b.HeapBytes
+		}
+	}
+	return most
+}
+
+func waitUsageBackAt(n *scripted.Node, before lab.Usages) (now lab.Usages) {
+	n.Eventually("crilens holds no more than before", func() error {
+		now = n.Usage()
+		return now.BackAt(before, flatHeap)
+	})
+	if now.Observer.PID != before.Observer.PID {
+		n.Must(errors.New("the observer was replaced"))
+	}
+	return now
+}
