@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 
+	"github.com/crilens/crilens/internal/supervisor/control"
 	"github.com/crilens/crilens/systemd"
 )
 
@@ -24,7 +26,7 @@ func BypassOn(ctx context.Context, o Options) error {
 		return fmt.Errorf(`the bypass is on, but the kubelet may still be connected to the relay; "systemctl restart crilens" ends that: %w`, err)
 	}
 	// An observer that is away cannot confirm it, and is no reason to fail.
-	err = poll(ctx, retireLimit, func(ctx context.Context) error {
+	_ = poll(ctx, retireLimit, func(ctx context.Context) error {
 		if o.CheckKubelet(ctx) == nil {
 			return errors.New("the kubelet is still connected to a relay")
 		}
@@ -32,8 +34,11 @@ func BypassOn(ctx context.Context, o Options) error {
 	})
 	o.RemoveCondition(ctx)
 	o.say(`The kubelet's new calls go straight to the runtime until "crilens bypass off".`)
-	if err != nil {
-		o.say("Calls that were in flight are still being finished by the relay.")
+	relays, _ := control.DirFor(o.Config.AdminSocket).Relays(ctx)
+	for _, relay := range relays {
+		if len(relay.Calls) > 0 {
+			o.say("Process %d is still finishing these calls:\n  %s", relay.PID, strings.Join(relay.Calls, "\n  "))
+		}
 	}
 	return nil
 }

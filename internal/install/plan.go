@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/probe/kubelet"
 	"github.com/crilens/crilens/systemd"
 )
@@ -190,6 +191,9 @@ func manualSteps(reason error, distribution string) error {
 		step = fmt.Sprintf(`Add to /etc/rancher/%s/config.yaml:
        kubelet-arg: ["container-runtime-endpoint=unix://%s"]
      Do not use the --container-runtime-endpoint of %[1]s itself: that switches off its containerd.`, distribution, systemd.Link)
+	}
+	if distribution == "k3s" {
+		step += "\n     For events, add to " + config.DefaultFile + ":\n       kubeconfig: /var/lib/rancher/k3s/agent/kubelet.kubeconfig"
 	}
 	return fmt.Errorf(`%w, so nothing was changed. To set it up by hand:
   1. Run "crilens install --service-only".

@@ -1,0 +1,237 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/crilens/crilens/integration/internal/lab"
+)
+
+const chartImage = "registry.example.com/crilens"
+
+// cluster is a node that has never had crilens, with helm and the commands of docs/cluster.md.
+type cluster struct {
+	*lab.Node
+	t    *testing.T
+	page *manual
+}
+
+// TestHelmChart is one story, since each part needs the node that the one before leaves.
+func TestHelmChart(t *testing.T) {
+	t.Parallel()
+	n := lab.StartSystemd(t, lab.Options{Controllers: true})
+	c := cluster{n, t, openManual(t, n, "cluster.md", "node-1", lab.NodeName, "shop/", n.Namespace+"/")}
+	n.LinkPrograms(lab.Tool(t, "helm"), "/usr/local/bin")
+	c.importImages()
+	n.Run("rm", "-r", lab.CrilensProgram, filepath.Dir(lab.CrilensConfig))
+	before, running := nodeFiles(n), n.RunPod("running")
+
+	c.page.run("helm install")
+	c.waitAgent(nil)
+	n.Run("crilens", "doctor")
+	kubelet, noCallFailed := n.PID(lab.Kubelet), watchKubeletCalls(t, n)
+	c.upgrades()
+	c.losesItsPod()
+	noCallFailed()
+	if n.PID(lab.Kubelet) != kubelet {
+		t.Error("the kubelet was restarted after the first install")
+	}
+	c.watchesAHungPlugin()
+
+	c.page.run("uninstall=true")
+	n.Eventually("the chart's pod is gone", func() error {
+		if pods := c.agents(); len(pods) > 0 {
+			return errors.New("it is still there")
+		}
+		return nil
+	})
+	requireFiles(t, n, before)
+	if left := serviceProcesses(n); left != nil || stalledCondition(t, n).Type != "" {
+		t.Errorf("these are left: %s, and the condition %+v", left, stalledCondition(t, n))
+	}
+	n.RunPod("after")
+	requireUntouched(t, n, running)
+	requireNeverNotReady(t, n)
+	c.page.requireAllRun("make image")
+}
+
+// importImages gives containerd the images v1 and v2, whose binaries differ in their last bytes.
+func (c cluster) importImages() {
+	c.t.Helper()
+	for _, tag := range []string{"v1", "v2"} {
+		dir := "/var/lib/images/" + tag
+		c.Mkdir(dir)
+		c.Run("sh", "-c", `{ cat "$0"; echo "$1"; } >"$2.binary"`, lab.CrilensProgram, tag, dir)
+		onHost := filepath.Join(c.Machine.Dir, dir)
+		pack := exec.Command("go", "-C", filepath.Join(lab.Checkout(c.t), "tools", "image"), "run", ".", "-o", onHost, chartImage+":"+tag, onHost+".binary")
+		pack.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if out, err := pack.CombinedOutput(); err != nil {
+			c.t.Fatalf("packing the image: %v\n%s", err, out)
+		}
+		c.Run("sh", "-c", `tar -C "$0" -c . | ctr -n k8s.io images import -`, dir)
+	}
+}
+
+func (c cluster) agents() []corev1.Pod {
+	c.t.Helper()
+	pods, err := c.Client.CoreV1().Pods("crilens").List(context.Background(), metav1.ListOptions{})
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	return pods.Items
+}
+
+// nextAgent waits for a pod of the chart other than old, which may be nil.
+func (c cluster) nextAgent(old *corev1.Pod) (pod *corev1.Pod) {
+	c.t.Helper()
+	c.Eventually("the chart has a new pod", func() error {
+		pods := c.agents()
+		if len(pods) != 1 || old != nil && pods[0].UID == old.UID {
+			return fmt.Errorf("it has %d, or still the old one", len(pods))
+		}
+		pod = &pods[0]
+		return nil
+	})
+	return pod
+}
+
+func (c cluster) waitAgent(old *corev1.Pod) *corev1.Pod {
+	c.t.Helper()
+	pod := c.nextAgent(old)
+	defer func() {
+		if c.t.Failed() {
+			c.t.Log(c.Try("kubectl", "-n", "crilens", "logs", pod.Name))
+		}
+	}()
+	return c.WaitRunning(pod)
+}
+
+// set upgrades the release, and returns the pod that is being replaced.
+func (c cluster) set(values string) *corev1.Pod {
+	c.t.Helper()
+	old := c.nextAgent(nil)
+	c.Run("helm", "upgrade", "crilens", deployPath(c.t, "chart"), "-n", "crilens", "--reset-then-reuse-values", "--set", values)
+	return old
+}
+
+// ready asks the chart's pod what the kubelet's probe asks.
+func (c cluster) ready() error {
+	response, err := c.HTTP.Get("http://127.0.0.1:9465/ready")
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
+	return nil
+}
+
+func (c cluster) upgrades() {
+	t := c.t
+	pulling := c.NewImage("held")
+	pulling.StallResolving()
+	held := c.Create(c.Pod("held", lab.Image(pulling.Ref)))
+	c.WaitStalled(pulling)
+
+	// Nothing listens on the collector's port.
+	relay := c.PID(lab.Crilens)
+	c.waitAgent(c.set("image=" + chartImage + ":v2,minReadySeconds=0,config.tracing.endpoint=http://127.0.0.1:4318," +
+		"config.metricsAddress=:9464,config.budgets.RunPodSandbox=5s,config.enforce.reportOnly=true,config.enforce.deadlines.RunPodSandbox=8s"))
+	if c.PID(lab.Crilens) == relay || c.Run("tail", "-c3", lab.CrilensProgram) != "v2\n" {
+		t.Error("the new image's binary is not the relay")
+	}
+
+	relay = c.PID(lab.Crilens)
+	c.page.run("config.budgets.PullImage=5m")
+	if e := c.Explain(held); e.Step != "PullImage" || e.BudgetSeconds != 300 || e.Source != "proxy" || c.PID(lab.Crilens) != relay {
+		t.Errorf("a new budget replaced the relay, or the pull that was in flight shows as %+v", e)
+	}
+	pulling.Lift()
+	requireUntouched(t, c.Node, c.WaitRunning(held))
+	c.Delete(held)
+
+	// This binary's relay refuses the endpoint, so the files have been replaced by then.
+	files := nodeFiles(c.Node)
+	bad := c.nextAgent(c.set("image=" + chartImage + ":v1,config.imageEndpoint=/run/absent.sock"))
+	c.Eventually("the pod says why it is not ready", func() error {
+		if log := c.Try("kubectl", "-n", "crilens", "logs", bad.Name).Stdout; !strings.Contains(log, "nothing serves the new endpoint") {
+			return errors.New(log)
+		}
+		return nil
+	})
+	requireFiles(t, c.Node, files)
+	if c.ready() == nil || c.PID(lab.Crilens) != relay {
+		t.Error("after a bad upgrade the pod is ready, or the relay is another")
+	}
+	c.page.variables = "pod=" + bad.Name + "\n"
+	requireMentions(t, c.page.run("helm rollback"), "not ready")
+	c.waitAgent(bad)
+}
+
+func (c cluster) losesItsPod() {
+	relay, pod := c.PID(lab.Crilens), c.nextAgent(nil)
+	c.Run("kubectl", "label", "node", lab.NodeName, "crilens-")
+	c.WaitGone(pod)
+	c.RunPod("without-the-agent")
+	if e := c.Explain(c.Pod("without-the-agent")); e.Source != "proxy" || !slices.ContainsFunc(e.Timeline, func(s lab.Step) bool { return s.Step == "RunPodSandbox" }) {
+		c.t.Errorf("a pod's calls did not come through crilens: %+v", e)
+	}
+	c.Run("kubectl", "label", "node", lab.NodeName, "crilens=enabled")
+	c.waitAgent(pod)
+	if c.PID(lab.Crilens) != relay {
+		c.t.Error("the pod's going or coming replaced the relay")
+	}
+
+	frozen := c.Freeze(lab.APIServer)
+	c.Throughout(3*time.Second, "the pod is ready without the API server", c.ready)
+	frozen.Lift()
+}
+
+func (c cluster) watchesAHungPlugin() {
+	t := c.t
+	prometheus := startPrometheus(t, c.Node)
+	waitCondition(t, c.Node, corev1.ConditionFalse, "RuntimeNotStalled")
+	// A rate needs a series to rise after its first scrape.
+	for _, name := range []string{"first", "second"} {
+		c.Delete(c.RunPod(name))
+	}
+
+	web := c.Pod("web-0")
+	own := c.HangCNI(web, lab.CNIHang{})
+	c.Create(web)
+	c.WaitPodEvent(web, "StepOverBudget", "RunPodSandbox")
+	requireMentions(t, c.page.run("crilens explain"), "1 pod stuck", "cni-hung: CNI plugin "+lab.CNIPlugin)
+	c.Throughout(12*time.Second, "one pod's trouble leaves the condition alone", conditionIs(t, c.Node, corev1.ConditionFalse, "RuntimeNotStalled"))
+
+	all := c.HangCNI(nil, lab.CNIHang{})
+	stuck := []*corev1.Pod{web, c.Create(c.Pod("web-1")), c.Create(c.Pod("web-2"))}
+	waitCondition(t, c.Node, corev1.ConditionTrue, "CNIHung")
+	requireMentions(t, c.page.run("kubectl get nodes"), "CNIHung")
+	c.RunPod("no-plugin", func(pod *corev1.Pod) { pod.Spec.HostNetwork = true })
+	c.Throughout(5*time.Second, "a pod that needs no plugin does not clear it", conditionIs(t, c.Node, corev1.ConditionTrue, "CNIHung"))
+
+	prometheus.waitSeries(`ALERTS{alertname="CrilensPodsStuck", alertstate="firing", cause="cni-hung", node="` + lab.NodeName + `"}`)
+	prometheus.requireDashboardData()
+	prometheus.requireExemplar(c.Get(c.Pod("no-plugin")))
+
+	own.Lift()
+	all.Lift()
+	for _, pod := range stuck {
+		c.WaitRunning(pod)
+	}
+	waitCondition(t, c.Node, corev1.ConditionFalse, "RuntimeNotStalled")
+	prometheus.waitSeries(`absent(ALERTS{alertstate="firing"})`)
+}
