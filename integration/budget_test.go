@@ -15,7 +15,10 @@ import (
 func TestHungCallIsReportedWhileItHangs(t *testing.T) {
 	t.Parallel()
 	const budget, allowance = 3 * time.Second, 2 * time.Second
-	n := lab.Start(t, lab.Options{Jaeger: true, Config: "budgets: {RunPodSandbox: 3s}"})
+	n := lab.Start(t, lab.Options{Jaeger: true, Config: `
+budgets: {RunPodSandbox: 3s}
+tracing: {endpoint: "http://127.0.0.1:4318"} # the other nodes use gRPC
+`})
 	warnings, err := n.Client.CoreV1().Events("").Watch(t.Context(), metav1.ListOptions{
 		FieldSelector: "reason=StepOverBudget", ResourceVersion: "0",
 	})

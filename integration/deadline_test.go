@@ -19,6 +19,8 @@ const (
   - {match: {labels: {cut: StartContainer}}, enforce: {deadlines: {StartContainer: 6s}}}
   - {match: {labels: {cut: PostStartHook}}, enforce: {deadlines: {PostStartHook: 6s}}}
   - {match: {labels: {cut: StopContainer}}, enforce: {deadlines: {StopContainer: 6s}}}
+  - {match: {labels: {cut: StopPodSandbox}}, enforce: {deadlines: {StopPodSandbox: 6s}}}
+  - {match: {labels: {cut: PullImage}}, enforce: {deadlines: {PullImage: 6s}}}
   - {match: {labels: {cut: deleted}}, enforce: {cancelOnDelete: true}}
   - {match: {labels: {cut: pretend}}, enforce: {reportOnly: true, deadlines: {RunPodSandbox: 6s}}}
 `
@@ -30,6 +32,8 @@ func TestDeadlines(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *lab.Node){
 		"CNI plugin":           cutCNIPlugin,
 		"CNI plugin's child":   cutCNIPluginWhoseChildSurvives,
+		"CNI plugin's DEL":     cutStopPodSandbox,
+		"PullImage":            cutPullImage,
 		"CreateContainer":      cutCreateContainer,
 		"StartContainer":       cutStartContainer,
 		"postStart hook":       cutPostStartHook,
@@ -81,6 +85,22 @@ func cutCNIPluginWhoseChildSurvives(t *testing.T, n *lab.Node) {
 	requireCut(t, n, pod, "RunPodSandbox", "cni-hung", deadline)
 	n.WaitPodEvent(pod, "CallStillHeld", "was cut", "cni-child")
 	hang.Lift()
+	n.WaitRunning(pod)
+}
+
+func cutStopPodSandbox(t *testing.T, n *lab.Node) {
+	pod := n.RunPod("web", lab.Label("cut", "StopPodSandbox"))
+	n.HangCNI(pod, lab.CNIHang{OnDel: true, Once: true})
+	n.Delete(pod)
+	requireCut(t, n, pod, "StopPodSandbox", "cni-hung", deadline)
+	n.WaitGone(pod)
+}
+
+func cutPullImage(t *testing.T, n *lab.Node) {
+	image := n.StalledImage("app")
+	pod := n.Create(n.Pod("web", lab.Label("cut", "PullImage"), lab.Image(image.Ref)))
+	requireCut(t, n, pod, "PullImage", "4.0 MiB of 8.0 MiB", deadline)
+	image.Lift()
 	n.WaitRunning(pod)
 }
 
