@@ -58,6 +58,25 @@ test-dead-mount:
 test-fsgroup:
 	CRILENS_LAB_MILLION=1 $(MAKE) test-node RUN=TestOwnershipEstimateOnAMillionFiles
 
+# One at a time, since they compare times and would disturb each other. SOAK=Soak leaves out the scripted runtime.
+SOAK ?= Soak ScaleLifecycles ScaleHanging ScaleStuck ScaleObserver ScaleFrozen
+SEED ?= 1
+DURATION ?= 4m
+.PHONY: soak fuzz vulncheck
+soak:
+	@tools/fetch $(NODE_TOOLS) jaeger >/dev/null
+	@for test in $(SOAK); do \
+		CI=true CRILENS_LAB_FULL_SCALE=1 CRILENS_SOAK_SEED='$(SEED)' CRILENS_SOAK_DURATION='$(DURATION)' $(GO_STATIC) -C integration \
+			test -count=1 -timeout '$(DURATION)20m' -v -run "^Test$$test" . | grep --line-buffered -v '^=== '; \
+	done
+
+FUZZ_TIME ?= 10s
+fuzz:
+	@tools/fuzz '$(FUZZ_TIME)' '$(RUN)'
+
+vulncheck:
+	@tools/vulncheck
+
 lab: lab-programs
 	@$(RUN_LAB) shell $(LAB_FLAGS)
 
