@@ -37,8 +37,8 @@ func (t *Timeline) waitOf(p *Pod, now time.Time) wait {
 	switch {
 	case p.deleting():
 		w := t.waitToStop(p, now)
-		if !t.sight.Proxied && w.name == step.KubeletWait && p.sandboxReady {
-			// An unseen pull may be what keeps the kubelet from stopping the pod.
+		if w.name == step.KubeletWait && p.sandboxReady && (p.last == nil || starts(p.last.Name)) {
+			// A pull that is queued, or unseen, may be what keeps the kubelet from stopping the pod.
 			w.container, w.image = p.nextImage()
 		}
 		return w
