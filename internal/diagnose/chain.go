@@ -80,8 +80,8 @@ func (c chain) evidence(s Snapshot) []Fact {
 	return facts
 }
 
-// advice is for the node's operator.
-func (c chain) advice() string {
+// advice is for the node's operator. retried says whether the kubelet tries again if the call fails.
+func (c chain) advice(retried bool) string {
 	switch last := c.last(); {
 	case last.Wait.By.PID != 0 && last.Wait.Kind == ForLock:
 		return fmt.Sprintf("find out why process %d is slow; the pod goes on once it lets go", last.Wait.By.PID)
@@ -93,8 +93,10 @@ func (c chain) advice() string {
 		return "check that " + last.Wait.On + " is reachable and answers"
 	case last.Stopped:
 		return fmt.Sprintf("find what stopped it, then resume it: kill -CONT %d", last.PID)
+	case retried:
+		return fmt.Sprintf("find out what process %d waits for; if you end it, the call fails and the kubelet tries again", last.PID)
 	default:
-		return fmt.Sprintf("find out what process %d waits for; ending it lets the call return, and the kubelet retries a failed one", last.PID)
+		return fmt.Sprintf("find out what process %d waits for; if you end it, the container fails for good, as its restartPolicy is Never", last.PID)
 	}
 }
 

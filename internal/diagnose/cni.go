@@ -23,7 +23,7 @@ func cniHung(s Snapshot) (Cause, bool) {
 			Code:           CNIHung,
 			Summary:        fmt.Sprintf("CNI plugin %s (%s) %s", head.Name, head.Verb, c.plight()),
 			Advice:         "ask the node's operator to check the network plugin; the pod's spec is not at fault",
-			OperatorAdvice: c.advice(),
+			OperatorAdvice: c.advice(true),
 			Evidence:       c.evidence(s),
 			Culprit:        c.culprit("cni:" + cmp.Or(head.Plugin, head.Name)),
 			Step:           step.RunPodSandbox,

@@ -86,7 +86,14 @@ func unknown(s Snapshot) Cause {
 
 		OperatorAdvice: "read the runtime's log; \"crilens explain --verbose\" prints all that was seen, for a bug report",
 	}
+	asleep := slices.IndexFunc(s.Host.Blocked, func(b BlockedThread) bool {
+		_, inTheWay := s.blockedStep(b)
+		return inTheWay && b.Asleep >= hangsAfter
+	})
 	switch {
+	case asleep >= 0:
+		cause.Summary = fmt.Sprintf("the %s is asleep in the kernel on one of the pod's files, for a reason that crilens does not recognise", s.Host.Blocked[asleep].Role)
+		cause.OperatorAdvice = "look in the kernel stack for the filesystem, driver or scanner that holds the file"
 	case !s.Call.IsZero():
 	case s.LastError != "" && s.Step != step.KubeletWait:
 		cause.Summary = "the last attempt failed, and the kubelet is yet to try again: " + quoteForPod(s.LastError)

@@ -15,11 +15,11 @@ const maxStacks = 8
 // facts lists all that was seen, whether or not it proves anything.
 func (h Host) facts() []Fact {
 	var facts []Fact
-	for _, shim := range h.Shims {
-		facts = append(facts, shim.fact())
-	}
 	for _, b := range h.Blocked {
 		facts = append(facts, b.fact(b.Of), b.stackFact(b.Of.PID))
+	}
+	for _, shim := range h.Shims {
+		facts = append(facts, shim.fact())
 	}
 	if h.Walk != nil {
 		facts = append(facts, h.Walk.fact())

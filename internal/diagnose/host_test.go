@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crilens/crilens/internal/step"
 )
 
@@ -94,13 +96,16 @@ func TestHostCauses(t *testing.T) {
 	for name, c := range map[string]struct {
 		seen Snapshot
 		code Code
-		says string // in the summary or the evidence
+		says string // in the summary, the evidence or the operator's advice
 	}{
 		"plugin's child waits for a lock": {inCall(step.RunPodSandbox, withProcesses(plugin, waiter)), CNIHung, "portmap (4121) > iptables (4130) waits for a lock on /run/xtables.lock"},
 		"plugin has only just begun":      {inCall(step.RunPodSandbox, withProcesses(plugin.but(func(p *Process) { p.Started = probedAt }))), "", ""},
 		"plugin beside a pull":            {inCall(step.PullImage, withProcesses(plugin)), "", ""},
 
-		"runc waits for a hook":       {inCall(step.StartContainer, withProcesses(runc, Process{PID: 1007, Name: "runc", Role: AsOCIRuntime, Depth: 1}, Process{PID: 1008, Name: "gpu-hook", Role: AsOCIRuntime, Depth: 1})), OCIRuntimeHung, "runc (create) is waiting for its child gpu-hook"},
+		"runc waits for a hook": {inCall(step.StartContainer, withProcesses(runc, Process{PID: 1007, Name: "runc", Role: AsOCIRuntime, Depth: 1}, Process{PID: 1008, Name: "gpu-hook", Role: AsOCIRuntime, Depth: 1})), OCIRuntimeHung, "runc (create) is waiting for its child gpu-hook"},
+		"runc for a pod that never restarts": {inCall(step.StartContainer, withProcesses(runc), func(s *Snapshot) {
+			s.API = &corev1.Pod{Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever}}
+		}), OCIRuntimeHung, "fails for good"},
 		"runc for another container":  {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.ContainerID = "c2" }))), "", ""},
 		"wrapper that became another": {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.Verb = "" }))), OCIRuntimeHung, "runc has not returned"},
 		"daemon that a hook left":     {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.Verb, p.Started = "", probedAt.Add(-time.Hour) }))), "", ""},
@@ -146,15 +151,18 @@ func TestHostCauses(t *testing.T) {
 		"kubelet made a call":  {inCall(step.CreateContainer, silentKubelet), "", ""},
 		"kubelet is not heard": {inCall(step.KubeletWait, waiting, silentKubelet, func(s *Snapshot) { s.Node.Proxied = false }), "", ""},
 
-		"three like failures":  {inCall(step.RunPodSandbox, failing("containerd", 3, "open /run/flannel/subnet.env: no such file")), RetryLoop, "3 times in a row: open <path>"},
-		"two failures":         {inCall(step.RunPodSandbox, failing("containerd", 2, "no address left")), "", ""},
-		"CRI-O at the network": {inCall(step.RunPodSandbox, failing(criO, 1, fmt.Sprintf(stage, "sandbox network creation"))), CNIHung, "CRI-O says"},
-		"CRI-O at the runtime": {inCall(step.CreateContainer, failing(criO, 1, fmt.Sprintf(stage, "container runtime creation"))), OCIRuntimeHung, "CRI-O says"},
-		"CRI-O at the volumes": {inCall(step.CreateContainer, failing(criO, 1, fmt.Sprintf(stage, "container volume configuration"))), RetryLoop, "stage of container volume configuration"},
-		"a pod quotes CRI-O":   {inCall(step.CreateContainer, failing("containerd", 1, fmt.Sprintf(stage, "sandbox network creation"))), "", ""},
+		"three like failures":        {inCall(step.RunPodSandbox, failing("containerd", 3, "open /run/flannel/subnet.env: no such file")), RetryLoop, "3 times in a row: open <path>"},
+		"a long error keeps its end": {inCall(step.RunPodSandbox, failing("containerd", 3, strings.Repeat("failed to start: ", 40)+"no space left")), RetryLoop, "start: no space left[{"},
+		"name is reserved":           {inCall(step.RunPodSandbox, failing("containerd", 3, `failed to reserve sandbox name "x": name "x" is reserved for "y"`)), RetryLoop, "still at work on an earlier RunPodSandbox"},
+		"a pod quotes that":          {inCall(step.RunPodSandbox, failing("containerd", 3, `failed to write sysctl = "name is reserved"`)), RetryLoop, "3 times in a row"},
+		"two failures":               {inCall(step.RunPodSandbox, failing("containerd", 2, "no address left")), "", ""},
+		"CRI-O at the network":       {inCall(step.RunPodSandbox, failing(criO, 1, fmt.Sprintf(stage, "sandbox network creation"))), CNIHung, "CRI-O says"},
+		"CRI-O at the runtime":       {inCall(step.CreateContainer, failing(criO, 1, fmt.Sprintf(stage, "container runtime creation"))), OCIRuntimeHung, "CRI-O says"},
+		"CRI-O at the volumes":       {inCall(step.CreateContainer, failing(criO, 1, fmt.Sprintf(stage, "container volume configuration"))), RetryLoop, "stage of container volume configuration"},
+		"a pod quotes CRI-O":         {inCall(step.CreateContainer, failing("containerd", 1, fmt.Sprintf(stage, "sandbox network creation"))), "", ""},
 	} {
 		cause := firstProven(c.seen)
-		if all := fmt.Sprint(cause.Summary, cause.Evidence); cause.Code != c.code || !strings.Contains(all, c.says) {
+		if all := fmt.Sprint(cause.Summary, cause.Evidence, cause.OperatorAdvice); cause.Code != c.code || !strings.Contains(all, c.says) {
 			t.Errorf("%s: got %q %s, want %q and %q", name, cause.Code, all, c.code, c.says)
 		}
 		if public := cause.Summary + " " + cause.Advice; regexp.MustCompile(`\d{4}|\s/\w`).MatchString(public) {

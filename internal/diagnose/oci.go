@@ -3,6 +3,8 @@ package diagnose
 import (
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crilens/crilens/internal/step"
 )
 
@@ -20,14 +22,16 @@ func ociRuntimeHung(s Snapshot) (Cause, bool) {
 		if head.Verb != "" {
 			name += " (" + head.Verb + ")"
 		}
+		at := s.ociStep(head)
+		final := at == step.StartContainer && s.API != nil && s.API.Spec.RestartPolicy == corev1.RestartPolicyNever
 		return Cause{
 			Code:           OCIRuntimeHung,
 			Summary:        fmt.Sprintf("OCI runtime %s %s", name, c.plight()),
 			Advice:         "ask the node's operator to check the OCI runtime and its hooks",
-			OperatorAdvice: c.advice(),
+			OperatorAdvice: c.advice(!final),
 			Evidence:       c.evidence(s),
 			Culprit:        c.culprit("oci:" + head.Name + ">" + c.last().Name),
-			Step:           s.ociStep(head),
+			Step:           at,
 			Since:          head.Started,
 		}, true
 	}

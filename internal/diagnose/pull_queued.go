@@ -35,7 +35,7 @@ func queuedPull(seen Snapshot) (Cause, bool) {
 		c.OperatorAdvice = "wait, or let the kubelet pull more at once (serializeImagePulls, maxParallelImagePulls)"
 	}
 	if p.BehindStalled() {
-		c.OperatorAdvice = "mend or end the stalled pull; enforce.pullStall cuts one that stops within a layer"
+		c.OperatorAdvice = "check the stalled pull's registry, or end that pull by restarting the runtime; with enforce.pullStall the proxy cuts one that stops within a layer"
 	}
 	c.Culprit = first.ID
 

@@ -43,9 +43,8 @@ func slowDownload(p Pull) Cause {
 		summary += ": " + p.amount()
 	}
 	var left time.Duration
-	// containerd counts in steps of 1 MiB, so a short pause says nothing; after a long one the rate is history.
 	switch {
-	case p.Idle >= stallAfter/3:
+	case p.paused():
 		summary += ", no progress for " + safetext.Duration(p.Idle)
 	case p.Rate >= 1 && total > done:
 		const longest = 1000 * time.Hour
@@ -55,4 +54,16 @@ func slowDownload(p Pull) Cause {
 	c := p.cause(PullSlow, summary, "wait; a smaller image, a nearer registry or pulling ahead of time makes it faster")
 	c.Progress.ETA = left
 	return c
+}
+
+// paused reports whether the download has stood still for too long to go by its rate. containerd counts each layer in
+// steps of 1 MiB, so a pause says nothing until it has outlasted a few of those.
+func (p Pull) paused() bool {
+	steps := 2
+	for _, l := range p.Layers {
+		if l.Partial() {
+			steps++
+		}
+	}
+	return p.Idle >= stallAfter/3 || p.Idle >= hangsAfter*2 && p.Rate*p.Idle.Seconds() >= float64(steps<<20)
 }

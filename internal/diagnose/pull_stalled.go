@@ -20,7 +20,7 @@ func stalledPull(seen Snapshot) (Cause, bool) {
 	c := p.cause(PullStalled, summary, "check the registry, and any mirror or proxy between it and the node")
 	c.OperatorAdvice = c.Advice + "; restarting the runtime ends the pull"
 	if p.StalledFor() > 0 && !p.Sandbox {
-		c.OperatorAdvice = c.Advice + "; enforce.pullStall has such a pull cut and retried"
+		c.OperatorAdvice += ", and with enforce.pullStall the proxy cuts such a pull by itself"
 	}
 	c.Culprit = p.ID
 	return c, true

@@ -33,6 +33,10 @@ func TestPullCauses(t *testing.T) {
 			Pull{Phase: PullDownloading, Layers: half, Rate: 1 << 20}, PullSlow, step.PullImage},
 		"downloading image web:1: 12.0 MiB of 25.0 MiB, no progress for 20s": {
 			Pull{Phase: PullDownloading, Layers: half, Rate: 1 << 20, Idle: 20 * time.Second}, PullSlow, step.PullImage},
+		"downloading image web:1: 12.0 MiB of 25.0 MiB, no progress for 4s": {
+			Pull{Phase: PullDownloading, Layers: half, Rate: 1 << 20, Idle: 4 * time.Second}, PullSlow, step.PullImage},
+		"downloading image web:1: 12.0 MiB of 25.0 MiB at 128 KiB/s, about 1m44s left": {
+			Pull{Phase: PullDownloading, Layers: half, Rate: 1 << 17, Idle: 7 * time.Second}, PullSlow, step.PullImage},
 		"unpacking image web:1: layer 1 of 1, all 2.0 GiB downloaded": {
 			Pull{Phase: PullUnpacking, Layers: []Layer{{Done: 2 << 30, Size: 2 << 30, Unpacking: true}}, Idle: time.Hour}, PullSlow, step.PullImage},
 		"the pod has waited 1m for image web:1; how many bytes have arrived is unknown": {Pull{Phase: PullUnseen}, PullSlow, step.PullImage},

@@ -42,7 +42,9 @@ func shimUnresponsive(s Snapshot) (Cause, bool) {
 	case p.FrozenBy != "":
 		state, cause.OperatorAdvice = "is frozen and cannot answer", thawAdvice(p.FrozenBy)
 	}
-	cause.Summary = whose + " " + state
+	if cause.Summary = whose + " " + state; wholeNode {
+		cause.Summary += "; this holds up the statistics of all pods"
+	}
 	for _, shim := range silent[:min(len(silent), maxStacks)] {
 		fact := shim.fact()
 		if wholeNode {
