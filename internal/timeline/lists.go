@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/diagnose"
@@ -44,7 +45,11 @@ func (t *Timeline) SetLists(pods map[string]*diagnose.RuntimePod, asked, at time
 			continue
 		}
 		if listed == nil {
-			listed = &diagnose.RuntimePod{}
+			// With no sandbox to say where the pod is from, its UID does: a static pod's is a hash, not a UUID.
+			listed = &diagnose.RuntimePod{FromAPI: strings.Contains(uid, "-")}
+			if p.API == nil {
+				p.evidence = later(p.evidence, p.Born())
+			}
 		}
 		t.adopt(p, listed, asked)
 		t.settle(p, at)

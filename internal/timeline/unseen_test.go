@@ -1,0 +1,35 @@
+package timeline
+
+import (
+	"testing"
+	"time"
+
+	"github.com/crilens/crilens/internal/feed"
+	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// A new observer may find the failed call of a pod that was deleted before it listed the API's pods.
+func TestPodThatOnlyAFailedCallTellsOfIsGone(t *testing.T) {
+	const staticUID = "0a1b2c3d000040008000000000000001"
+	r := newRig(t, "", everything)
+	for id, uid := range []string{uid, staticUID} {
+		key, call := feed.Key{ID: uint64(id)}, feed.Call{Method: step.RunPodSandbox, Target: &feed.Target{UID: uid}}
+		r.Apply(feed.Change{Key: key, Call: call, At: r.now})
+		call.End = &feed.End{Outcome: step.Canceled}
+		r.Apply(feed.Change{Key: key, Call: call, At: r.now})
+	}
+	r.pass(time.Second)
+	r.SetLists(nil, r.now, r.now)
+	r.requireCurrent(step.RunPodSandbox, false) // the watch may be late
+
+	r.pass(orphanAge)
+	r.SetLists(nil, r.now, r.now)
+	r.pass(time.Second)
+	if r.requireRest(); r.pod().State() != view.Gone {
+		t.Errorf("the pod is %s", r.pod().State())
+	}
+	if static := r.pods[staticUID]; static.State() != view.Starting {
+		t.Errorf("a static pod, which need not be in the API, is %s", static.State())
+	}
+}
