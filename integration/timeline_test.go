@@ -174,6 +174,11 @@ func TestWhatWasThereBeforeCrilensStarted(t *testing.T) {
 		t.Errorf("a user who is not root got %+v", got)
 	}
 
+	// An administrator's credentials may list any node's pods, so under a wrong name all would seem to have been deleted.
+	if text := n.Run("crilens", "status", "--admin-socket=/run/none.sock", "--kubeconfig="+lab.AdminKubeconfig, "--node-name=typo"); !strings.Contains(text, "nodeName") || strings.Contains(text, "orphaned") {
+		t.Errorf("under a wrong node name, status printed:\n%s", text)
+	}
+
 	// Whatever hangs, there is an answer.
 	n.Freeze(lab.Containerd)
 	n.Freeze(lab.APIServer)

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -20,6 +21,7 @@ const (
 	// checkEvery is the most often that the server is asked for a sign of life, and checkLimit how long it has for it.
 	checkEvery, checkLimit = 5 * time.Second, 5 * time.Second
 	longestPause           = 8 * time.Second
+	anyVersion             = "0"
 )
 
 // ErrConnecting is a Link's error until its first attempt has ended.
@@ -41,6 +43,9 @@ type Link struct {
 	identify func() (Identity, error)
 	doubt    chan struct{}
 	known    map[types.UID]*corev1.Pod
+	// version is the latest that was seen. A list that names one is served from the server's cache; without it, each
+	// node that reconnects could have all the cluster's pods read from etcd.
+	version string
 
 	mu     sync.Mutex
 	client *Client
@@ -50,7 +55,7 @@ type Link struct {
 
 // NewLink returns a link that asks identify before each attempt to connect. node is the name to go by until then.
 func NewLink(node string, identify func() (Identity, error)) *Link {
-	return &Link{identify: identify, doubt: make(chan struct{}, 1), node: node, err: ErrConnecting}
+	return &Link{identify: identify, doubt: make(chan struct{}, 1), version: anyVersion, node: node, err: ErrConnecting}
 }
 
 // Client returns the connection, or why the server cannot be reached. While there is none, pods may be out of date.
@@ -116,9 +121,19 @@ func (l *Link) session(ctx context.Context, id Identity, pods Pods) error {
 	l.mu.Unlock()
 
 	var list corev1.PodList
-	if err := client.pods().Timeout(requestLimit).Do(ctx).Into(&list); err != nil {
+	if err := client.pods().Param("resourceVersion", l.version).Timeout(requestLimit).Do(ctx).Into(&list); err != nil {
+		if apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
+			l.version = anyVersion // etcd was restored from a backup
+		}
 		return fmt.Errorf("listing the node's pods: %w", err)
 	}
+	// Under a wrong name the list is merely empty, and every pod on the node would seem to have been deleted.
+	if len(list.Items) == 0 {
+		if _, err := client.Condition(ctx, corev1.NodeReady); apierrors.IsNotFound(err) {
+			return fmt.Errorf("%w; if the name is wrong, set nodeName", err)
+		}
+	}
+	l.version = list.ResourceVersion
 	l.set(client, nil)
 	l.replace(list.Items, pods)
 
@@ -127,8 +142,8 @@ func (l *Link) session(ctx context.Context, id Identity, pods Pods) error {
 	defer checker.Wait()
 	defer cancel(nil)
 	checker.Go(func() { cancel(l.check(ctx, client)) })
-	for version := list.ResourceVersion; ; {
-		version, err = l.watch(ctx, client, version, pods)
+	for {
+		err := l.watch(ctx, client, pods)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
@@ -162,18 +177,18 @@ func (l *Link) replace(items []corev1.Pod, pods Pods) {
 	pods.Complete()
 }
 
-func (l *Link) watch(ctx context.Context, client *Client, version string, pods Pods) (string, error) {
-	w, err := client.pods().Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", version).Watch(ctx)
+func (l *Link) watch(ctx context.Context, client *Client, pods Pods) error {
+	w, err := client.pods().Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", l.version).Watch(ctx)
 	if err != nil {
-		return version, err
+		return err
 	}
 	defer w.Stop()
 	for event := range w.ResultChan() {
 		pod, ok := event.Object.(*corev1.Pod)
 		if !ok {
-			return version, apierrors.FromObject(event.Object)
+			return apierrors.FromObject(event.Object)
 		}
-		version = pod.ResourceVersion
+		l.version = pod.ResourceVersion
 		switch event.Type {
 		case watch.Added, watch.Modified:
 			l.known[pod.UID] = trim(pod)
@@ -183,7 +198,7 @@ func (l *Link) watch(ctx context.Context, client *Client, version string, pods P
 			pods.Remove(trim(pod))
 		}
 	}
-	return version, nil
+	return nil
 }
 
 // check returns when the server, being doubted, does not answer.
