@@ -72,7 +72,7 @@ func shorten(s string, limit int) string {
 }
 
 var (
-	hostPath = regexp.MustCompile(`(^|[\s"'=(\[:,]|unix://)/[^/\s"':,;)\]][^\s"':,;)\]]*`)
+	hostPath = regexp.MustCompile(`(^|[^\w./-]|\w+://)/[^/\s"':,;)\]}\x60][^\s"':,;)\]}\x60]*`)
 	hostPID  = regexp.MustCompile(`(?i)\b(pid|process)([ =:]+)\d+`)
 )
 

@@ -50,6 +50,7 @@ func TestForPodHidesTheHost(t *testing.T) {
 		`dial unix:///run/a.sock: refused`:   `dial unix://<path>: refused`,
 		`mount "/a/b" (source=/c) failed`:    `mount "<path>" (source=<path>) failed`,
 		`lowerdir=/a/1:/a/2,/b: no space`:    `lowerdir=<path>:<path>,<path>: no space`,
+		"mount `/a/b` to {/c} file:///d":     "mount `<path>` to {<path>} file://<path>",
 		`get https://registry.test/v2/`:      `get https://registry.test/v2/`,
 		`Process 977 and pid=12 are stuck`:   `Process <pid> and pid=<pid> are stuck`,
 		`pull registry.test/team/app failed`: `pull registry.test/team/app failed`,
