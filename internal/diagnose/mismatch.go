@@ -22,7 +22,7 @@ func statusMismatch(s Snapshot) (Cause, bool) {
 	}
 	// Lag is ruled out by having watched the disagreement for long enough. If its start was missed, the age of a
 	// container that the API does not show yet does as well.
-	watched := s.Age() >= StatusLag
+	watched := s.Age() >= max(StatusLag, s.Granted)
 	old := len(pod.Containers) > 0 && s.Node.Now.Sub(pod.Containers[len(pod.Containers)-1].Created) >= StatusLag
 
 	var running []string

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -64,6 +65,9 @@ func containerConfigError(s Snapshot) (Cause, bool) {
 	}, true
 }
 
+// BackOff is the longest that the kubelet waits before it restarts a container.
+const BackOff = 5 * time.Minute
+
 // crashLoop explains the kubelet's back-off before it restarts a container.
 func crashLoop(s Snapshot) (Cause, bool) {
 	if s.API == nil || s.Step != step.KubeletWait || s.Deleting {
@@ -76,6 +80,10 @@ func crashLoop(s Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	exit := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{})
+	// A kubelet that no longer tends the pod leaves the same status behind. It syncs each pod at least every 90 s.
+	if !exit.FinishedAt.IsZero() && s.Node.Now.Sub(exit.FinishedAt.Time) > BackOff+2*time.Minute {
+		return Cause{}, false
+	}
 	return Cause{
 		Code: CrashLoop,
 		Summary: fmt.Sprintf("container %s keeps exiting (exit code %d, %d restarts), and the kubelet is backing off",

@@ -250,8 +250,8 @@ func (n podNews) Remove(pod *corev1.Pod) {
 }
 
 func (n podNews) Complete() {
-	n.o.inbox.put(func(time.Time) {
-		n.o.timeline.PodsComplete()
+	n.o.inbox.put(func(at time.Time) {
+		n.o.timeline.PodsComplete(at)
 		n.o.looks.soon = true // for pods that the runtime has and the API has not
 	})
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
 )
 
 func isMirror(pod *corev1.Pod) bool { return pod.Annotations[corev1.MirrorPodAnnotationKey] != "" }
@@ -23,8 +24,10 @@ func refOf(pod *corev1.Pod) diagnose.PodRef {
 
 // SetPod takes in the API server's latest copy of a pod, which must not change afterwards.
 func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
-	p := t.pod(refOf(pod))
-	if p == t.node {
+	ref := refOf(pod)
+	p := t.pod(ref)
+	// Anyone may write the annotation of a mirror pod, and with it another pod's UID.
+	if p == t.node || isMirror(pod) && p.Ref != ref {
 		return
 	}
 	before := p.API
@@ -39,7 +42,7 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 		}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		p.absorb(status, before, t.listed)
+		p.absorb(status, before, t.listed, at)
 	}
 	if before == nil {
 		// The spec tells what kind of hook each command is.
@@ -57,7 +60,7 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 }
 
 // PodsComplete notes that SetPod has been called for all of the node's pods, so that a pod's absence means something.
-func (t *Timeline) PodsComplete() { t.complete = true }
+func (t *Timeline) PodsComplete(at time.Time) { t.complete = at }
 
 // RemovePod notes that the API server no longer has the pod.
 func (t *Timeline) RemovePod(pod *corev1.Pod, at time.Time) {
@@ -80,12 +83,12 @@ func (t *Timeline) RemovePod(pod *corev1.Pod, at time.Time) {
 
 // absorb learns from a container's status what no call shows: that its hook is over, or that it has exited. Where
 // calls are not seen, the status also tells of new containers sooner than the next list does.
-func (p *Pod) absorb(status corev1.ContainerStatus, before *corev1.Pod, listed bool) {
+func (p *Pod) absorb(status corev1.ContainerStatus, before *corev1.Pod, listed bool, at time.Time) {
 	id := runtimeID(status.ContainerID)
 	c := p.containers[status.Name]
 	news := !listed || before != nil && diagnose.StatusOf(before, status.Name).ContainerID != status.ContainerID
 	if id != "" && news && (c == nil || c.id != id && uint32(status.RestartCount) > c.attempt) { //nolint:gosec // a count
-		c = &container{id: id, attempt: uint32(status.RestartCount), state: diagnose.Exited} //nolint:gosec // a count
+		c = &container{id: id, attempt: uint32(status.RestartCount), state: diagnose.Exited, hookUnseen: true} //nolint:gosec // a count
 		if status.State.Running != nil {
 			c.state, p.sandboxReady = diagnose.Running, true
 		}
@@ -97,6 +100,9 @@ func (p *Pod) absorb(status corev1.ContainerStatus, before *corev1.Pod, listed b
 	last := status.LastTerminationState.Terminated
 	switch {
 	case status.State.Running != nil:
+		if w := p.wait; w != nil && w.Name == step.PostStartHook && w.Container == status.Name {
+			p.startEnded = at
+		}
 		c.hookDone = true
 		if c.state == diagnose.Created {
 			c.state = diagnose.Running

@@ -175,6 +175,12 @@ func (t *Timeline) end(s *Step, change feed.Change) {
 		p.calls = slices.Delete(p.calls, i, i+1)
 		p.last, p.cursor = s, later(s.End, p.cursor)
 		t.record(s, end.Made)
+		if starts(s.Name) {
+			p.startEnded = s.End
+			if p.wait != nil && p.wait.clock != nil {
+				p.wait.clock.excused = s.End // a termination has been waiting for this call
+			}
+		}
 		if s.Phase != nil && !s.Replayed {
 			s.Phase.news = true
 		}

@@ -43,6 +43,8 @@ type Clock struct {
 	repeats int
 	// excused is until when the step waited by design, or for a reason that the kubelet reports.
 	excused time.Time
+	// blind is set for a wait with no cause while the API server is away. It may be only for news from there.
+	blind bool
 	// doubted is set when one look has contradicted the name of a wait.
 	doubted bool
 }
@@ -95,9 +97,9 @@ func (c *Clock) Over(now time.Time) bool {
 	return ok && c.Counted(now) >= budget && !c.Excused()
 }
 
-// Excused reports whether the step waits for a reason that the kubelet reports by itself.
+// Excused reports whether the step waits for a reason that the kubelet reports by itself, or may not be waiting at all.
 func (c *Clock) Excused() bool {
-	return c.Cause != nil && c.Cause.Code.Silent() && len(c.InFlight()) == 0
+	return c.blind || c.Cause != nil && c.Cause.Code.Silent() && len(c.InFlight()) == 0
 }
 
 // InFlight returns the calls among Open.
@@ -153,7 +155,9 @@ func (t *Timeline) attempt(s *Step, noticed time.Time) {
 		if s.Call == nil {
 			return c.IsWait() && c.Last.basis == s.basis
 		}
-		return !c.IsWait() && c.Step == s.Name && c.Container == s.Container && c.Last.Image == s.Image
+		// A start is retried with a new container, and a stop or a removal with the same one.
+		return !c.IsWait() && c.Step == s.Name && c.Container == s.Container && c.Last.Image == s.Image &&
+			(starts(s.Name) || c.Last.ContainerID == s.ContainerID && c.Last.SandboxID == s.SandboxID)
 	})
 	if i < 0 {
 		i = len(p.clocks)
@@ -169,6 +173,9 @@ func (t *Timeline) attempt(s *Step, noticed time.Time) {
 	}
 	if s.Name == step.PullImage && c.Failed != nil && len(c.Open) == 0 && c.Last.Outcome == step.Error {
 		c.excused = s.Start // the time until now was the kubelet's pull back-off
+	}
+	if s.Name == step.StopContainer && c.Attempts == 1 && len(c.Open) == 0 && c.Last.End.Sub(c.Last.Start) < c.Last.Granted {
+		c.excused = s.Start // the first stop was interrupted, as by a restart of the kubelet, and the grace period starts anew
 	}
 	c.Attempts++
 	c.Last, c.Open, s.clock = s, append(c.Open, s), c
@@ -238,6 +245,10 @@ func (t *Timeline) expireClocks(p *Pod, now time.Time) {
 		}
 		idle := now.Sub(c.Last.End)
 		moot := p.deleting() && starts(c.Step) || p.Finished() && starts(c.Step) || p.gone && !removes(c.Step)
+		if stopped := p.containers[c.Container]; c.Step == step.StopContainer && stopped != nil &&
+			(stopped.id != c.Last.ContainerID || stopped.state == diagnose.Exited && c.Attempts == 1) {
+			return true // the call was interrupted, and the container stopped all the same
+		}
 		// A pull that is called off leaves nothing behind.
 		return idle > retryLimit || moot && (c.Abandoned == nil || c.Step == step.PullImage || idle > lingering)
 	})

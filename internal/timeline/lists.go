@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crilens/crilens/internal/diagnose"
 )
 
@@ -39,6 +41,7 @@ func (t *Timeline) LearnIDs(pods map[string]*diagnose.RuntimePod) {
 func (t *Timeline) SetLists(pods map[string]*diagnose.RuntimePod, asked, at time.Time) {
 	t.LearnIDs(pods)
 	t.listed = true
+	sameNode := t.sameNode(pods)
 	for uid, p := range t.pods {
 		listed := pods[uid]
 		if p.last != nil && p.last.End.After(asked) || listed == nil && p.gone {
@@ -51,12 +54,15 @@ func (t *Timeline) SetLists(pods map[string]*diagnose.RuntimePod, asked, at time
 				p.evidence = later(p.evidence, p.Born())
 			}
 		}
-		t.adopt(p, listed, asked)
+		t.adopt(p, listed)
+		if sameNode && t.orphan(p, listed, asked) {
+			p.Deleted, p.removed = asked, true
+		}
 		t.settle(p, at)
 	}
 }
 
-func (t *Timeline) adopt(p *Pod, listed *diagnose.RuntimePod, asked time.Time) {
+func (t *Timeline) adopt(p *Pod, listed *diagnose.RuntimePod) {
 	present := map[string]bool{}
 	p.sandboxReady = false
 	for _, s := range listed.Sandboxes {
@@ -74,7 +80,7 @@ func (t *Timeline) adopt(p *Pod, listed *diagnose.RuntimePod, asked time.Time) {
 		present[c.ID] = true
 		known := p.containers[c.Name]
 		if known == nil || known.id != c.ID {
-			known = &container{id: c.ID, attempt: c.Attempt}
+			known = &container{id: c.ID, attempt: c.Attempt, hookUnseen: true}
 		}
 		// The API may have told of an exit since the list was made, and no container runs twice.
 		if known.sandboxID = c.SandboxID; known.state != diagnose.Exited || c.State == diagnose.Running && !p.exitedInAPI(c) {
@@ -97,10 +103,28 @@ func (t *Timeline) adopt(p *Pod, listed *diagnose.RuntimePod, asked time.Time) {
 	}
 	p.containers = latest
 	t.unlearn(p, func(id string) bool { return !present[id] })
+}
 
-	if p.API == nil && t.sight.API && t.complete && listed.FromAPI && !p.deleting() && asked.Sub(p.evidence) > orphanAge {
-		p.Deleted, p.removed = asked, true
+// orphan reports whether a pod in the runtime was removed from the API unseen. Only a list that is younger than its
+// sandbox shows that: of a later pod, the watch may be yet to tell.
+func (t *Timeline) orphan(p *Pod, listed *diagnose.RuntimePod, asked time.Time) bool {
+	if p.API != nil || p.deleting() || !listed.FromAPI || len(listed.Sandboxes) == 0 {
+		return false
 	}
+	made := listed.Sandboxes[0].Created
+	return t.sight.API && made.Before(t.complete) && asked.Sub(made) > orphanAge
+}
+
+// sameNode is false when the API has running pods and the runtime has none of them, as under another node's name.
+func (t *Timeline) sameNode(pods map[string]*diagnose.RuntimePod) bool {
+	strangers := false
+	for uid, p := range t.pods {
+		if p.API != nil && pods[uid] != nil {
+			return true
+		}
+		strangers = strangers || p.API != nil && !p.removed && p.API.Status.Phase == corev1.PodRunning
+	}
+	return !strangers
 }
 
 func (p *Pod) exitedInAPI(c diagnose.Container) bool {

@@ -51,6 +51,8 @@ type Pod struct {
 	clocks []*Clock
 	// last is the latest lifecycle call to have ended.
 	last *Step
+	// startEnded is when the latest step of a start ended.
+	startEnded time.Time
 	// cursor is the time up to which the timeline is written. It is zero until something has been witnessed.
 	cursor time.Time
 }

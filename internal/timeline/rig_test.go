@@ -48,7 +48,7 @@ func newRig(t failer, configText string, sight Sight) *rig {
 	r.Timeline = New(cfg, r)
 	r.See(sight)
 	r.SetLists(nil, r.now, r.now)
-	r.PodsComplete()
+	r.PodsComplete(r.now)
 	return r
 }
 

@@ -95,6 +95,9 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	} else {
 		t.attempt(s, at)
 	}
+	if w.name == step.PreStopHook {
+		s.clock.Since = p.stopBegan() // beside any other container's
+	}
 }
 
 // since is when a wait that is noticed now began. For a pod that was already stuck when it was first seen, that is the
@@ -167,6 +170,7 @@ func (t *Timeline) Explained(c *Clock, cause diagnose.Cause, looked, now time.Ti
 	for _, s := range c.Open {
 		s.Cause = &cause
 	}
+	c.blind = c.IsWait() && cause.Code == diagnose.Unknown && c.Pod.API != nil && !t.sight.API
 	if c.Excused() {
 		c.excused = now
 	}

@@ -48,7 +48,7 @@ type Timeline struct {
 	sight     Sight
 	settledIn Sight     // the sight at the last Advance
 	listed    bool      // the runtime has been listed at least once
-	complete  bool      // all of the API server's pods have been taken in at least once
+	complete  time.Time // when all of the API server's pods were last taken in
 	replaying bool      // the change being applied is one that an earlier observer has reported
 	pullEnded time.Time // the end of the latest pull
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-// backOff is the longest that the kubelet waits before it restarts a container.
-const backOff = 5 * time.Minute
+// stopLag is how long after a pod's deletion the kubelet may begin its preStop hooks.
+const stopLag = 2 * time.Second
 
 // wait is what a pod with no call in flight is waiting for. The zero value is a pod at rest. While it stays equal, it
 // is the same wait.
@@ -82,6 +82,10 @@ func (t *Timeline) waitInSandbox(p *Pod) wait {
 		}
 	}
 	lag := wait{name: step.KubeletWait, granted: diagnose.StatusLag, status: true}
+	if p.last != nil && p.last.Name == step.StopContainer {
+		// The kubelet may be stopping the whole pod, as in an eviction, and writes no status until every hook is over.
+		lag.granted += p.grace()
+	}
 	if t.sight.API && reached >= len(spec.InitContainers) && diagnose.Initializing(p.API) {
 		return lag
 	}
@@ -116,7 +120,7 @@ func (t *Timeline) waitInSandbox(p *Pod) wait {
 		case !shown || (c.state == diagnose.Running) != (status.State.Running != nil):
 			behind = true
 		case c.state != diagnose.Running && !restart.restart:
-			restart = wait{name: step.KubeletWait, container: name, granted: backOff, restart: true, attempt: c.attempt + 1}
+			restart = wait{name: step.KubeletWait, container: name, granted: diagnose.BackOff, restart: true, attempt: c.attempt + 1}
 		}
 	}
 	if behind && t.sight.API {
@@ -140,7 +144,7 @@ func (p *Pod) waitForInit(spec *corev1.Container) wait {
 	case c == nil:
 		return wait{name: step.KubeletWait, container: spec.Name, image: spec.Image}
 	case c.state == diagnose.Exited && shown && status.State.Running == nil:
-		return wait{name: step.KubeletWait, container: spec.Name, granted: backOff}
+		return wait{name: step.KubeletWait, container: spec.Name, granted: diagnose.BackOff}
 	}
 	return wait{name: step.KubeletWait, container: spec.Name}
 }
@@ -195,21 +199,32 @@ func (t *Timeline) waitToStop(p *Pod, now time.Time) wait {
 // waitForPreStop finds a hook that the kubelet runs without a call that can be seen.
 func (t *Timeline) waitForPreStop(p *Pod, now time.Time) wait {
 	// A call of the pod's start keeps the kubelet from even beginning to stop it.
-	if p.API == nil || now.Sub(p.Deleted) > p.grace()+2*time.Second ||
-		slices.ContainsFunc(p.calls, func(s *Step) bool { return starts(s.Name) }) {
+	elapsed := now.Sub(p.stopBegan())
+	if p.API == nil || elapsed > p.grace()+stopLag || slices.ContainsFunc(p.calls, func(s *Step) bool { return starts(s.Name) }) {
 		return wait{}
 	}
-	for _, spec := range slices.Concat(p.API.Spec.Containers, p.API.Spec.InitContainers) {
-		c := p.containers[spec.Name]
+	// All hooks begin at once. But a sidecar is stopped only in its turn, the last one first, so until then the lack of
+	// that call says nothing of its hook.
+	order := slices.Concat(p.API.Spec.InitContainers, p.API.Spec.Containers)
+	othersRun := false
+	for i, spec := range slices.Backward(order) {
+		c, hook := p.containers[spec.Name], preStop(&spec)
 		if c == nil || c.state != diagnose.Running {
 			continue
 		}
-		if hook := preStop(&spec); hook != nil && !c.stopping && (!isExec(hook) || !t.sight.Proxied) {
+		inTurn := i >= len(p.API.Spec.InitContainers) || !othersRun
+		othersRun = true
+		switch {
+		case hook == nil, c.stopping, !inTurn, isExec(hook) && t.sight.Proxied:
+		case hook.Sleep == nil || elapsed <= declaredSleep(hook)+stopLag:
 			return wait{name: step.PreStopHook, container: spec.Name, granted: declaredSleep(hook)}
 		}
 	}
 	return wait{}
 }
+
+// stopBegan is when the kubelet began to stop a deleted pod, which it does only when a start under way has ended.
+func (p *Pod) stopBegan() time.Time { return later(p.Deleted, p.startEnded) }
 
 // waitForPostStart finds a hook that the kubelet runs without a call that can be seen. Only the API shows its end.
 func (t *Timeline) waitForPostStart(p *Pod) wait {

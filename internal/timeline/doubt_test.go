@@ -1,0 +1,102 @@
+package timeline
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/feed"
+	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// These tests are of what must not be concluded when a source is late, away or wrong.
+
+// list has the runtime show the pod, with a sandbox made at that time and its container running.
+func (r *rig) list(made time.Time) {
+	r.SetLists(map[string]*diagnose.RuntimePod{uid: {
+		Pod: diagnose.PodRef{Namespace: "shop", Name: "web", UID: uid}, FromAPI: true,
+		Sandboxes:  []diagnose.Sandbox{{ID: "sandbox", Ready: true, Created: made}},
+		Containers: []diagnose.Container{{ID: "app-0", SandboxID: "sandbox", Name: "app", State: diagnose.Running, Created: made}},
+	}}, r.now, r.now)
+}
+
+func TestPodIsAnOrphanOnlyByALaterList(t *testing.T) {
+	r := newRig(t, "", everything)
+	made := r.now.Add(time.Second)
+	r.pass(time.Hour)
+	r.list(made)
+	if r.pod().deleting() {
+		t.Fatal("a pod of which the watch is yet to tell counts as deleted")
+	}
+	r.PodsComplete(r.now)
+	r.list(made)
+	if state := r.pod().State(); state != view.Orphaned {
+		t.Errorf("a pod that a later list lacks is %s", state)
+	}
+}
+
+func TestAnotherNodesPodsMakeNoOrphans(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.api.Name, r.api.UID = "elsewhere", "another"
+	r.publish(running)
+	r.list(r.now.Add(-time.Hour))
+	if r.pod().deleting() {
+		t.Error("it counts as deleted")
+	}
+}
+
+func TestHookOfAContainerFoundRunningIsUnsure(t *testing.T) {
+	r := newRig(t, "", everything)
+	hook := &corev1.LifecycleHandler{Exec: &corev1.ExecAction{}}
+	r.api.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: hook, PreStop: hook}
+	r.list(r.now)
+	r.publish(r.deleted)
+	r.do(step.ExecSync, app, "")
+	if !r.ended[len(r.ended)-1].Unsure {
+		t.Error("it may be the preStop hook, which must never be cut")
+	}
+}
+
+func TestWaitCountsAnewWhenTheAPIServerReturns(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.publish(nil)
+	r.startApp()
+	r.publish(running)
+	r.See(Sight{Proxied: true})
+	r.do(step.StopPodSandbox, inSandbox, "") // a Job has finished
+	r.pass(time.Hour)
+	look := func() { r.Explained(r.pod().Current(r.now), diagnose.Cause{Code: diagnose.Unknown}, r.now, r.now) }
+	look()
+	r.requireCurrent(step.KubeletWait, false)
+	r.See(everything)
+	r.pass(59 * time.Second)
+	look()
+	r.requireCurrent(step.KubeletWait, false)
+	r.pass(time.Second)
+	r.requireCurrent(step.KubeletWait, true)
+}
+
+func TestMirrorPodCannotStandForAnotherPod(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.publish(nil)
+	impostor := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "other", Name: "web", UID: "its-own", Annotations: map[string]string{corev1.MirrorPodAnnotationKey: uid},
+	}}
+	r.SetPod(impostor, r.now)
+	r.RemovePod(impostor, r.now)
+	if api := r.pod().API; api == nil || api.UID != uid {
+		t.Errorf("the pod's spec is now %v", api)
+	}
+}
+
+func TestMissedCallsEndARetry(t *testing.T) {
+	r := newRig(t, "", Sight{Proxied: true})
+	r.call(step.RunPodSandbox, feed.Target{})(feed.End{Outcome: step.Timeout})
+	r.requireCurrent(step.RunPodSandbox, false)
+	r.Missed()
+	r.requireRest()
+}

@@ -1,0 +1,116 @@
+package timeline
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/feed"
+	"github.com/crilens/crilens/internal/step"
+)
+
+var httpPreStop = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{}}}
+
+func granted(target feed.Target, d time.Duration) feed.Target {
+	target.Granted = d
+	return target
+}
+
+// runWith starts the pod with one more container, named "other".
+func (r *rig) runWith(other corev1.Container) {
+	other.Name = "other"
+	status := corev1.ContainerStatus{Name: "other", ContainerID: "containerd://other-0", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}
+	running(r.api)
+	if diagnose.Sidecar(&other) {
+		r.api.Spec.InitContainers, r.api.Status.InitContainerStatuses = []corev1.Container{other}, []corev1.ContainerStatus{status}
+	} else {
+		r.api.Spec.Containers, r.api.Status.ContainerStatuses = append(r.api.Spec.Containers, other), append(r.api.Status.ContainerStatuses, status)
+	}
+	r.startApp()
+	r.do(step.CreateContainer, feed.Target{SandboxID: "sandbox", Container: "other"}, "other-0")
+	r.do(step.StartContainer, feed.Target{SandboxID: "sandbox", Container: "other", ContainerID: "other-0"}, "")
+	r.publish(nil)
+	r.requireRest()
+}
+
+func TestSidecarThatWaitsItsTurnIsInNoHook(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.runWith(corev1.Container{RestartPolicy: new(corev1.ContainerRestartPolicyAlways), Lifecycle: httpPreStop})
+	r.publish(r.deleted)
+	end := r.call(step.StopContainer, granted(app, 30*time.Second))
+	r.pass(20 * time.Second)
+	for c := range r.Clocks() {
+		if c.Step == step.PreStopHook {
+			t.Fatal("the sidecar's hook is blamed for the time that the app takes")
+		}
+	}
+	// Now it is its turn, and still no call comes.
+	end(feed.End{Outcome: step.OK})
+	r.pass(10 * time.Second)
+	r.requireCurrent(step.PreStopHook, true)
+}
+
+func TestGracePeriodBeginsWhenTheStartLetsGo(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.publish(func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{
+			PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{}},
+			PreStop:   &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 15}},
+		}
+	})
+	r.startApp()
+	end := r.call(step.ExecSync, app)
+	r.publish(r.deleted)
+	r.pass(10 * time.Minute)
+	end(feed.End{Outcome: step.OK})
+	r.pass(15 * time.Second)
+	r.requireCurrent(step.PreStopHook, false)
+	// A sleep cannot hang.
+	r.pass(5 * time.Second)
+	r.requireCurrent(step.KubeletWait, false)
+}
+
+func TestEvictionIsGrantedItsGracePeriod(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.api.Spec.TerminationGracePeriodSeconds = new(int64(300))
+	r.runWith(corev1.Container{Lifecycle: httpPreStop})
+	r.do(step.StopContainer, app, "")
+	r.pass(5 * time.Minute)
+	r.requireCurrent(step.KubeletWait, false)
+	r.pass(2 * time.Minute)
+	r.requireCurrent(step.KubeletWait, true)
+}
+
+func TestInterruptedStop(t *testing.T) {
+	const grace = 10 * time.Minute
+	interrupted := func(t *testing.T) *rig {
+		r := newRig(t, "", everything)
+		r.runWith(corev1.Container{})
+		end := r.call(step.StopContainer, granted(app, grace))
+		r.pass(grace / 2)
+		end(feed.End{Outcome: step.Canceled})
+		return r
+	}
+	t.Run("gets its grace period anew, but once", func(t *testing.T) {
+		r := interrupted(t)
+		end := r.call(step.StopContainer, granted(app, grace))
+		r.pass(grace)
+		r.requireCurrent(step.StopContainer, false)
+		end(feed.End{Outcome: step.Error})
+		r.call(step.StopContainer, granted(app, grace))
+		r.pass(10 * time.Second)
+		r.requireCurrent(step.StopContainer, true)
+	})
+	t.Run("ends with its container", func(t *testing.T) {
+		r := interrupted(t)
+		r.do(step.CreateContainer, newApp, "app-1")
+		r.pass(time.Second)
+		for c := range r.Clocks() {
+			if c.Step == step.StopContainer {
+				t.Error("its clock still runs")
+			}
+		}
+	})
+}
