@@ -14,7 +14,7 @@ NODE_TOOLS := kubernetes cni busybox containerd
 # Only the node runs as root. Fetching and building stay with the user, whose caches they fill.
 RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
 
-.PHONY: build install dist lint test test-unit test-node test-swaps test-dead-mount test-fsgroup lab demo critest bench lab-programs clean
+.PHONY: build install dist lint test test-unit test-node test-swaps test-service test-dead-mount test-fsgroup lab demo critest bench lab-programs clean
 
 build:
 	$(GO_STATIC) build -ldflags '-X main.version=$(VERSION)' -o bin/crilens ./cmd/crilens
@@ -49,7 +49,11 @@ test-node:
 	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' ./... | grep --line-buffered -Ev '^(=== |\? )'
 
 test-swaps:
-	$(GO_STATIC) test ./internal/supervisor -count=1 -timeout 30m -v -run TestRapidSwaps -swaps 500
+	CRILENS_LAB_LONG=1 $(MAKE) test-node RUN=TestRapidSwapsOnTheNode
+
+# One node at a time, as the first of these is timed.
+test-service:
+	CRILENS_LAB_LONG=1 CRILENS_LAB_NODES=1 $(MAKE) test-node RUN='TestServiceOutlasts|TestInstallFromAFreshClone'
 
 # The long form of one node test: 50 pods stuck on a dead mount for ten minutes.
 test-dead-mount:
@@ -103,7 +107,6 @@ clean:
 
 # The image for the Helm chart, as dist/crilens-image.tar. PUSH=1 also pushes it to IMAGE.
 IMAGE ?= localhost:5000/crilens:$(VERSION)
-ARCHES ?= amd64 arm64
 
 .PHONY: image
 image:

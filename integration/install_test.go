@@ -3,6 +3,7 @@ package integration
 import (
 	"bufio"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -159,6 +160,22 @@ func TestInstallRecoversFromTrouble(t *testing.T) {
 		n.Run("/opt/bin/crilens", "uninstall")
 		requireFiles(t, n, before)
 	})
+	t.Run("an image build for kubeadm and CRI-O", func(t *testing.T) {
+		// Bare namespaces: no systemd, kubelet or runtime is running there.
+		out, err := lab.StartMachine(t).Command(t.Context(), "sh", "-ec", `
+			printf '[Service]\nEnvironmentFile=-/etc/default/kubelet\nExecStart=/usr/bin/kubelet --config=%s $KUBELET_EXTRA_ARGS\n' \
+				/var/lib/kubelet/config.yaml >/etc/systemd/system/kubelet.service
+			"$0" install --no-restart --runtime-endpoint /run/crio/crio.sock
+			cat /etc/default/kubelet
+			systemctl is-enabled crilens
+			/usr/local/bin/crilens uninstall
+			for file in /etc/default/kubelet /etc/crilens /usr/local/bin/crilens; do test ! -e $file; done`,
+			filepath.Join(lab.Checkout(t), "bin", "lab", "crilens")).CombinedOutput()
+		if err != nil {
+			t.Errorf("%v\n%s", err, out)
+		}
+		requireMentions(t, string(out), `KUBELET_EXTRA_ARGS="--container-runtime-endpoint=unix:///run/crilens/run/crio/crio.sock"`+"\nenabled\n")
+	})
 	t.Run("k3s", func(t *testing.T) {
 		n := n.For(t)
 		n.Mkdir("/var/lib/rancher/k3s/agent")
@@ -180,39 +197,79 @@ func TestInstallRecoversFromTrouble(t *testing.T) {
 	requireUntouched(t, n, web)
 }
 
-func TestInstallFromThePackage(t *testing.T) {
+func TestInstallGuide(t *testing.T) {
 	t.Parallel()
 	lab.Tool(t, "nfpm")
 	n := lab.StartSystemd(t, lab.Options{})
 	web := n.RunPod("web")
-	n.Mkdir("/var/lib/packages")
+	page := openManual(t, n, "install.md", "amd64", runtime.GOARCH)
+	page.dir = "/var/lib/packages"
+	n.Mkdir(page.dir)
 	pack := exec.Command(filepath.Join(lab.Checkout(t), "packaging", "pack"),
-		filepath.Join(lab.Checkout(t), "bin", "lab", "crilens"), runtime.GOARCH, "v1.0.0", filepath.Join(n.Machine.Dir, "var/lib/packages"))
+		filepath.Join(lab.Checkout(t), "bin", "lab", "crilens"), runtime.GOARCH, "v1.0.0", filepath.Join(n.Machine.Dir, page.dir))
 	if out, err := pack.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	deb := "/var/lib/packages/crilens_1.0.0_linux_" + runtime.GOARCH + ".deb"
 	n.Remove(lab.CrilensProgram)
 	n.WriteFile("/var/lib/dpkg/status", "")
 	before, kubelet := nodeFiles(n), n.PID(lab.Kubelet)
 
-	n.Run("dpkg", "--install", deb)
+	page.run("dpkg --install")
 	requireFiles(t, n, before)
 	if left := serviceProcesses(n); left != nil || n.PID(lab.Kubelet) != kubelet {
 		t.Errorf("the package restarted the kubelet, or started %s", left)
 	}
-	n.Run("crilens", "install")
+	page.run("crilens install")
 	n.RunPod("through")
 	n.WaitMetric(1, "crilens_step_duration_seconds", "step=RunPodSandbox")
 
 	noCallFailed, relay := watchKubeletCalls(t, n), n.PID(lab.Crilens)
-	n.Run("dpkg", "--install", deb)
+	page.run("dpkg --install")
 	n.WaitExited(relay)
-	n.Run("crilens", "doctor")
+	page.run("crilens reload")
+	page.run("bypass on")
+	noCallFailed()
+	page.run("bypass off")
+	page.run("crilens doctor")
 
-	n.Run("dpkg", "--remove", "crilens")
+	noCallFailed = watchKubeletCalls(t, n)
+	page.run("dpkg --remove")
 	n.RunPod("direct")
 	noCallFailed()
 	requireFiles(t, n, before)
+
+	page.run("tar -xzf")
+	before = nodeFiles(n)
+	page.run("crilens install")
+	page.run("crilens uninstall")
+	requireFiles(t, n, before)
 	requireUntouched(t, n, web)
+	page.requireAllRun("make install", "make dist", "rpm --upgrade", "rpm --erase")
+}
+
+// TestInstallFromAFreshClone builds the last commit on the node, which has the host's Go caches and no network.
+func TestInstallFromAFreshClone(t *testing.T) {
+	if os.Getenv("CRILENS_LAB_LONG") == "" {
+		t.Skip("make test-service runs this")
+	}
+	t.Parallel()
+	n := lab.StartSystemd(t, lab.Options{})
+	n.Remove(lab.CrilensProgram)
+	page := openManual(t, n, "install.md")
+	page.dir = "/var/lib/clone"
+	n.Run("git", "-c", "safe.directory=*", "clone", "--quiet", lab.Checkout(t), page.dir)
+	settings, err := exec.Command("go", "env", "GOCACHE", "GOMODCACHE", "GOROOT").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	folders := strings.Split(string(settings), "\n")
+	page.variables = fmt.Sprintf("export GOCACHE=%q GOMODCACHE=%q PATH=%q/bin:$PATH\n", folders[0], folders[1], folders[2])
+	page.run("make install")
+	n.Run("rm", "-r", page.dir)
+
+	page.dir = "/"
+	page.run("crilens install")
+	n.RunPod("through")
+	n.WaitMetric(1, "crilens_step_duration_seconds", "step=RunPodSandbox")
+	page.run("crilens doctor")
 }

@@ -3,9 +3,12 @@ package integration
 import (
 	"context"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -87,7 +90,9 @@ func TestReloadsFailNoCall(t *testing.T) {
 	image.Throttle(100 << 10)
 	pulling := n.Create(n.Pod("pulling", lab.Image(image.Ref)))
 	hooked := n.Create(n.Pod("hooked", lab.PostStart(lab.Exec("sleep", "60"))))
-	hook := n.WaitExplain(hooked, "its hook runs", func(e lab.Explanation) bool { return e.Step == "PostStartHook" })
+	n.WaitExplain(hooked, "its hook runs", func(e lab.Explanation) bool { return e.Step == "PostStartHook" })
+	endless := n.Create(n.Pod("endless", lab.PostStart(lab.Exec("sleep", "9999")), lab.RestartPolicy(corev1.RestartPolicyNever)))
+	hook := n.WaitExplain(endless, "its hook runs", func(e lab.Explanation) bool { return e.Step == "PostStartHook" })
 	first := n.PID(lab.Crilens)
 
 	var churn []*corev1.Pod
@@ -107,12 +112,12 @@ func TestReloadsFailNoCall(t *testing.T) {
 			}
 		case 3:
 			upgradeBinary(n)
-			if refusal := n.Try("crilens", "reload"); refusal.Status != 1 || !strings.Contains(refusal.Stderr, "ExecSync of "+n.Namespace+"/hooked") {
+			if refusal := n.Try("crilens", "reload"); refusal.Status != 1 || !strings.Contains(refusal.Stderr, "ExecSync of "+n.Namespace+"/endless") {
 				t.Errorf("a swap during a drain gave %+v", refusal)
 			}
 			n.Run("crilens", "reload", "--force")
 			// The oldest relay has the hook. It shows with its true age, and the newest budget.
-			n.WaitExplain(hooked, "its hook shows", func(e lab.Explanation) bool {
+			n.WaitExplain(endless, "its hook shows", func(e lab.Explanation) bool {
 				return e.Step == "PostStartHook" && e.BudgetSeconds == 26 && e.Since.Sub(hook.Since).Abs() < time.Second
 			})
 		default:
@@ -129,10 +134,60 @@ func TestReloadsFailNoCall(t *testing.T) {
 	for _, pod := range append(churn[17:], hooked, pulling) {
 		requireUntouched(t, n, n.WaitRunning(pod))
 	}
-	n.WaitExited(first)
 	noCallFailed()
+
+	n.WriteConfig("enforce: {deadlines: {PostStartHook: 30s}}")
+	n.Run("crilens", "reload")
+	n.WaitPodEvent(endless, "DeadlineEnforced")
+	n.WaitExited(first)
 	if restarts := n.UnitProperty("crilens", "NRestarts"); restarts != "0" || linkTarget(n) != lab.ProxySocket {
 		t.Errorf("systemd restarted the service %s times, and the link leads to %s", restarts, linkTarget(n))
+	}
+}
+
+func TestRapidSwapsOnTheNode(t *testing.T) {
+	if os.Getenv("CRILENS_LAB_LONG") == "" {
+		t.Skip("make test-swaps runs this")
+	}
+	t.Parallel()
+	n := installedNode(t, "")
+	web := n.RunPod("web", lab.ReadinessProbe("true"))
+	noCallFailed := watchKubeletCalls(t, n)
+	var callers sync.WaitGroup
+	var done atomic.Bool
+	var calls atomic.Int64
+	defer callers.Wait()
+	defer done.Store(true)
+	for range 4 {
+		client := n.DialCRI(lab.KubeletLink)
+		callers.Go(func() {
+			for ; !done.Load(); time.Sleep(5 * time.Millisecond) {
+				calls.Add(1)
+				if _, err := client.ListContainers(t.Context(), &runtimeapi.ListContainersRequest{}); err != nil {
+					t.Errorf("a call failed: %v", err)
+					return
+				}
+			}
+		})
+	}
+	// Two copies take turns, as a reload tells binaries apart by their inodes.
+	n.Run("sh", "-c", `cp "$0" "$0.0" && cp "$0" "$0.1"`, lab.CrilensProgram)
+	const swaps = 500
+	began := time.Now()
+	for i := range swaps {
+		requireMentions(t, n.Run("sh", "-c", `ln -f "$0.$1" "$0" && crilens reload --force`, lab.CrilensProgram, fmt.Sprint(i%2)), "is the relay now")
+	}
+	t.Logf("%d swaps in %.0fs, with %d calls beside the kubelet's", swaps, time.Since(began).Seconds(), calls.Load())
+	noCallFailed()
+	requireUntouched(t, n, web)
+	n.Eventually("one relay and one observer are left", func() error {
+		if left := serviceProcesses(n); len(left) != 2 {
+			return fmt.Errorf("these run: %s", left)
+		}
+		return nil
+	})
+	if restarts := n.UnitProperty("crilens", "NRestarts"); restarts != "0" {
+		t.Errorf("systemd restarted the service %s times", restarts)
 	}
 }
 
@@ -162,7 +217,9 @@ func TestServiceOutlastsCrashesAndRestarts(t *testing.T) {
 	n := installedNode(t, "")
 	web := n.RunPod("web")
 	relay := n.PID(lab.Crilens)
-	n.Run("systemctl", "restart", "containerd", "kubelet")
+	n.Stop(lab.Containerd)
+	n.Start(lab.Containerd)
+	n.Run("systemctl", "restart", "kubelet")
 	frozen := n.Freeze(lab.Containerd)
 	n.Throughout(12*time.Second, "neither restarts nor a hung runtime end the relay", func() error {
 		if _, alive := n.Machine.Process(relay); !alive {
@@ -181,8 +238,8 @@ func TestServiceOutlastsCrashesAndRestarts(t *testing.T) {
 	n.Run("crilens", "reload")
 	times = append(times, callAfterCrash(t, n), callAfterCrash(t, n))
 	t.Logf("from kill -9 to a served call: %v alone, %v beside a draining relay", times[:2], times[2:])
-	// The better of two, since other tests load the machine.
-	if slices.Min(times[:2]) > time.Second || slices.Min(times[2:]) > time.Second {
+	// Only "make test-service" times it, since other tests load the machine.
+	if os.Getenv("CRILENS_LAB_LONG") != "" && slices.Max(times) > time.Second {
 		t.Error("that is over a second")
 	}
 	if _, alive := n.Machine.Process(draining); !alive {
@@ -222,6 +279,16 @@ func TestServiceFailsOpen(t *testing.T) {
 		n.Run("rm", "-r", "/run/crilens")
 		n.Try("systemctl", "start", "multi-user.target", "containerd", "kubelet")
 	}
+	keepCrashing := func(n *lab.Node) {
+		n.Eventually("systemd gives up", func() error {
+			n.Try("sh", "-c", "systemctl is-active crilens && systemctl kill --kill-whom=main --signal=KILL crilens")
+			if state := n.UnitProperty("crilens.socket", "ActiveState"); state != "failed" {
+				return fmt.Errorf("the socket is %s", state)
+			}
+			return nil
+		})
+	}
+	bypass := func(n *lab.Node) { n.Run("crilens", "bypass", "on") }
 	mask := func(n *lab.Node) { n.Run("systemctl", "mask", "--now", "crilens.service", "crilens.socket") }
 
 	for _, c := range []struct {
@@ -233,6 +300,8 @@ func TestServiceFailsOpen(t *testing.T) {
 		{"broken config", []func(*lab.Node){func(n *lab.Node) { n.WriteConfig("budgts: {}") }, crash}, lab.RuntimeSocket},
 		{"deleted binary", []func(*lab.Node){deleteBinary, crash}, lab.RuntimeSocket},
 		{"boot without the binary", []func(*lab.Node){deleteBinary, boot}, lab.RuntimeSocket},
+		{"crash loop", []func(*lab.Node){keepCrashing}, lab.RuntimeSocket},
+		{"boot while bypassed", []func(*lab.Node){bypass, boot}, lab.RuntimeSocket},
 		{"masked", []func(*lab.Node){mask}, lab.RuntimeSocket},
 		{"boot while masked", []func(*lab.Node){mask, boot}, lab.RuntimeSocket},
 		{"boot", []func(*lab.Node){boot}, lab.ProxySocket},
@@ -287,5 +356,5 @@ func TestBypassMovesTheKubeletAndHolds(t *testing.T) {
 	}
 	n.Run("crilens", "bypass", "off", "--restart-kubelet")
 	n.WaitMetric(1, "crilens_kubelet_connected")
-	t.Log(n.Run("crilens", "doctor"))
+	n.Run("crilens", "doctor")
 }

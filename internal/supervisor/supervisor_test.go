@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"bytes"
-	"flag"
 	"net"
 	"net/http"
 	"os"
@@ -15,15 +14,14 @@ import (
 	"github.com/crilens/crilens/internal/supervisor/control"
 )
 
-var swaps = flag.Int("swaps", 25, "how many relays TestRapidSwaps goes through")
-
 func TestRapidSwapsLoseNoCall(t *testing.T) {
 	r := newRig(t).start()
+	const swaps = 25
 	finish, began := r.load(), time.Now()
-	for range *swaps {
+	for range swaps {
 		r.swap()
 	}
-	t.Logf("%d swaps in %.0fs, with %d calls", *swaps, time.Since(began).Seconds(), finish())
+	t.Logf("%d swaps in %.0fs, with %d calls", swaps, time.Since(began).Seconds(), finish())
 	r.eventually("only the first process and the last relay are left", func() bool { return len(r.processes("run")) == 2 })
 	r.observer(0)
 }
