@@ -80,7 +80,7 @@ tests:
           - exp_labels: {severity: info, node: n1, step: PullImage, report_only: "false"}
             exp_annotations:
               summary: crilens has cut PullImage on n1
-              runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
       - {eval_time: 18m, alertname: CrilensCallsCut, exp_alerts: []}
       - eval_time: 22m
         alertname: CrilensCallsCut
@@ -88,7 +88,7 @@ tests:
           - exp_labels: {severity: info, node: n1, step: PullImage, report_only: "false"}
             exp_annotations:
               summary: crilens has cut PullImage on n1
-              runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
   - name: crilens is bypassed on one node and down on another
     interval: 1m
@@ -107,7 +107,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: The kubelet on n1 is not coming through crilens
-              runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
       - {eval_time: 10m, alertname: CrilensDown, exp_alerts: []}
       - eval_time: 11m
         alertname: CrilensDown
@@ -115,7 +115,7 @@ tests:
           - exp_labels: {severity: warning, job: crilens, node: n2}
             exp_annotations:
               summary: crilens on n2 cannot be scraped
-              runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
   - name: one restart or one burst of drops is no alert; a run of them is
     interval: 1m
@@ -132,7 +132,7 @@ tests:
           - exp_labels: {severity: warning, node: n1}
             exp_annotations:
               summary: The observer of crilens on n1 keeps being replaced
-              runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
       - {eval_time: 17m, alertname: CrilensDropping, exp_alerts: []}
       - eval_time: 47m
         alertname: CrilensDropping
@@ -140,4 +140,4 @@ tests:
           - exp_labels: {severity: info, node: n1, kind: spans}
             exp_annotations:
               summary: crilens on n1 keeps dropping spans
-              runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts

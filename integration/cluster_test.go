@@ -49,6 +49,7 @@ func TestHelmChart(t *testing.T) {
 		t.Error("the kubelet was restarted after the first install")
 	}
 	c.watchesAHungPlugin()
+	c.bypassesThroughItsPod()
 
 	c.page.run("uninstall=true")
 	n.Eventually("the chart's pod is gone", func() error {
@@ -234,4 +235,30 @@ func (c cluster) watchesAHungPlugin() {
 	}
 	waitCondition(t, c.Node, corev1.ConditionFalse, "RuntimeNotStalled")
 	prometheus.waitSeries(`absent(ALERTS{alertstate="firing"})`)
+}
+
+func (c cluster) bypassesThroughItsPod() {
+	pod := c.nextAgent(nil)
+	inPod := func(args ...string) string {
+		return c.Run(append([]string{"kubectl", "-n", "crilens", "exec", pod.Name, "--", "crilens"}, args...)...)
+	}
+	inPod("doctor")
+	inPod("bypass", "on")
+	if c.ready() == nil {
+		c.t.Error("the pod is ready though the kubelet goes direct")
+	}
+	// With no service to ask, the pod's own rights must do for a snapshot.
+	c.Run("systemctl", "stop", "crilens")
+	web := c.Pod("unseen")
+	hang := c.HangCNI(web, lab.CNIHang{})
+	c.Create(web)
+	hang.WaitHit()
+	requireMentions(c.t, inPod("explain", web.Name), "cni-hung", "snapshot")
+	hang.Lift()
+	c.WaitRunning(web)
+
+	inPod("bypass", "off")
+	c.Delete(pod)
+	c.waitAgent(pod)
+	waitCondition(c.t, c.Node, corev1.ConditionFalse, "RuntimeNotStalled")
 }

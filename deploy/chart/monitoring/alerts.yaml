@@ -63,7 +63,7 @@ groups:
           severity: info
         annotations:
           summary: "crilens has cut {{ $labels.step }} on {{ $labels.node }}"
-          runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+          runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
       - alert: CrilensBypassed
         expr: crilens_kubelet_connected == 0
@@ -72,7 +72,7 @@ groups:
           severity: warning
         annotations:
           summary: "The kubelet on {{ $labels.node }} is not coming through crilens"
-          runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+          runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
       - alert: CrilensDown
         expr: up{job="crilens"} == 0
@@ -81,7 +81,7 @@ groups:
           severity: warning
         annotations:
           summary: "crilens on {{ $labels.node }} cannot be scraped"
-          runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+          runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
       - alert: CrilensObserverRestarting
         expr: increase(crilens_observer_restarts_total[30m]) > 2.5
@@ -89,7 +89,7 @@ groups:
           severity: warning
         annotations:
           summary: "The observer of crilens on {{ $labels.node }} keeps being replaced"
-          runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+          runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
       - alert: CrilensDropping
         expr: increase(crilens_dropped_total[10m]) > 0
@@ -98,4 +98,4 @@ groups:
           severity: info
         annotations:
           summary: "crilens on {{ $labels.node }} keeps dropping {{ $labels.kind }}"
-          runbook_url: https://github.com/crilens/crilens/blob/main/docs/cluster.md#alerts
+          runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
