@@ -50,9 +50,6 @@ func (t *Timeline) SetLists(pods map[string]*diagnose.RuntimePod, asked, at time
 		if listed == nil {
 			// With no sandbox to say where the pod is from, its UID does: a static pod's is a hash, not a UUID.
 			listed = &diagnose.RuntimePod{FromAPI: strings.Contains(uid, "-")}
-			if p.API == nil {
-				p.evidence = later(p.evidence, p.Born())
-			}
 		}
 		t.adopt(p, listed)
 		if sameNode && t.orphan(p, listed, asked) {
@@ -105,13 +102,16 @@ func (t *Timeline) adopt(p *Pod, listed *diagnose.RuntimePod) {
 	t.unlearn(p, func(id string) bool { return !present[id] })
 }
 
-// orphan reports whether a pod in the runtime was removed from the API unseen. Only a list that is younger than its
-// sandbox shows that: of a later pod, the watch may be yet to tell.
+// orphan reports whether a pod was removed from the API unseen. Only a list that is younger than its sandbox, or its
+// first call, shows that: of a later pod, the watch may be yet to tell.
 func (t *Timeline) orphan(p *Pod, listed *diagnose.RuntimePod, asked time.Time) bool {
-	if p.API != nil || p.deleting() || !listed.FromAPI || len(listed.Sandboxes) == 0 {
+	if p.API != nil || p.deleting() || !listed.FromAPI {
 		return false
 	}
-	made := listed.Sandboxes[0].Created
+	made := p.Born()
+	if len(listed.Sandboxes) > 0 {
+		made = listed.Sandboxes[0].Created
+	}
 	return t.sight.API && made.Before(t.complete) && asked.Sub(made) > orphanAge
 }
 

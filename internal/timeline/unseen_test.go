@@ -20,6 +20,7 @@ func TestPodThatOnlyAFailedCallTellsOfIsGone(t *testing.T) {
 		r.Apply(feed.Change{Key: key, Call: call, At: r.now})
 	}
 	r.pass(time.Second)
+	r.PodsComplete(r.now)
 	r.SetLists(nil, r.now, r.now)
 	r.requireCurrent(step.RunPodSandbox, false) // the watch may be late
 
