@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"time"
@@ -38,6 +39,19 @@ func decode[T any, P interface {
 	defer buffer.Free()
 	decoded := P(new(T))
 	return decoded, proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(buffer.ReadOnlyData(), decoded) == nil
+}
+
+// idOf reads a message's first field as a string. Most calls of a node at rest have nothing else in them.
+func idOf(m *message) (string, bool) {
+	if len(m.BufferSlice) == 1 {
+		if rest, first := bytes.CutPrefix(m.BufferSlice[0].ReadOnlyData(), []byte{1<<3 | byte(protowire.BytesType)}); first {
+			if id, size := protowire.ConsumeString(rest); size == len(rest) {
+				return id, true
+			}
+		}
+	}
+	decoded, ok := decode[cri.StartContainerRequest](m)
+	return decoded.GetContainerId(), ok
 }
 
 // readRequest takes the few harmless fields that say what a call is about. It returns nil for a call about no pod, and
@@ -81,13 +95,13 @@ func (r *Relay) readRequest(name step.Name, request *message) *feed.Target {
 	// The requests of each of these groups have the ID as their first field, and no more of them is read.
 	case step.StartContainer, step.RemoveContainer, "ContainerStatus", "ContainerStats", "UpdateContainerResources",
 		"ReopenContainerLog", "CheckpointContainer", "Exec", "Attach":
-		if req, ok := decode[cri.StartContainerRequest](request); ok {
-			return r.owners.container(req.GetContainerId())
+		if id, ok := idOf(request); ok {
+			return r.owners.container(id)
 		}
 	case step.StopPodSandbox, step.RemovePodSandbox, "PodSandboxStatus", "PodSandboxStats",
 		"UpdatePodSandboxResources", "PortForward":
-		if req, ok := decode[cri.StopPodSandboxRequest](request); ok {
-			return r.owners.sandbox(req.GetPodSandboxId())
+		if id, ok := idOf(request); ok {
+			return r.owners.sandbox(id)
 		}
 	}
 	return nil
@@ -109,8 +123,8 @@ func (r *Relay) readReply(call feed.Call, request, reply *message, answered bool
 	switch {
 	case call.Method == step.RunPodSandbox || call.Method == step.CreateContainer:
 		// Both replies have the new ID as their first field.
-		if made, ok := decode[cri.CreateContainerResponse](reply); ok {
-			end.Made = safetext.Name(made.GetContainerId())
+		if id, ok := idOf(reply); ok {
+			end.Made = safetext.Name(id)
 			r.owners.add(end.Made, call.Target)
 		}
 	case call.Method == step.RemoveContainer:

@@ -116,18 +116,18 @@ type peerListener struct {
 
 func (l peerListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	if unix, ok := conn.(*net.UnixConn); ok {
-		return peerConn{unix, l.table.Connected(peer.PID(conn))}, nil
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	return peerConn{newSocket(conn), l.table.Connected(peer.PID(conn))}, nil
 }
 
 type peerConn struct {
-	*net.UnixConn
+	net.Conn
 	closed func()
 }
 
 func (c peerConn) Close() error {
 	c.closed()
-	return c.UnixConn.Close()
+	return c.Conn.Close()
 }

@@ -31,8 +31,8 @@ const (
 
 	// handshakeTime lets connections that were just accepted finish their handshake, which GOAWAY would reset.
 	handshakeTime = 250 * time.Millisecond
-	// lastReadTime is how long a drained relay waits for its observer to read the last calls.
-	lastReadTime = time.Second
+	// lastReadTime is how long a drained relay waits for its observer to read the last calls. One at rest reads every second.
+	lastReadTime = 2 * time.Second
 )
 
 // Options configure a Relay.
@@ -80,6 +80,8 @@ func New(o Options) (*Relay, error) {
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
+		grpc.ReadBufferSize(ioBuffer),
+		grpc.WriteBufferSize(ioBuffer),
 		grpc.NumStreamWorkers(workers),
 		grpc.WaitForHandlers(true),
 	)

@@ -44,6 +44,8 @@ func newUpstream(path string) (*upstream, error) {
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawCodec{}), grpc.MaxCallRecvMsgSize(maxMessage)),
 		grpc.WithStaticStreamWindowSize(window),
 		grpc.WithStaticConnWindowSize(window),
+		grpc.WithReadBufferSize(ioBuffer),
+		grpc.WithWriteBufferSize(ioBuffer),
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDisableRetry(),
 		grpc.WithIdleTimeout(0),
@@ -56,7 +58,11 @@ func newUpstream(path string) (*upstream, error) {
 }
 
 func (u *upstream) dial(ctx context.Context) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "unix", u.path)
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", u.path)
+	if err != nil {
+		return nil, err
+	}
+	return newSocket(conn), nil
 }
 
 // ready returns the connection. If that is pausing between attempts although the runtime is back, it reconnects first:

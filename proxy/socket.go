@@ -1,0 +1,73 @@
+package proxy
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+)
+
+const (
+	// ioBuffer is how much gRPC reads or writes with one system call.
+	ioBuffer = 64 << 10
+	// sendBuffer lets a list leave in one go, as far as net.core.wmem_max allows.
+	sendBuffer = 1 << 20
+)
+
+// socket is a connection whose reads and writes are not announced to Go's scheduler. They need not be, as they never
+// block: waiting is left to the poller. An announced call wakes the scheduler's monitor thread, and on a node at rest,
+// where each call finds the relay asleep, that thread took a sixth of the relay's CPU time.
+type socket struct {
+	*net.UnixConn
+	raw syscall.RawConn
+}
+
+func newSocket(conn net.Conn) net.Conn {
+	unix, ok := conn.(*net.UnixConn)
+	if !ok {
+		return conn
+	}
+	raw, err := unix.SyscallConn()
+	if err != nil {
+		return conn
+	}
+	_ = unix.SetWriteBuffer(sendBuffer) // the default is only slower
+	return socket{unix, raw}
+}
+
+func (s socket) Read(p []byte) (int, error) {
+	n, err := s.transfer("read", s.raw.Read, syscall.SYS_READ, p)
+	if n == 0 && len(p) > 0 && err == nil {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func (s socket) Write(p []byte) (written int, err error) {
+	for n := 0; written < len(p) && err == nil; written += n {
+		n, err = s.transfer("write", s.raw.Write, syscall.SYS_WRITE, p[written:])
+	}
+	return written, err
+}
+
+// transfer makes the system call, and again each time that the socket is ready, until it has moved bytes or failed.
+func (s socket) transfer(op string, whenReady func(func(fd uintptr) bool) error, trap uintptr, p []byte) (int, error) {
+	var result struct {
+		n     uintptr
+		errno syscall.Errno
+	}
+	err := whenReady(func(fd uintptr) bool {
+		for result.errno = syscall.EINTR; result.errno == syscall.EINTR; {
+			result.n, _, result.errno = syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+		}
+		return result.errno != syscall.EAGAIN
+	})
+	switch {
+	case err != nil:
+		return 0, err
+	case result.errno != 0:
+		return 0, &net.OpError{Op: op, Net: "unix", Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: os.NewSyscallError(op, result.errno)}
+	}
+	return int(result.n), nil
+}
