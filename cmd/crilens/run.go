@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +22,11 @@ func runCommand() *cobra.Command {
 	}
 	flags := config.AddFlags(cmd.Flags())
 	cmd.RunE = func(*cobra.Command, []string) error {
+		// A call passes through five goroutines that each do little. With one thread to run them, none has to wake
+		// another, and a large node pays no more than a small one.
+		if os.Getenv("GOMAXPROCS") == "" {
+			runtime.GOMAXPROCS(1)
+		}
 		log, flush := logs.New(os.Stderr, func() {})
 		defer flush()
 		return supervisor.Run(supervisor.Options{Load: flags.Load, Version: version, Log: log})

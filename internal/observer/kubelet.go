@@ -38,7 +38,11 @@ type kubelets struct {
 func (k *kubelets) follow(ctx context.Context) {
 	for misses := 0; ctx.Err() == nil; {
 		// Some distributions have no kubelet process to find, ever.
-		sleep(ctx, time.Duration(1+min(misses/60, 9))*time.Second/2)
+		period := restPace
+		if misses > 0 {
+			period = time.Duration(1+min(misses/60, 9)) * time.Second / 2
+		}
+		sleepToBeat(ctx, period)
 		if misses++; k.find() {
 			misses = 0
 		}
@@ -49,7 +53,7 @@ func (k *kubelets) find() bool {
 	k.mu.Lock()
 	process, alive, peers := k.process, k.alive, k.peers
 	k.mu.Unlock()
-	if alive && process.Alive() {
+	if alive && (slices.Contains(peers, process.PID) || process.Alive()) { // a connection ends with its process
 		return true
 	}
 	found, err := kubelet.Find(peers...)

@@ -26,7 +26,7 @@ const (
 	// pace is how often a relay is read, and with that how often the loop turns.
 	pace = 200 * time.Millisecond
 	// relayWait is how long the loop waits for a relay before it turns without one.
-	relayWait = time.Second
+	relayWait = restPace + time.Second/2
 	// stuckLook is how long a look may take before the observer gives up on itself.
 	stuckLook = time.Minute
 )
@@ -55,6 +55,7 @@ type observer struct {
 	route    route
 	looks    looks
 	trouble  trouble
+	rest     rest
 	apiErr   error
 	started  time.Time
 	turned   time.Time
@@ -115,6 +116,7 @@ func (o *observer) run(ctx context.Context) error {
 		case request := <-o.requests:
 			request(time.Now())
 		}
+		o.relax(time.Now())
 		if o.looks.busy && o.turned.Sub(o.looks.began) > stuckLook && o.turned.Sub(o.started) > stuckLook {
 			return errors.New("a probe has not returned")
 		}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,6 +22,8 @@ const scanEvery = time.Second
 // relays reads every relay in a folder. There are two while an old one finishes its calls.
 type relays struct {
 	reads chan read
+	// resting has them read at restPace.
+	resting atomic.Bool
 
 	mu       sync.Mutex
 	followed map[int]*cuts // by PID
@@ -87,7 +90,7 @@ func (r *relays) follow(ctx context.Context, dir string, log *slog.Logger) {
 			}
 			r.mu.Unlock()
 		}
-		sleep(ctx, scanEvery)
+		sleepToBeat(ctx, scanEvery)
 	}
 }
 
@@ -109,7 +112,7 @@ func (r *relays) serve(ctx context.Context, socket string, pid int, c *cuts, log
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	reader := feed.NewReader(pid, conn)
-	for tick := time.Tick(pace); ; {
+	for {
 		r.mu.Lock()
 		list := c.list
 		c.list = nil
@@ -131,8 +134,12 @@ func (r *relays) serve(ctx context.Context, socket string, pid int, c *cuts, log
 		if err != nil {
 			return
 		}
+		period := pace
+		if r.resting.Load() && len(batch.Changes) == 0 {
+			period = restPace
+		}
 		select {
-		case <-tick:
+		case <-nextBeat(period):
 		case <-c.wake:
 		}
 	}
