@@ -166,6 +166,7 @@ func (t *Timeline) end(s *Step, change feed.Change) {
 	if end.ExitCode != 0 {
 		s.Outcome, s.Error = step.Error, fmt.Sprintf("the command exited with %d", end.ExitCode)
 	}
+	s.settleCause()
 	if s.Name == step.PullImage {
 		t.pullEnded = s.End
 	}

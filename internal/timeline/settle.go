@@ -142,6 +142,7 @@ func (t *Timeline) endWait(p *Pod, at time.Time) {
 	}
 	p.wait = nil
 	s.End, s.Outcome, s.Replayed = later(at, s.Start), step.OK, t.replaying
+	s.settleCause()
 	if s.clock != nil {
 		s.clock.Open = nil
 	}
@@ -168,7 +169,7 @@ func (t *Timeline) Explained(c *Clock, cause diagnose.Cause, looked, now time.Ti
 	first := c.Cause == nil
 	c.Cause, c.Looked = &cause, looked
 	for _, s := range c.Open {
-		s.Cause = &cause
+		s.noteCause(&cause, looked)
 	}
 	c.blind = c.IsWait() && cause.Code == diagnose.Unknown && c.Pod.API != nil && !t.sight.API
 	if c.Excused() {

@@ -33,7 +33,7 @@ type Step struct {
 	AtLeast bool
 	Outcome step.Outcome
 	Error   string
-	// Cause is the latest that was found while it ran.
+	// Cause is the latest that was found while it ran or, once it has succeeded, the one that held longest.
 	Cause *diagnose.Cause
 
 	// Call is nil for a wait.
@@ -44,8 +44,31 @@ type Step struct {
 	// Replayed is set when an earlier observer has reported its end, and Lost when that end was not witnessed.
 	Replayed, Lost bool
 
+	// longest is the proven cause that held longest, which was for held. The latest has held since causeSince.
+	longest    *diagnose.Cause
+	held       time.Duration
+	causeSince time.Time
+
 	clock *Clock
 	basis wait // what a wait was opened for; a look may have renamed it since
+}
+
+func (s *Step) noteCause(cause *diagnose.Cause, at time.Time) {
+	if s.Cause == nil || s.Cause.Code != cause.Code {
+		s.causeSince = at
+	}
+	s.Cause = cause
+	if held := at.Sub(s.causeSince); cause.Code != diagnose.Unknown && held >= s.held {
+		s.longest, s.held = cause, held
+	}
+}
+
+// settleCause keeps a look at a step's last moments, after its fault has cleared, from standing for all of it.
+func (s *Step) settleCause() {
+	if s.Outcome == step.OK && s.longest != nil {
+		s.Cause = s.longest
+	}
+	s.longest = nil
 }
 
 // PhaseKind says what a phase is for. It names the root span.

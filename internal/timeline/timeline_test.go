@@ -160,6 +160,21 @@ func TestAgeThatWasNotWitnessedIsAtLeast(t *testing.T) {
 	}
 }
 
+func TestFinishedStepKeepsTheCauseThatHeldLongest(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.publish(nil)
+	end := r.call(step.RunPodSandbox, feed.Target{})
+	c := r.requireCurrent(step.RunPodSandbox, false)
+	for _, code := range []diagnose.Code{diagnose.CNIHung, diagnose.CNIHung, diagnose.OCIRuntimeHung, diagnose.Unknown} {
+		r.pass(time.Second)
+		r.Explained(c, diagnose.Cause{Code: code}, r.now, r.now)
+	}
+	end(feed.End{Outcome: step.OK, Made: "sandbox"})
+	if got := c.Last.Cause.Code; got != diagnose.CNIHung {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestBackOffIsExcused(t *testing.T) {
 	r := newRig(t, "", everything)
 	r.publish(nil)
