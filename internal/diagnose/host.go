@@ -152,6 +152,8 @@ type Shim struct {
 	// Unanswered is the call that is outstanding, "Connect" or "State", and Silent for how long it has been.
 	Unanswered string
 	Silent     time.Duration
+	// Runs is the OCI runtime command that it is waiting for, if any.
+	Runs ProcessRef
 	// Failure says why it could not be asked.
 	Failure string
 	// Tasks is its last answer.

@@ -110,10 +110,14 @@ func TestHostCauses(t *testing.T) {
 		"wrapper that became another": {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.Verb = "" }))), OCIRuntimeHung, "runc has not returned"},
 		"daemon that a hook left":     {inCall(step.StartContainer, withProcesses(runc.but(func(p *Process) { p.Verb, p.Started = "", probedAt.Add(-time.Hour) }))), "", ""},
 
-		"shim is silent":           {inCall(step.StopContainer, withShim(Shim{Unanswered: "Connect", Silent: 2 * time.Second})), ShimUnresponsive, "has not answered Connect for 2s"},
-		"shim was just asked":      {inCall(step.StopContainer, withShim(Shim{Unanswered: "Connect", Silent: time.Second})), "", ""},
-		"shim lacks a processor":   {inCall(step.StopContainer, withShim(Shim{Unanswered: "Connect", Silent: 5 * time.Second, Process: running})), "", ""},
-		"shim waits for runc":      {inCall(step.StartContainer, withShim(Shim{Unanswered: "State", Silent: long}), withProcesses(runc)), OCIRuntimeHung, "runc"},
+		"shim is silent":         {inCall(step.StopContainer, withShim(Shim{Unanswered: "Connect", Silent: 2 * time.Second})), ShimUnresponsive, "has not answered Connect for 2s"},
+		"shim was just asked":    {inCall(step.StopContainer, withShim(Shim{Unanswered: "Connect", Silent: time.Second})), "", ""},
+		"shim lacks a processor": {inCall(step.StopContainer, withShim(Shim{Unanswered: "Connect", Silent: 5 * time.Second, Process: running})), "", ""},
+		"shim waits for runc":    {inCall(step.StartContainer, withShim(Shim{Unanswered: "State", Silent: long, Runs: runc.ref()}), withProcesses(runc)), OCIRuntimeHung, "runc"},
+		"old shim waits for another container's runc": {inCall(step.StopContainer, withShim(Shim{Unanswered: "Connect", Silent: long, Runs: runc.ref()}),
+			withProcesses(runc.but(func(p *Process) { p.ContainerID = "c2" }))), OCIRuntimeHung, "runc (create)"},
+		"old shim's runc holds up statistics": {inCall("ListContainerStats", wholeNode, withShim(Shim{Unanswered: "Connect", Silent: long, Runs: runc.ref()})),
+			ShimUnresponsive, "crilens explain other/guilty"},
 		"shim holds up statistics": {inCall("ListContainerStats", wholeNode, withShim(Shim{Process: Process{Stopped: true}})), ShimUnresponsive, "the shim of pod other/guilty"},
 		"shim beside a list":       {inCall(step.ListPodSandbox, wholeNode, withShim(Shim{Process: Process{Stopped: true}})), "", ""},
 

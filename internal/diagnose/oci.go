@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -43,7 +44,10 @@ func (s Snapshot) waitsForOCI(p Process) bool {
 		// A wrapper that replaced itself looks like a daemon that a hook left behind, but for when it began.
 		return !s.Call.IsZero() && p.Started.After(s.Since) && (s.Step == step.RunPodSandbox || s.Step == step.StartContainer)
 	}
-	return s.mayBeIn() || s.concerns(p.ContainerID) || s.containerName(p.ContainerID) == ""
+	blocksShim := slices.ContainsFunc(s.Host.Shims, func(shim Shim) bool {
+		return shim.Runs.PID == p.PID && shim.Unanswered == "Connect" && shim.Silent >= hangsAfter
+	})
+	return blocksShim || s.mayBeIn() || s.concerns(p.ContainerID) || s.containerName(p.ContainerID) == ""
 }
 
 func (s Snapshot) ociStep(p Process) step.Name {

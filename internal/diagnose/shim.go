@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ func shimUnresponsive(s Snapshot) (Cause, bool) {
 	if len(silent) == 0 {
 		return Cause{}, false
 	}
+	// A shim that is at fault itself comes before one that waits for runc.
+	slices.SortStableFunc(silent, func(a, b Shim) int { return cmp.Compare(min(a.Runs.PID, 1), min(b.Runs.PID, 1)) })
 	shim := silent[0]
 	p := shim.Process
 	whose, state := "the pod's shim", "does not answer"
@@ -41,6 +44,8 @@ func shimUnresponsive(s Snapshot) (Cause, bool) {
 		cause.OperatorAdvice = fmt.Sprintf("find what stopped the shim, then resume it: kill -CONT %d", p.PID)
 	case p.FrozenBy != "":
 		state, cause.OperatorAdvice = "is frozen and cannot answer", thawAdvice(p.FrozenBy)
+	case shim.Runs.PID != 0:
+		state, cause.OperatorAdvice = "is waiting for "+shim.Runs.Name, "see why: crilens explain "+shim.Pod.String()
 	}
 	if cause.Summary = whose + " " + state; wholeNode {
 		cause.Summary += "; this holds up the statistics of all pods"
@@ -75,10 +80,10 @@ func (s Snapshot) unresponsive(shim Shim) bool {
 	if shim.Silent < hangsAfter || p.runnable() && shim.Silent < starvedFor {
 		return false
 	}
-	if shim.Unanswered == "State" {
-		// It waits for the task's lock, which the shim holds while runc runs, and which statistics do not need.
-		runc := slices.ContainsFunc(s.Host.Processes, func(p Process) bool { return p.Role == AsOCIRuntime && p.Verb != "" })
-		return !runc && s.Pod != PodRef{}
+	// While runc runs, a shim holds the task's lock, which State needs. That of containerd 1.6 also holds its own during
+	// a create, and then answers nothing. For the pod that is runc's fault, and statistics need only the shim's lock.
+	if s.Pod == (PodRef{}) {
+		return shim.Unanswered != "State"
 	}
-	return true
+	return shim.Runs.PID == 0
 }

@@ -32,7 +32,7 @@ func unreadyVolume(seen Snapshot) (Cause, bool) {
 		Code:     VolumeNotReady,
 		Summary:  v.title() + " " + problem + moreVolumes(volumes),
 		Advice:   advice,
-		Evidence: volumeFacts(volumes),
+		Evidence: append(volumeFacts(volumes), seen.mountHelpers()...),
 		Step:     step.VolumeSetup,
 		Since:    seen.Volumes.Began,
 	}, true

@@ -9,12 +9,12 @@ func unreleasedVolume(seen Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	v := volumes[0]
-	c := Cause{Code: VolumeNotReleased, Evidence: volumeFacts(volumes), Step: step.VolumeTeardown}
+	c := Cause{Code: VolumeNotReleased, Evidence: append(volumeFacts(volumes), seen.mountHelpers()...), Step: step.VolumeTeardown}
 	var problem string
 	switch v.State {
 	case VolumeEmptying:
 		problem = "is still being emptied"
-		c.Advice = "wait; the kubelet deletes each file in turn, so fewer files go sooner"
+		c.Advice = "wait; the kubelet deletes its files one by one, and the pod goes when the last has"
 	case VolumeMounted:
 		problem = "is still mounted"
 		c.Advice = "ask the node's operator to check the volume's storage and driver; a forced deletion does not unmount it"

@@ -108,6 +108,17 @@ func volumeFacts(volumes []Volume) []Fact {
 	return facts
 }
 
+// mountHelpers shows the mount and umount commands that the kubelet has long been waiting for.
+func (s Snapshot) mountHelpers() []Fact {
+	var facts []Fact
+	for tree := range s.Host.heads(AsMounter) {
+		if s.Node.Now.Sub(tree[0].Started) >= hangsAfter {
+			facts = append(facts, chainOf(tree).evidence(s)...)
+		}
+	}
+	return facts
+}
+
 // moreVolumes ends a summary that names the first of volumes.
 func moreVolumes(volumes []Volume) string {
 	if len(volumes) == 1 {

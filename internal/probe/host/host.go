@@ -252,6 +252,7 @@ func (l *look) atPod(ctx context.Context, uid string) diagnose.Host {
 	for _, r := range l.roots[uid] {
 		if report, asked := l.shims.report(r.process); asked && (l.isSubject[uid] || report.Unanswered != "") {
 			report.Pod, report.Process = pod, l.inspect(ctx, r.process, diagnose.Process{Role: diagnose.AsShim})
+			report.Runs = l.commandOf(ctx, r.process)
 			found.Shims = append(found.Shims, report)
 		} else if l.isSubject[uid] && r.role == diagnose.AsShim {
 			// conmon cannot be asked, but can be seen to be stopped.

@@ -134,6 +134,16 @@ func (s *shims) report(p *process) (diagnose.Shim, bool) {
 	return report, true
 }
 
+// commandOf returns the oldest OCI runtime command that a shim is running.
+func (l *look) commandOf(ctx context.Context, p *process) diagnose.ProcessRef {
+	for _, child := range p.children {
+		if id := l.identify(ctx, child); id != nil && id.ociVerb != "" && !child.Dead() {
+			return diagnose.ProcessRef{PID: child.PID, Name: id.name}
+		}
+	}
+	return diagnose.ProcessRef{}
+}
+
 // taskOf returns the container whose main process a shim says that pid is. Under cgroup v1, a process that is
 // exiting no longer shows its cgroup.
 func (s *shims) taskOf(p *process, pid int) string {
