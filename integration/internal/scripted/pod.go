@@ -19,6 +19,8 @@ type Pod struct {
 	SandboxID, ContainerID string
 
 	n *Node
+	// source is the kubelet's word for where it got the pod from.
+	source string
 }
 
 // Pod describes a pod of one container, of which nobody knows yet.
@@ -34,7 +36,7 @@ func (n *Node) Pod(namespace, name string, options ...lab.PodOption) *Pod {
 	for _, option := range options {
 		option(pod)
 	}
-	return &Pod{Pod: pod, n: n}
+	return &Pod{Pod: pod, n: n, source: "file"}
 }
 
 // A Step is one thing that happens to a pod.
@@ -59,12 +61,13 @@ func (p *Pod) Do(ctx context.Context, steps ...Step) error {
 func (p *Pod) config() *cri.PodSandboxConfig {
 	return &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Namespace: p.Namespace, Name: p.Name, Uid: string(p.UID)},
-		Labels:   p.Labels, Annotations: map[string]string{"kubernetes.io/config.source": "api"},
+		Labels:   p.Labels, Annotations: map[string]string{"kubernetes.io/config.source": p.source},
 	}
 }
 
-// Create adds the pod to the API.
+// Create adds the pod to the API. Without it, the pod is a static one.
 func (p *Pod) Create(context.Context) error {
+	p.source = "api"
 	p.n.API.publish(watch.Added, p.Pod)
 	return nil
 }
