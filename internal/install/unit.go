@@ -117,7 +117,8 @@ func (s *service) readEnvFile(path string) error {
 		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); assigns && !isComment(name) {
 			if value != "" && (value[0] == '"' || value[0] == '\'') {
 				// A quoted value runs to its closing quote, over several lines if need be.
-				value, after = cutQuoted(rest[strings.IndexByte(rest, value[0]):])
+				_, assigned, _ := strings.Cut(rest, "=")
+				value, after = cutQuoted(strings.TrimSpace(assigned))
 			}
 			s.env[name] = sourced{value, path}
 		}

@@ -13,6 +13,7 @@ func FuzzUnit(f *testing.F) {
 	f.Add(kubeadmUnit, "KUBELET_KUBEADM_ARGS=\"--a=1 \\\n --b='2 3'\"\n# X=1\nKUBELET_EXTRA_ARGS='--c\n--d'\n")
 	f.Add("[Service]\nEnvironment=\"A=$A\" 'B\nExecStart=kubelet $A ${B} ${ $ \\\n", "A=\"\\")
 	f.Add("[Service", "'='\n=\"")
+	f.Add("", `"A="`)
 	dir := f.TempDir()
 	unit, env := filepath.Join(dir, "unit"), filepath.Join(dir, "env")
 	f.Fuzz(func(t *testing.T, unitText, envText string) {
