@@ -142,7 +142,8 @@ func (r *route) bypassed(now time.Time) bool {
 // takesNewCalls tells a kubelet that comes through crilens from one that went direct, and stays connected to an old
 // relay only for the calls that it has there. The relay that serves is the observer's parent.
 func (o *observer) takesNewCalls(pid int, now time.Time) bool {
-	if slices.Contains(o.route.clients[os.Getppid()], pid) || now.Sub(o.route.relist) < reconnect {
+	peers, read := o.route.clients[os.Getppid()] // a new observer may have read only an old relay so far
+	if !read || slices.Contains(peers, pid) || now.Sub(o.route.relist) < reconnect {
 		return true
 	}
 	// A runtime that answers nothing leaves the kubelet no new call to make.
