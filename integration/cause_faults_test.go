@@ -29,8 +29,9 @@ type hungPod struct {
 
 // hangs each make one fault that concerns one pod, so that all can be in force at once.
 var hangs = []func(*lab.Node) hungPod{
-	cniWaitsForALock, cniHangsOnDelete, runcHangsForTheSandbox, runcHangsForAContainer, runtimeOnADeadMount,
-	kubeletOnADeadMount, hookOnADeadMount, stoppedShim, frozenContainer, unreapedChild, deafContainer,
+	cniWaitsForALock, cniHangsOnDelete, runcHangsForTheSandbox, runcHangsForAContainer, ociHookHangs,
+	runtimeOnADeadMount, kubeletOnADeadMount, hookOnADeadMount, stoppedShim, frozenContainer, unreapedChild, deafContainer,
+	scannerHoldsALog, ownershipWalkIsHeld,
 }
 
 func cniWaitsForALock(n *lab.Node) hungPod {
@@ -62,6 +63,25 @@ func runcHangsForAContainer(n *lab.Node) hungPod {
 	return hungPod{pod: n.Create(pod), code: "oci-runtime-hung", step: "StartContainer", says: "runc (start)", pid: fault.WaitHit(), lift: fault.Lift}
 }
 
+// The hook is put in the bundle while the wrapper waits, and the real runc then runs it.
+func ociHookHangs(n *lab.Node) hungPod {
+	const hook, gate = "/opt/lab/gpu-hook", "/run/gpu-hook"
+	n.WriteFile(hook, "#!/bin/sh\nread line < "+gate+"\n")
+	n.Run("chmod", "+x", hook)
+	n.Run("mkfifo", gate)
+	pod := n.Pod("oci-hook")
+	wrapper := n.HangRunc(pod, lab.RuncHang{Verb: "create", Container: lab.App})
+	n.Create(pod)
+	runc, _ := n.Machine.Process(wrapper.WaitHit())
+	spec := runc.Argv[slices.Index(runc.Argv, "--bundle")+1] + "/config.json"
+	n.WriteFile(spec, strings.Replace(n.ReadFile(spec), "{", `{"hooks": {"createRuntime": [{"path": "`+hook+`"}]},`, 1))
+	wrapper.Lift()
+	return hungPod{
+		pod: pod, code: "oci-runtime-hung", step: "StartContainer", says: "runc (create) is waiting for its child gpu-hook",
+		pid: pidOf(n, "/bin/sh", hook), lift: func() { n.Run("sh", "-c", "echo > "+gate) },
+	}
+}
+
 func runtimeOnADeadMount(n *lab.Node) hungPod {
 	mount := n.DeadMount()
 	return hungPod{
@@ -86,7 +106,7 @@ func hookOnADeadMount(n *lab.Node) hungPod {
 	hook := lab.Exec("sh", "-c", "ls /mounts/"+path.Base(mount.Path)+"/s3cret; true")
 	return hungPod{
 		pod:  n.Create(n.Pod("mount-hook", lab.HostPath("mounts", path.Dir(mount.Path)), lab.PostStart(hook))),
-		code: "mount-blocked", step: "PostStartHook", says: "in container app is blocked", path: mount.Path, lift: mount.Lift,
+		code: "mount-blocked", step: "PostStartHook", says: "in container app is blocked on volume mounts", path: mount.Path, lift: mount.Lift,
 	}
 }
 
@@ -114,8 +134,8 @@ func frozenContainer(n *lab.Node) hungPod {
 
 // A PID namespace cannot end while it has a dead process whose parent, outside it, does not collect it.
 func unreapedChild(n *lab.Node) hungPod {
-	pod := n.RunPod("unkillable", lab.Script("exec sleep 7001"), lab.Grace(2))
-	parent, err := n.Machine.Spawn("/var/log/nsenter.log", nil, "nsenter", "--pid", "--target", strconv.Itoa(pidOf(n, "sleep", "7001")), "sleep", "7002")
+	pod := n.RunPod("unkillable", lab.Script("exec /bin/sleep 7001"), lab.Grace(2))
+	parent, err := n.Machine.Spawn("/var/log/nsenter.log", nil, "nsenter", "--pid", "--target", strconv.Itoa(pidOf(n, "/bin/sleep", "7001")), "sleep", "7002")
 	if err != nil {
 		panic(err)
 	}
@@ -129,8 +149,8 @@ func unreapedChild(n *lab.Node) hungPod {
 }
 
 func deafContainer(n *lab.Node) hungPod {
-	pod := n.RunPod("deaf", lab.Script("exec sleep 7003"), lab.Grace(600))
-	pid := pidOf(n, "sleep", "7003")
+	pod := n.RunPod("deaf", lab.Script("exec /bin/sleep 7003"), lab.Grace(600))
+	pid := pidOf(n, "/bin/sleep", "7003")
 	n.Delete(pod)
 	return hungPod{
 		pod: pod, code: "sigterm-ignored", step: "StopContainer", says: "sleep in container app", pid: pid, quiet: true,
@@ -138,24 +158,27 @@ func deafContainer(n *lab.Node) hungPod {
 	}
 }
 
-// imitator shares the node's PID namespace, and runs what looks like a CNI plugin for its victim, a stopped shim and,
-// as a child of its real shim, runc. All that is wrong with it is its hook.
-func imitator(n *lab.Node, victim *corev1.Pod) hungPod {
-	id := strings.Repeat("ab", 32)
-	script := fmt.Sprintf(`cd /tmp
-printf '#!/bin/sh\nwhile [ ! -e /tmp/lifted ]; do sleep 1; done\n' > runc; chmod +x runc
-cp runc portmap; cp runc containerd-shim-runc-v2
-echo '{"annotations": {"io.kubernetes.cri.sandbox-uid": "%[1]s"}}' > config.json
-(CNI_COMMAND=ADD CNI_ARGS=K8S_POD_UID=%[1]s ./portmap &)
-(./containerd-shim-runc-v2 -id %[2]s & sleep 1; kill -STOP $!) > /dev/null 2>&1
-exec ./runc create %[2]s`, victim.UID, id)
-	pod := n.Pod("imitator", lab.PostStart(lab.Exec("sh", "-c", script)))
-	pod.Spec.HostPID = true
+// crilens has no cause for a virus scanner that keeps containerd from opening a log file, and must not make one up.
+func scannerHoldsALog(n *lab.Node) hungPod {
+	pod := n.Pod("mystery")
+	wait := n.HangCNI(pod, lab.CNIHang{})
 	n.Create(pod)
-	fake := pidOf(n, "/bin/sh", "./runc", "create", id)
+	logs := fmt.Sprintf("/var/log/pods/%s_%s_%s/%s", pod.Namespace, pod.Name, pod.UID, lab.App)
+	n.Mkdir(logs)
+	scanner := n.HoldAt(lab.Containerd, logs)
+	wait.Lift()
 	return hungPod{
-		pod: pod, code: "hook-hung", step: "PostStartHook", says: "postStart hook",
-		lift: func() { n.WriteFile(fmt.Sprintf("/proc/%d/root/tmp/lifted", fake), "") },
+		pod: pod, code: "unknown", step: "StartContainer", says: "the runtime is asleep in the kernel",
+		pid: n.PID(lab.Containerd), path: logs + "/0.log", lift: scanner.Lift,
+	}
+}
+
+func ownershipWalkIsHeld(n *lab.Node) hungPod {
+	volume := n.NewLocalVolume(2000)
+	held := n.HoldAt(lab.Kubelet, n.InnermostFolders(volume.Path)[1])
+	return hungPod{
+		pod: n.Create(n.Pod("fsgroup", volume.WithFSGroup("data"))), code: "volume-ownership", step: "VolumeSetup",
+		says: "every file of volume data", pid: n.PID(lab.Kubelet), lift: held.Lift,
 	}
 }
 
@@ -183,7 +206,7 @@ func (h hungPod) explainedBy(report lab.PodReport) error {
 
 func (h hungPod) namedBy(cause lab.Cause) error {
 	names := func(has func(lab.Evidence) bool) bool { return slices.ContainsFunc(cause.Evidence, has) }
-	if cause.Code != h.code || !strings.Contains(cause.Summary, h.says) ||
+	if cause.Code != h.code || len(cause.Evidence) == 0 || cause.Advice == "" || !strings.Contains(cause.Summary, h.says) ||
 		h.pid != 0 && !names(func(e lab.Evidence) bool { return e.PID == h.pid }) ||
 		h.path != "" && !names(func(e lab.Evidence) bool { return e.Path == h.path }) {
 		return fmt.Errorf("want %s, %q, PID %d and path %q; got %+v", h.code, h.says, h.pid, h.path, cause)

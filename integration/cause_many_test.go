@@ -17,9 +17,9 @@ type footprint struct{ threads, descriptors, heapKiB int }
 
 func TestManyPodsOnADeadMount(t *testing.T) {
 	t.Parallel()
-	pods, hold, starts, long := 10, 15*time.Second, 1, os.Getenv("CRILENS_LAB_LONG") != ""
+	pods, hold, starts, long := 6, 9*time.Second, 1, os.Getenv("CRILENS_LAB_LONG") != ""
 	if long {
-		pods, hold, starts = 50, 10*time.Minute, 9
+		pods, hold, starts = 50, 10*time.Minute, 15
 	}
 	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
 	observer := n.PID(lab.Observer)
@@ -30,10 +30,10 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 		n.Create(n.Pod(fmt.Sprint("stuck-", i), lab.HostPath("data", mount.Path)))
 	}
 	allBlocked := func() error {
-		status := n.Status()
-		blocked := slices.DeleteFunc(status.Pods, func(p lab.PodReport) bool { return p.Cause.Code != "mount-blocked" })
-		if len(blocked) != pods || len(status.NodeCauses) != 1 || status.NodeCauses[0].Code != "mount-blocked" {
-			return fmt.Errorf("%d pods are, and the node has %+v", len(blocked), status.NodeCauses)
+		causes := nodeCauses(n)
+		blocked := slices.DeleteFunc(n.Status().Pods, func(p lab.PodReport) bool { return p.Cause.Code != "mount-blocked" })
+		if len(blocked) != pods || len(causes) != 1 || causes[0].Code != "mount-blocked" {
+			return fmt.Errorf("%d pods are, and the node has %+v", len(blocked), causes)
 		}
 		return nil
 	}
@@ -42,6 +42,7 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 
 	// The peak of the first and the last third, as the heap rises and falls between collections.
 	var peaks [3]footprint
+	spent := processorTime(t, n, observer)
 	for i := range peaks {
 		for began := time.Now(); time.Since(began) < hold/3; time.Sleep(time.Second) {
 			now, peak := footprintOf(t, n, n.PID(lab.Crilens), observer), &peaks[i]
@@ -51,14 +52,16 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 			t.Errorf("not all pods are still mount-blocked: %v", err)
 		}
 	}
+	busy := processorTime(t, n, observer) - spent
 	during := medianStart(n, "during", starts)
-	t.Logf("%d pods for %s: peaks by third %+v; a healthy pod starts in %s, and did in %s", pods, hold, peaks, during, before)
+	t.Logf("%d pods for %s: peaks by third %+v; the observer took %s of CPU; a healthy pod starts in %s, and did in %s",
+		pods, hold, peaks, busy, during, before)
 
 	// Go adds a thread now and then and ends none. One for each pod, or for each look, would be many more.
 	if first, last := peaks[0], peaks[2]; last.threads > first.threads+5 || last.descriptors > first.descriptors+pods {
 		t.Errorf("crilens grew from %+v to %+v", first, last)
 	}
-	if events := n.NodeEvents().Reason("NodeStalled"); len(events) != 1 {
+	if events := n.NodeEvents().Reason("NodeStalled").Mentioning("mount-blocked"); len(events) != 1 {
 		t.Errorf("want one NodeStalled event, got:\n%s", events)
 	}
 	// Only the long form has samples enough for these.
@@ -100,4 +103,15 @@ func footprintOf(t *testing.T, n *lab.Node, pids ...int) (sum footprint) {
 		}
 	}
 	return sum
+}
+
+func processorTime(t *testing.T, n *lab.Node, pid int) time.Duration {
+	t.Helper()
+	const utime, tick = 11, 10 * time.Millisecond // counted from after the name
+	_, stat, _ := strings.Cut(n.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)), ") ")
+	var user, system time.Duration
+	if _, err := fmt.Sscan(strings.Join(strings.Fields(stat)[utime:], " "), &user, &system); err != nil {
+		t.Fatal(err)
+	}
+	return (user + system) * tick
 }

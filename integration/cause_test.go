@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -12,6 +15,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crilens/crilens/integration/internal/lab"
+	"github.com/crilens/crilens/integration/internal/lab/jaeger"
 )
 
 func TestCausesOfFaultsInForceAtOnce(t *testing.T) {
@@ -27,38 +31,20 @@ func TestCausesOfFaultsInForceAtOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := lab.Start(t, c.options)
-			hung := map[string]hungPod{}
+			var hung []hungPod
 			for _, hang := range hangs {
 				h := hang(n)
-				hung[h.pod.Name] = h
-			}
-			hung["imitator"] = imitator(n, hung["runc-sandbox"].pod)
-
-			n.Eventually("each pod has its own cause", func() error {
-				status := n.Status("--all")
-				var wrong []error
-				for _, h := range hung {
-					report, _ := status.Find(h.pod)
-					wrong = append(wrong, h.explainedBy(report))
+				if h.code == "unknown" && c.options.WithoutCrilens {
+					h.step = "KubeletWait" // only the proxy sees the call
 				}
-				return errors.Join(wrong...)
-			})
-
-			verbose := n.Run("crilens", "explain", "--verbose", n.Namespace+"/mount-hook")
-			t.Log(verbose)
-			for _, part := range []string{"containerd-shim-runc-v2", "is running", "task API " + c.taskAPI, "fuse_"} {
-				if !strings.Contains(strings.Join(strings.Fields(verbose), " "), part) {
-					t.Errorf("explain --verbose lacks %q", part)
-				}
+				hung = append(hung, h)
 			}
-			if strings.Contains(verbose, "s3cret") {
-				t.Error("explain --verbose shows an argument of the hook")
-			}
+			waitOwnCauses(n, hung)
+			checkVerbose(t, n, c.taskAPI)
 			if !c.options.WithoutCrilens {
-				for _, h := range hung {
-					checkFirstWarning(t, n, h)
-				}
-				checkStatisticsNameThePod(t, n, hung["shim"])
+				checkFirstWarnings(t, n, hung)
+				checkStatisticsNameThePod(t, n, hung[slices.IndexFunc(hung, func(h hungPod) bool { return h.code == "shim-unresponsive" })])
+				checkNoSecretsOfTheNode(t, n.AllEvents())
 			}
 
 			for _, h := range hung {
@@ -67,32 +53,84 @@ func TestCausesOfFaultsInForceAtOnce(t *testing.T) {
 			for _, h := range hung {
 				if strings.HasPrefix(h.step, "Stop") {
 					n.WaitGone(h.pod)
+				} else {
+					n.WaitRunning(h.pod)
 				}
 			}
 		})
 	}
 }
 
-// checkFirstWarning requires the cause in the very first warning, and within 2 s of the budget.
-func checkFirstWarning(t *testing.T, n *lab.Node, h hungPod) {
+func waitOwnCauses(n *lab.Node, hung []hungPod) {
+	n.Eventually("each pod has its own cause", func() error { return ownCauses(n, hung) })
+}
+
+func ownCauses(n *lab.Node, hung []hungPod) error {
+	status := n.Status("--all")
+	var wrong []error
+	for _, h := range hung {
+		report, _ := status.Find(h.pod)
+		wrong = append(wrong, h.explainedBy(report))
+	}
+	return errors.Join(wrong...)
+}
+
+func checkVerbose(t *testing.T, n *lab.Node, taskAPI string) {
 	t.Helper()
-	if h.quiet {
-		if warnings := n.PodEvents(h.pod).FromCrilens().Warnings(); len(warnings) > 0 {
-			t.Errorf("%s is within its budget, yet has:\n%s", h.pod.Name, warnings)
+	n.Eventually("explain --verbose has all that a bug report needs", func() error {
+		verbose := n.Run("crilens", "explain", "--verbose", n.Namespace+"/mount-hook")
+		if strings.Contains(verbose, "s3cret") {
+			t.Errorf("it shows an argument of the hook:\n%s", verbose)
 		}
-		return
+		for _, part := range []string{
+			"runtime: containerd", "kernel: ", "containerd-shim-runc-v2", "is running", "task API " + taskAPI, "fuse_",
+			fmt.Sprintf("containerd (%d)", n.PID(lab.Containerd)), fmt.Sprintf("kubelet (%d)", n.PID(lab.Kubelet)),
+		} {
+			if !strings.Contains(strings.Join(strings.Fields(verbose), " "), part) {
+				return fmt.Errorf("it lacks %q:\n%s", part, verbose)
+			}
+		}
+		return nil
+	})
+}
+
+// checkFirstWarnings requires each pod's cause in its very first warning, and within 2 s of the budget.
+func checkFirstWarnings(t *testing.T, n *lab.Node, hung []hungPod) {
+	t.Helper()
+	var latest time.Duration
+	for _, h := range hung {
+		if h.quiet {
+			if warnings := n.PodEvents(h.pod).FromCrilens().Warnings(); len(warnings) > 0 {
+				t.Errorf("%s is within its budget, yet has:\n%s", h.pod.Name, warnings)
+			}
+			continue
+		}
+		n.WaitPodEvent(h.pod, "StepOverBudget", h.step, h.says, "("+h.code+")")
+		// An event's times are whole seconds, so the time is that of its line in the log.
+		line := n.WaitLog(lab.Crilens, "reason=StepOverBudget", "uid="+string(h.pod.UID), "step="+h.step)
+		at, err := time.Parse(time.RFC3339Nano, strings.TrimPrefix(strings.Fields(line)[0], "time="))
+		if err != nil || !strings.Contains(line, "cause="+h.code) {
+			t.Errorf("the first warning of %s is %s", h.pod.Name, line)
+		}
+		report := n.Explain(h.pod)
+		late := at.Sub(report.Since.Add(time.Duration(report.BudgetSeconds * float64(time.Second))))
+		if latest = max(latest, late); late > 2*time.Second {
+			t.Errorf("the warning of %s came %s after its budget", h.pod.Name, late)
+		}
+		n.WaitMetric(1, "crilens_steps_over_budget_total", "step="+h.step, "cause="+h.code)
 	}
-	event := n.WaitPodEvent(h.pod, "StepOverBudget", h.step, h.says)
-	if all := n.PodEvents(h.pod).Reason("StepOverBudget").Mentioning(h.step); len(all) != 1 || event.Count > 1 {
-		t.Errorf("%s was first given another cause:\n%s", h.pod.Name, all)
-	}
-	if h.path != "" && strings.Contains(event.Message, h.path) {
-		t.Errorf("the pod's event names a host path: %s", event.Message)
-	}
-	report := n.Explain(h.pod)
-	due := report.Since.Add(time.Duration(report.BudgetSeconds * float64(time.Second)))
-	if late := event.FirstTimestamp.Sub(due); late > 2*time.Second {
-		t.Errorf("the event of %s came %s after its budget", h.pod.Name, late)
+	t.Logf("each warning had its cause at most %s after the budget", latest.Round(time.Millisecond))
+}
+
+// ofTheNode matches a path, and a PID as crilens writes one.
+var ofTheNode = regexp.MustCompile(`(^|[\s"(=])/\w|\(\d+\)|(process|thread|kill -\w+) \d`)
+
+func checkNoSecretsOfTheNode(t *testing.T, events lab.Events) {
+	t.Helper()
+	for _, event := range events.FromCrilens() {
+		if event.InvolvedObject.Kind == "Pod" && ofTheNode.MatchString(event.Message) {
+			t.Errorf("the users of %s read a host path or a PID: %s", event.InvolvedObject.Name, event.Message)
+		}
 	}
 }
 
@@ -135,6 +173,8 @@ func TestCauseOfACallThatTheKubeletGaveUp(t *testing.T) {
 	if cause := n.WaitCause(failing, "retry-loop").Cause; !strings.Contains(cause.Summary, "invalid argument") {
 		t.Errorf("the summary lacks the error: %s", cause.Summary)
 	}
+	n.WaitPodEvent(failing, "StepOverBudget", "ip_local_port_range", "invalid argument (retry-loop)")
+	checkNoSecretsOfTheNode(t, n.AllEvents())
 	cni.Lift()
 	mount.Lift()
 	n.WaitRunning(network)
@@ -147,7 +187,7 @@ func TestCauseOfTroubleOnTheWholeNode(t *testing.T) {
 	waitNodeCause := func(want hungPod) {
 		t.Helper()
 		n.Eventually("status shows "+want.code+" alone", func() error {
-			causes := n.Status().NodeCauses
+			causes := nodeCauses(n)
 			if len(causes) != 1 {
 				return fmt.Errorf("it shows %+v", causes)
 			}
@@ -175,7 +215,62 @@ func TestCauseOfTroubleOnTheWholeNode(t *testing.T) {
 	if err := h.explainedBy(n.WaitCause(h.pod, h.code).PodReport); err != nil {
 		t.Error(err)
 	}
-	if causes := n.Status().NodeCauses; len(causes) > 0 {
+	if causes := nodeCauses(n); len(causes) > 0 {
 		t.Errorf("the node has recovered, yet shows %+v", causes)
 	}
+}
+
+// nodeCauses leaves out a saturated disk, which is true whenever other tests load it.
+func nodeCauses(n *lab.Node) []lab.Cause {
+	return slices.DeleteFunc(n.Status().NodeCauses, func(c lab.Cause) bool { return c.Code == "disk-saturated" })
+}
+
+func TestCauseReachesTheSpans(t *testing.T) {
+	t.Parallel()
+	n := lab.Shared(t)
+	waitSpan := func(trace, name, code string) {
+		t.Helper()
+		n.WaitTrace(trace, name+" with the cause "+code, func(spans jaeger.Spans) bool {
+			return len(spans.Named(name).Where(func(s jaeger.Span) bool { return s.Attributes["crilens.cause"] == code })) > 0
+		})
+	}
+	deaf := n.RunPod("deaf", lab.Script("exec sleep 9999"), lab.Grace(2))
+	hung := cniWaitsForALock(n)
+	n.Delete(deaf)
+
+	waitSpan(lab.TraceID(hung.pod), "RunPodSandbox over budget", "cni-hung")
+	hung.lift()
+	waitSpan(lab.TraceID(hung.pod), "RunPodSandbox", "cni-hung")
+
+	n.WaitGone(deaf)
+	killed := n.WaitCause(deaf, "sigterm-ignored")
+	if !strings.Contains(killed.Cause.Summary, "container app did not exit within its grace period") {
+		t.Errorf("the pod that was killed: %+v", killed.Cause)
+	}
+	waitSpan(killed.TraceID, "StopContainer", "sigterm-ignored")
+	if events := n.PodEvents(deaf).FromCrilens().Mentioning("sigterm-ignored"); len(events) > 0 {
+		t.Errorf("it raises no event, yet:\n%s", events)
+	}
+}
+
+// containerd's CRI plugin knows of no paused state, so it goes on listing such a container as running.
+func TestShimAndRuntimeAreSeenToDisagree(t *testing.T) {
+	t.Parallel()
+	n := lab.SharedDefaults(t)
+	pod := n.Create(n.Pod("web", lab.PostStart(lab.Exec("/bin/sleep", "7004"))))
+	hook, id := pidOf(n, "/bin/sleep", "7004"), n.WaitContainer(pod, lab.App)
+	n.Run("ctr", "--namespace", "k8s.io", "tasks", "pause", id)
+	defer func() {
+		n.Run("ctr", "--namespace", "k8s.io", "tasks", "resume", id)
+		_ = n.Machine.Signal(hook, syscall.SIGKILL)
+	}()
+	n.Eventually("explain --verbose says so", func() error {
+		verbose := n.Run("crilens", "explain", "--verbose", n.Namespace+"/web")
+		for _, part := range []string{"cgroup-frozen", "the runtime lists container app as running, but its shim says paused"} {
+			if !strings.Contains(strings.Join(strings.Fields(verbose), " "), part) {
+				return errors.New(verbose)
+			}
+		}
+		return nil
+	})
 }

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"math"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -46,6 +47,8 @@ func TestStalledPullAndItsQueue(t *testing.T) {
 			if !options.WithoutCrilens {
 				n.WaitPodEvent(stuck, "StepOverBudget", "has stood at 4.0 MiB of 8.0 MiB")
 				n.WaitPodEvent(queued, "StepOverBudget", "is queued behind another pull")
+				n.WaitPodEvent(unwanted, "StepOverBudget", "is queued behind another pull", "deletion")
+				checkNoSecretsOfTheNode(t, n.AllEvents())
 				if leaked := n.PodEvents(queued).Mentioning("ledger"); len(leaked) > 0 {
 					t.Errorf("another namespace reads:\n%s", leaked)
 				}
@@ -63,6 +66,31 @@ func TestStalledPullAndItsQueue(t *testing.T) {
 			n.WaitRunning(queued)
 		})
 	}
+}
+
+func TestStalledPullsInASnapshot(t *testing.T) {
+	t.Parallel()
+	n := lab.SharedWithoutCrilens(t)
+	first, second := n.StalledImage("first"), n.StalledImage("second")
+	starting := n.Create(n.Pod("starting", lab.Image(first.Ref)))
+	deleted := n.Create(n.Pod("deleted", lab.Image(second.Ref), lab.Grace(2)))
+	n.WaitStalled(second)
+	n.Delete(deleted)
+	n.Throughout((2+10+3)*time.Second, "the deleted pod stays Terminating", func() error {
+		_, err := n.Client.CoreV1().Pods(n.Namespace).Get(t.Context(), deleted.Name, metav1.GetOptions{})
+		return err
+	})
+	for pod, image := range map[*corev1.Pod]*registry.Image{starting: first, deleted: second} {
+		got := n.WaitCause(pod, "pull-stalled")
+		if got.Source != "snapshot" || got.Step != "PullImage" || !strings.Contains(got.Cause.Summary, image.Ref+" has stood at 4.0 MiB of 8.0 MiB") ||
+			strings.Contains(got.Cause.Summary, "deletion") != (pod == deleted) {
+			t.Errorf("%s: %+v", pod.Name, got)
+		}
+	}
+	first.Lift()
+	second.Lift()
+	n.WaitRunning(starting)
+	n.WaitGone(deleted)
 }
 
 // A namespace that is being deleted takes no new events.
@@ -189,10 +217,26 @@ func TestPullsAreCutOnlyWhenTheyShouldBe(t *testing.T) {
 
 	t.Run("long unpack", func(t *testing.T) {
 		n := node.For(t)
-		image := n.NewImage("app", registry.ManyFilesLayer("/data", 100_000))
-		pod := n.Create(n.Pod("web", lab.Image(image.Ref), lab.Label("cut", "stalled")))
-		n.WaitExplain(pod, "unpacking", func(e lab.Explanation) bool { return e.Cause.Code == "pull-slow" && e.Progress.Phase == "unpacking" })
-		completes(t, n, pod, pullStall)
+		image := n.StalledImage("app")
+		pod := n.Create(n.Pod("web", lab.Image(image.Ref)))
+		// The file of the download is the one that containerd opens again to unpack it.
+		var download string
+		n.Eventually("the layer is half stored", func() error {
+			download = strings.TrimSpace(n.Try("find", n.Folders.ContainerdRoot, "-path", "*/ingest/*/data", "-size", "+1M").Stdout)
+			if download == "" {
+				return os.ErrNotExist
+			}
+			return nil
+		})
+		unpack := n.HoldAt(lab.Containerd, download)
+		image.Lift()
+		unpacking := func(e lab.Explanation) bool { return e.Cause.Code == "pull-slow" && e.Progress.Phase == "unpacking" }
+		n.WaitExplain(pod, "unpacking", unpacking)
+		n.Kubectl("label", "pod", pod.Name, "cut=stalled")
+		labelled := time.Now()
+		n.WaitExplain(pod, "a long unpack", func(e lab.Explanation) bool { return unpacking(e) && time.Since(labelled) > 3*pullStall })
+		unpack.Lift()
+		completes(t, n, pod, 3*pullStall)
 	})
 
 	t.Run("download slot", func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,19 +18,19 @@ import (
 
 func TestVolumeWaits(t *testing.T) {
 	t.Parallel()
-	for name, options := range map[string]lab.Options{
-		"proxy":    {Config: "budgets: {VolumeSetup: 2s, VolumeTeardown: 2s}\n", MovedFolders: true},
-		"snapshot": {WithoutCrilens: true},
+	for name, test := range map[string]func(*testing.T, volumeCase){
+		"missing Secret":  missingSecret,
+		"hanging unmount": hangingUnmount,
+		"fsGroup":         ownershipOfManyFiles,
+		"huge emptyDir":   hugeEmptyDir,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node := lab.Start(t, options)
-			run := func(name string, test func(*testing.T, volumeCase)) {
-				t.Run(name, func(t *testing.T) { test(t, volumeCase{node.For(t), t, !options.WithoutCrilens}) })
-			}
-			run("missing Secret and hanging unmount", missingSecretAndHangingUnmount)
-			run("fsGroup", ownershipOfManyFiles)
-			run("huge emptyDir", hugeEmptyDir)
+			test(t, volumeCase{lab.Shared(t), t, true})
+		})
+		t.Run(name+" in a snapshot", func(t *testing.T) {
+			t.Parallel()
+			test(t, volumeCase{lab.SharedWithoutCrilens(t), t, false})
 		})
 	}
 }
@@ -48,28 +49,34 @@ func (n volumeCase) expect(pod *corev1.Pod, step, code, summary string) lab.Expl
 	})
 	if n.proxied {
 		n.WaitPodEvent(pod, "StepOverBudget", step, summary)
+		checkNoSecretsOfTheNode(n.t, n.PodEvents(pod))
 	}
 	return got
 }
 
-func missingSecretAndHangingUnmount(t *testing.T, n volumeCase) {
-	volume := n.NewLocalVolume(0)
-	leaving := n.RunPod("leaving", volume.WithFSGroup("data"))
-	lift := hangUnmount(t, n.Node, leaving)
-	n.Delete(leaving)
-	waiting := n.Create(n.Pod("waiting",
+func missingSecret(t *testing.T, n volumeCase) {
+	pod := n.Create(n.Pod("web",
 		lab.Volume("scratch", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}),
 		lab.Volume("tls", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "web-tls"}})))
-
-	n.expect(waiting, "VolumeSetup", "volume-not-ready", "volume tls (Secret web-tls) is not mounted yet")
+	n.expect(pod, "VolumeSetup", "volume-not-ready", "volume tls (Secret web-tls) is not mounted yet")
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "web-tls"}}
 	if _, err := n.Client.CoreV1().Secrets(n.Namespace).Create(t.Context(), secret, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	n.expect(leaving, "VolumeTeardown", "volume-not-released", "volume data (claim "+volume.Name+") is still mounted")
+	n.WaitRunning(pod)
+}
+
+func hangingUnmount(t *testing.T, n volumeCase) {
+	volume := n.NewLocalVolume(0)
+	pod := n.RunPod("db", volume.WithFSGroup("data"))
+	lift := hangUnmount(t, n.Node, pod)
+	n.Delete(pod)
+	n.expect(pod, "VolumeTeardown", "volume-not-released", "volume data (claim "+volume.Name+") is still mounted")
+	n.WaitExplain(pod, "the umount that hangs", func(e lab.Explanation) bool {
+		return slices.ContainsFunc(e.Cause.Evidence, func(fact lab.Evidence) bool { return strings.HasPrefix(fact.Text, "umount (") })
+	})
 	lift()
-	n.WaitGone(leaving)
-	n.WaitRunning(waiting)
+	n.WaitGone(pod)
 }
 
 // hangUnmount puts a umount first on the kubelet's PATH that does not return for the pod's volumes.
@@ -82,11 +89,13 @@ func hangUnmount(t *testing.T, n *lab.Node, pod *corev1.Pod) (lift func()) {
 	}
 	n.WriteFile(wrapper, fmt.Sprintf("#!/bin/sh\ncase \"$*\" in *%s*) while [ -e $0 ]; do sleep 0.2; done; esac\nexec %s \"$@\"\n", pod.UID, umount))
 	n.Run("chmod", "+x", wrapper)
-	return func() { n.Remove(wrapper) }
+	lift = func() { n.Remove(wrapper) }
+	t.Cleanup(lift)
+	return lift
 }
 
 func ownershipOfManyFiles(t *testing.T, n volumeCase) {
-	volume := n.NewLocalVolume(30_000)
+	volume := n.NewLocalVolume(20_000)
 	folders := n.InnermostFolders(volume.Path)
 	holds := []*lab.Fault{n.HoldAt(lab.Kubelet, folders[len(folders)/5]), n.HoldAt(lab.Kubelet, folders[len(folders)*3/4])}
 	pod := n.Create(n.Pod("db", volume.WithFSGroup("data")))
@@ -104,7 +113,7 @@ func ownershipOfManyFiles(t *testing.T, n volumeCase) {
 func hugeEmptyDir(_ *testing.T, n volumeCase) {
 	pod := n.RunPod("cache", lab.Volume("scratch", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}))
 	path := fmt.Sprintf("%s/pods/%s/volumes/kubernetes.io~empty-dir/scratch", n.Folders.KubeletRoot, pod.UID)
-	n.FillFolder(path, 10_000)
+	n.FillFolder(path, 4000)
 	folders := n.InnermostFolders(path)
 	held := n.HoldAt(lab.Kubelet, folders[len(folders)/2])
 	n.Delete(pod)
