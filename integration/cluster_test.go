@@ -242,7 +242,9 @@ func (c cluster) bypassesThroughItsPod() {
 	inPod := func(args ...string) string {
 		return c.Run(append([]string{"kubectl", "-n", "crilens", "exec", pod.Name, "--", "crilens"}, args...)...)
 	}
-	inPod("doctor")
+	if doctor := c.Try("kubectl", "-n", "crilens", "exec", pod.Name, "--", "crilens", "doctor"); strings.Count(doctor.Stdout, "FAIL") != 1 {
+		c.t.Errorf("the collector alone should fail: %+v", doctor)
+	}
 	inPod("bypass", "on")
 	if c.ready() == nil {
 		c.t.Error("the pod is ready though the kubelet goes direct")

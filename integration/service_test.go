@@ -21,7 +21,7 @@ import (
 )
 
 // failedCall matches what the kubelet logs when a call does not reach the runtime, or loses its way back.
-var failedCall = regexp.MustCompile(`(?m)^.*rpc error: code = (Unavailable|Canceled|Internal|DeadlineExceeded).*$`)
+var failedCall = regexp.MustCompile(`(?m)^.*(rpc error: code = (Unavailable|Canceled|Internal|DeadlineExceeded)[^"\\\n]*).*$`)
 
 func installedNode(t *testing.T, config string) *lab.Node {
 	t.Helper()
@@ -35,8 +35,16 @@ func watchKubeletCalls(t *testing.T, n *lab.Node) func() {
 	start := len(n.Log(lab.Kubelet))
 	return func() {
 		t.Helper()
-		if failures := failedCall.FindAllString(n.Log(lab.Kubelet)[start:], 5); failures != nil {
-			t.Errorf("calls of the kubelet failed:\n%s", strings.Join(failures, "\n"))
+		var failures []string
+		runtimeLog := n.Log(lab.Containerd)
+		for _, match := range failedCall.FindAllStringSubmatch(n.Log(lab.Kubelet)[start:], -1) {
+			// On a loaded machine containerd times out on a shim. That is its own answer, duly passed on.
+			if match[2] != "DeadlineExceeded" || !strings.Contains(match[1], "desc = failed to") || !strings.Contains(runtimeLog, match[1]) {
+				failures = append(failures, match[0])
+			}
+		}
+		if failures != nil {
+			t.Errorf("calls of the kubelet failed:\n%s", strings.Join(failures[:min(len(failures), 5)], "\n"))
 		}
 	}
 }
@@ -140,6 +148,9 @@ func TestReloadsFailNoCall(t *testing.T) {
 	n.Run("crilens", "reload")
 	n.WaitPodEvent(endless, "DeadlineEnforced")
 	n.WaitExited(first)
+	if blind := n.AllEvents().FromCrilens().Mentioning("without the proxy"); len(blind) > 0 {
+		t.Errorf("a new observer took the kubelet for bypassed:\n%s", blind)
+	}
 	if restarts := n.UnitProperty("crilens", "NRestarts"); restarts != "0" || linkTarget(n) != lab.ProxySocket {
 		t.Errorf("systemd restarted the service %s times, and the link leads to %s", restarts, linkTarget(n))
 	}
@@ -231,7 +242,7 @@ func TestServiceOutlastsCrashesAndRestarts(t *testing.T) {
 	n.WaitReady()
 
 	times := []time.Duration{callAfterCrash(t, n), callAfterCrash(t, n)}
-	hooked := n.Create(n.Pod("hooked", lab.PostStart(lab.Exec("sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done"))))
+	hooked := n.Create(n.Pod("hooked", lab.PostStart(lab.Exec("sleep", "9999")), lab.RestartPolicy(corev1.RestartPolicyNever)))
 	n.WaitExplain(hooked, "its hook runs", func(e lab.Explanation) bool { return e.Step == "PostStartHook" })
 	draining := n.PID(lab.Crilens)
 	upgradeBinary(n)
@@ -250,7 +261,9 @@ func TestServiceOutlastsCrashesAndRestarts(t *testing.T) {
 
 	n.Run("systemctl", "restart", "crilens")
 	n.WaitExited(draining)
+	n.WaitPodEvent(hooked, "FailedPostStartHook")
 	n.Delete(hooked)
+	n.WaitGone(hooked)
 	n.RunPod("after")
 	if doctor := n.Try("crilens", "doctor"); doctor.Status != 0 {
 		t.Errorf("the kubelet did not stay on the relay:\n%s", doctor.Stdout)
