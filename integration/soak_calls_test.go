@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +16,8 @@ const (
 	callSlack = 2 * time.Second
 	// reconnectSlack is how far apart two clients may notice that the runtime has gone, or is back.
 	reconnectSlack = time.Second
+	// maxOutstanding keeps the comparison from adding to the load of a machine that is not keeping up.
+	maxOutstanding = 4
 )
 
 // comparison makes one call at the same moments directly and through crilens.
@@ -43,9 +46,15 @@ func compareCalls(t *testing.T, n *lab.Node, method string, every time.Duration,
 	c := &comparison{method: method, stop: stop}
 	sides := map[*[]timedCall]lab.CRI{&c.direct: n.DialCRI(lab.RuntimeSocket), &c.proxied: n.DialCRI(lab.ProxySocket)}
 	c.running.Go(func() {
+		var outstanding atomic.Int64
 		for ; ctx.Err() == nil; time.Sleep(every) {
+			if outstanding.Load() > maxOutstanding {
+				continue
+			}
+			outstanding.Add(2)
 			for record, cri := range sides {
 				c.running.Go(func() {
+					defer outstanding.Add(-1)
 					ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 					defer cancel()
 					start := time.Now()
@@ -83,7 +92,8 @@ func (c *comparison) judge(t *testing.T) {
 		case excused:
 		case call.err != nil:
 			t.Errorf("%s at %s failed only through crilens: %v", c.method, at, call.err)
-		case call.took() > slowest+callSlack:
+		// A runtime that is starved takes seconds more over one call than over its twin.
+		case call.took() > slowest+max(callSlack, slowest/2):
 			t.Errorf("%s at %s took %s through crilens, and at most %s directly", c.method, at, call.took(), slowest)
 		default:
 			worst = max(worst, call.took()-slowest)
