@@ -41,7 +41,7 @@ func checkService(n *node) finding {
 	case n.installErr != nil:
 		return found(failure, "%v", n.installErr).try("restore that file from a backup; uninstall needs it")
 	case n.unitState != "active" && n.unitState != "reloading":
-		return found(failure, "%s is %s", systemd.Service, n.unitState).try(`read %s, mend the cause, then run "crilens install"`, readLog)
+		return found(failure, "%s is %s", systemd.Service, n.unitState).try("read %s, mend the cause, then run %s", readLog, n.reinstall())
 	}
 	return found(good, "%s is active", systemd.Service)
 }
@@ -52,7 +52,7 @@ func checkRelay(n *node) finding {
 	}
 	switch {
 	case n.relay.PID == 0:
-		return found(failure, "none is running").try(`"crilens install" starts it`)
+		return found(failure, "none is running").try("%s starts it", n.reinstall())
 	case n.pingErr != nil:
 		return found(failure, "%v", n.pingErr).try(`"systemctl restart %s" makes the socket anew`, systemd.Socket)
 	}
@@ -83,11 +83,11 @@ func checkLink(n *node) finding {
 	case n.linkTarget == "":
 		return found(failure, "%s is missing, so the kubelet cannot connect", link).try("sh %s ensure", systemd.Script)
 	case n.relay.PID != 0 && n.relay.Runtime != n.install.Runtime:
-		return found(failure, "the relay forwards to %s, but without it the kubelet would go to %s", n.relay.Runtime, n.install.Runtime).try(`"crilens install"`)
+		return found(failure, "the relay forwards to %s, but without it the kubelet would go to %s", n.relay.Runtime, n.install.Runtime).try("%s", n.reinstall())
 	case n.bypassed:
 		return found(warning, "the bypass is on: %s leads to %s", link, n.linkTarget).try(`"crilens bypass off"`)
 	case n.linkTarget != systemd.ProxySocket:
-		return found(failure, "%s leads to %s, past crilens", link, n.linkTarget).try(`"crilens install"`)
+		return found(failure, "%s leads to %s, past crilens", link, n.linkTarget).try("%s", n.reinstall())
 	}
 	return found(good, "%s leads to the relay", link)
 }
@@ -111,7 +111,21 @@ func checkKubelet(n *node) finding {
 	case n.bypassed:
 		return found(warning, "it goes straight to the runtime, as the bypass demands").try(`"crilens bypass off"`)
 	}
-	return found(failure, "it went straight to the runtime, and stays there until it restarts").try(`"crilens bypass off --restart-kubelet"`)
+	direct := found(failure, "it went straight to the runtime, and stays there until it restarts")
+	if n.serviceOnly() {
+		return direct.try("restart the unit that runs the kubelet")
+	}
+	return direct.try(`"crilens bypass off --restart-kubelet"`)
+}
+
+// serviceOnly reports whether the kubelet was redirected by hand, as on k3s, where a plain install refuses to run.
+func (n *node) serviceOnly() bool { return n.installErr == nil && n.install.KubeletUnit == "" }
+
+func (n *node) reinstall() string {
+	if n.serviceOnly() {
+		return `"crilens install --service-only"`
+	}
+	return `"crilens install"`
 }
 
 func (n *node) leadsHere(endpoint string) bool {

@@ -17,7 +17,7 @@ const containerd = "/run/containerd/containerd.sock"
 
 func healthyNode() *node {
 	n := &node{
-		cfg: config.Default(), install: systemd.Node{Runtime: containerd, Link: systemd.Link},
+		cfg: config.Default(), install: systemd.Node{Runtime: containerd, Link: systemd.Link, KubeletUnit: "kubelet.service"},
 		unitState: "active", linkTarget: systemd.ProxySocket, runtime: containerd,
 		relay: control.State{PID: 7, Role: control.Serving, Listen: systemd.ProxySocket, Runtime: containerd},
 	}
@@ -81,5 +81,15 @@ func TestEachFaultIsBlamedOnItsOwnCheckWithARemedy(t *testing.T) {
 		if !slices.Equal(got, c.want) || strings.Count(out.String(), "  try: ") != len(c.want) || (err != nil) != failed {
 			t.Errorf("%s: want %q, each with a remedy; got %v:\n%s", name, c.want, err, &out)
 		}
+	}
+}
+
+func TestRemediesWorkWhereTheKubeletWasRedirectedByHand(t *testing.T) {
+	n := healthyNode()
+	n.install.KubeletUnit, n.unitState, n.linkTarget, n.health.KubeletConnected = "", "failed", containerd, false
+	var out strings.Builder
+	_ = n.report(&out)
+	if text := out.String(); strings.Count(text, "try: ") != 3 || strings.Contains(text, `"crilens install"`) || strings.Contains(text, "--restart-kubelet") {
+		t.Errorf("a remedy is missing, or would do nothing there:\n%s", text)
 	}
 }

@@ -64,6 +64,7 @@ func BypassOff(ctx context.Context, o Options, confirm func() bool) error {
 	if !connected {
 		o.say("The bypass is off, but the kubelet keeps its direct connection until it restarts.")
 		if node.KubeletUnit == "" {
+			o.say("crilens does not know this node's kubelet unit; restart it yourself.")
 			return nil
 		}
 		if !confirm() {
