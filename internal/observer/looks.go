@@ -17,6 +17,9 @@ const (
 	// Healthy steps are over before firstLook, and cost nothing. Later looks come at most longestGap apart.
 	firstLook, longestGap = 5 * time.Second, 10 * time.Second
 	pullGap               = 2 * time.Second
+	// A look costs by the step, and many are slow at once when the node is short of CPU. So each step in a look puts
+	// the next one off by stepGap, up to firstLook in all, unless a report is due.
+	stepGap = 75 * time.Millisecond
 	// lead is how long before a report the looks come as fast as they can: some causes take three looks to prove.
 	lead = 3500 * time.Millisecond
 	// restGap is how often a node at rest is listed, for pods that the API and the runtime disagree about.
@@ -29,6 +32,7 @@ const (
 type looks struct {
 	busy  bool
 	began time.Time
+	steps int // in the latest look
 	// soon asks for a look although no step is due for one.
 	soon bool
 	// Questions wait for the next look to begin, and then for that to end.
@@ -85,6 +89,7 @@ func (o *observer) look(now time.Time) {
 	process := o.kubelets.get()
 	order.node.Kubelet = diagnose.Kubelet{PID: process.PID, RootDir: process.RootDir, LastRelist: o.route.relist}
 	l.busy, l.began, l.soon, l.served, l.waiting = true, now, false, l.waiting, nil
+	l.steps = len(order.clocks)
 	o.looker.orders <- order
 }
 
@@ -105,6 +110,8 @@ func (o *observer) due(c *timeline.Clock, now time.Time) bool {
 	case o.nearReport(c, now), c.Abandoned != nil && now.Sub(c.Abandoned.End) < firstLook:
 		return since >= lookGap
 	case !c.Step.Lifecycle() && age < c.Last.Granted:
+		return false
+	case c.Step != step.PullImage && now.Sub(o.looks.began) < min(time.Duration(o.looks.steps)*stepGap, firstLook):
 		return false
 	case c.Looked.IsZero():
 		return age >= firstLook

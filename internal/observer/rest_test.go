@@ -2,6 +2,7 @@ package observer
 
 import (
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -40,5 +41,26 @@ func TestTheObserverRestsOnlyWhileNothingGoesOn(t *testing.T) {
 	expect("with a question waiting", 0, false, 2)
 	if len(reader.wake) == 0 {
 		t.Error("the question waits for the next read")
+	}
+}
+
+func TestACrowdPutsOffOnlyTheLooksThatNoReportNeeds(t *testing.T) {
+	for _, c := range []struct {
+		steps      int
+		age, since time.Duration
+		want       bool
+	}{
+		{steps: 1, age: 6 * time.Second, since: time.Second, want: true},
+		{steps: 110, age: 6 * time.Second, since: time.Second, want: false},
+		{steps: 1100, age: 6 * time.Second, since: firstLook, want: true},
+		{steps: 110, age: 28 * time.Second, since: time.Second, want: true}, // its budget is 30s
+	} {
+		h := newHangingCall(t, "")
+		h.FeedDir = "feed"
+		now := h.now.Add(c.age)
+		h.looks = looks{steps: c.steps, began: now.Add(-c.since)}
+		if got := h.due(slices.Collect(h.timeline.Clocks())[0], now); got != c.want {
+			t.Errorf("%+v: due is %t", c, got)
+		}
 	}
 }
