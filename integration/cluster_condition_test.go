@@ -32,6 +32,9 @@ func TestNodeConditionIsSteadyAndNeverStale(t *testing.T) {
 		n.WaitPodEvent(pod, "DeadlineEnforced")
 	}
 	n.Eventually("the kubelet has tried again", func() error {
+		if pods := n.Metrics().Sum("crilens_stuck_pods", "cause=cni-hung"); pods != 3 {
+			t.Fatalf("%v pods count as stuck on the plugin between attempts, which makes an alert start over", pods)
+		}
 		if hits := hang.Hits(); len(hits) < 2*len(stuck) {
 			return fmt.Errorf("the plugin has run %d times", len(hits))
 		}

@@ -371,3 +371,30 @@ func TestBypassMovesTheKubeletAndHolds(t *testing.T) {
 	n.WaitMetric(1, "crilens_kubelet_connected")
 	n.Run("crilens", "doctor")
 }
+
+// The tests of the causes run crilens with all of root's rights, and the unit takes most of them away.
+func TestProbesSeeFromInsideTheUnit(t *testing.T) {
+	t.Parallel()
+	n := installedNode(t, lab.ShortBudgets)
+	mount := n.DeadMount()
+	mounting := n.Create(n.Pod("mount", lab.HostPath("data", mount.Path)))
+	volume := n.NewLocalVolume(2000)
+	folders := n.InnermostFolders(volume.Path)
+	n.HoldAt(lab.Kubelet, folders[len(folders)/2])
+	owning := n.Create(n.Pod("ownership", volume.WithFSGroup("data")))
+	locked := n.Pod("lock")
+	lock := n.HangCNI(locked, lab.CNIHang{Lock: true})
+	n.Create(locked)
+	stopping := n.RunPod("shim", lab.Grace(2))
+	n.StopShim(stopping)
+	n.Delete(stopping)
+
+	// systemd sets the sandbox up anew for a reload and a restart, and must not touch the dead mount in doing so.
+	n.WaitCause(mounting, "mount-blocked")
+	n.Run("systemctl", "reload", "crilens")
+	for pod, code := range map[*corev1.Pod]string{mounting: "mount-blocked", owning: "volume-ownership", stopping: "shim-unresponsive"} {
+		n.WaitPodEvent(pod, "StepOverBudget", code)
+	}
+	n.WaitNodeEvent("StepOverBudget", "cni-hung", lock.Path, fmt.Sprint(lock.PID))
+	callAfterCrash(t, n)
+}
