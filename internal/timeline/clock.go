@@ -200,6 +200,9 @@ func (t *Timeline) concluded(s *Step) {
 	if c.Failed == nil || volatile.ReplaceAllString(c.Failed.Error, "") != volatile.ReplaceAllString(s.Error, "") {
 		c.repeats = 0
 	}
+	if c.repeats > keptRepeats && c.Failed.Phase != nil {
+		c.Failed.Phase.fold(c.Failed)
+	}
 	c.Failed = s
 	c.repeats++
 	if s.Outcome.Abandoned() {

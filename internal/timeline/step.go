@@ -15,6 +15,8 @@ const (
 	// A phase keeps its first keptSteps steps and the latest up to maxSteps, however long it retries.
 	maxSteps  = 128
 	keptSteps = 32
+	// Of quick attempts that fail alike, it keeps the first keptRepeats and the latest.
+	keptRepeats = 3
 )
 
 // Step is one call, or one wait between calls.
@@ -102,6 +104,19 @@ func (ph *Phase) add(s *Step) {
 		ph.Steps = slices.Delete(ph.Steps, keptSteps, keptSteps+1)
 	}
 	s.Phase, ph.Steps = ph, append(ph.Steps, s)
+}
+
+// fold lets one wait stand for a quick attempt and the waits on either side, so that a retry loop takes no more room
+// as it goes on.
+func (ph *Phase) fold(s *Step) {
+	i := slices.Index(ph.Steps, s)
+	if i < 1 || i+1 == len(ph.Steps) || s.End.Sub(s.Start) > time.Second {
+		return
+	}
+	if before, after := ph.Steps[i-1], ph.Steps[i+1]; before.Call == nil && after.Call == nil && before.Name == after.Name && !after.End.IsZero() {
+		before.End = after.End
+		ph.Steps = slices.Delete(ph.Steps, i, i+2)
+	}
 }
 
 func (ph *Phase) remove(s *Step) {

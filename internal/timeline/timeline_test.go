@@ -70,6 +70,19 @@ func TestClockRunsOnAcrossFailedAttemptsAndPolls(t *testing.T) {
 	}
 }
 
+func TestRetryLoopTakesNoMoreRoomAsItGoesOn(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.publish(nil)
+	for range 30 {
+		end := r.call(step.RunPodSandbox, feed.Target{})
+		r.pass(time.Second)
+		end(feed.End{Outcome: step.Error, Error: "no address left"})
+		r.pass(9 * time.Second)
+	}
+	r.requireSteps("RunPodSandbox 1s", "KubeletWait 9s", "RunPodSandbox 1s", "KubeletWait 9s", "RunPodSandbox 1s",
+		"KubeletWait 4m29s", "RunPodSandbox 1s", "KubeletWait 9s")
+}
+
 func TestGrantedTimeIsNotCounted(t *testing.T) {
 	r := newRig(t, "", everything)
 	r.publish(nil)
