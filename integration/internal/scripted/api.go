@@ -55,7 +55,7 @@ func (a *API) publish(change watch.EventType, pod *corev1.Pod) {
 func (a *API) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /api/v1/pods", func(w http.ResponseWriter, r *http.Request) {
-		if from, err := strconv.Atoi(r.FormValue("resourceVersion")); err == nil {
+		if from, _ := strconv.Atoi(r.FormValue("resourceVersion")); r.FormValue("watch") == "true" {
 			a.watch(w, r, from)
 		} else {
 			a.list(w)
