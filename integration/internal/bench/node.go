@@ -71,7 +71,12 @@ func fillNode(t lab.T, w way, count int) (*lab.Node, time.Duration) {
 	took := time.Since(began).Round(10 * time.Millisecond)
 	t.Logf("%s: %d pods were Ready after %s", w, count, took)
 
-	if w == crilens { // it has done its work, and is not cheap for being broken
+	if w == crilens {
+		spent := func(c lab.Component) time.Duration {
+			return processes{n.Machine, []int{n.PID(c)}}.cpu(t).Round(10 * time.Millisecond)
+		}
+		t.Logf("CPU time so far: relay %s, observer %s", spent(lab.Crilens), spent(lab.Observer))
+		// It has done its work, and is not cheap for being broken.
 		n.WaitMetric(float64(count), "crilens_step_duration_seconds", "step=StartContainer", "outcome=ok")
 		n.WaitSpans(created[0], "RunPodSandbox", "StartContainer")
 	}
@@ -104,6 +109,7 @@ func measureRest(t lab.T, s settings) []target {
 		kibibytes int
 	}
 	components := []lab.Component{lab.Kubelet, lab.Crilens, lab.Observer}
+	names := map[lab.Component]string{lab.Kubelet: "kubelet", lab.Crilens: "relay", lab.Observer: "observer"}
 	used := map[lab.Component]*usage{}
 	for _, c := range components {
 		p := processes{n.Machine, []int{n.PID(c)}}
@@ -124,7 +130,7 @@ func measureRest(t lab.T, s settings) []target {
 		u := used[c]
 		u.ran += u.cpu(t)
 		rows = append(rows, []string{
-			string(c), fmt.Sprintf("%.2f%% of a core", 100*ratio(u.ran, time.Since(began))), fmt.Sprintf("%.1f MiB", ratio(u.kibibytes, samples<<10)),
+			names[c], fmt.Sprintf("%.2f%% of a core", 100*ratio(u.ran, time.Since(began))), fmt.Sprintf("%.1f MiB", ratio(u.kibibytes, samples<<10)),
 		})
 	}
 	printTable(rows)
