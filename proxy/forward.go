@@ -20,6 +20,9 @@ import (
 // errDraining ends an event stream. Its caller opens a new one, which reaches the next relay.
 var errDraining = status.Error(codes.Unavailable, "crilens is handing over; open the stream again")
 
+// errClosed ends the calls that are in flight when the relay is closed.
+var errClosed = status.Error(codes.Unavailable, "crilens has stopped")
+
 // cutError is the cause with which a cut cancels the call to the runtime.
 type cutError string
 
@@ -71,6 +74,7 @@ func (r *Relay) forwardUnary(caller grpc.ServerStream, to *upstream, fullMethod 
 	if wasCut = wasCut && status.Code(err) == codes.Canceled; wasCut {
 		err = status.Error(codes.DeadlineExceeded, string(reason))
 	}
+	err = r.blameClose(err)
 	if header != nil {
 		_ = caller.SetHeader(ownHeadersRemoved(header)) // if the caller has left, the outcome says so
 	}
@@ -118,6 +122,15 @@ func (r *Relay) forwardStream(caller grpc.ServerStream, to *upstream, fullMethod
 	}
 	if cause := context.Cause(ctx); status.Code(err) == codes.Canceled && cause != nil {
 		return cause
+	}
+	return r.blameClose(err)
+}
+
+// blameClose replaces the Canceled that gRPC gives to the calls of a connection that is closed. The kubelet would take
+// that for its own doing.
+func (r *Relay) blameClose(err error) error {
+	if status.Code(err) == codes.Canceled && r.open.Err() != nil {
+		return errClosed
 	}
 	return err
 }

@@ -65,18 +65,25 @@ func (u *upstream) dial(ctx context.Context) (net.Conn, error) {
 	return newSocket(conn), nil
 }
 
-// ready returns the connection. If that is pausing between attempts although the runtime is back, it reconnects first:
-// a kubelet that has just started exits when its first call fails.
+// ready returns the connection. If that is down although the runtime is there, it waits for it to be made: gRPC would
+// fail the call with the error of an earlier attempt, and a kubelet that has just started exits when its first call fails.
 func (u *upstream) ready(ctx context.Context) *grpc.ClientConn {
-	if u.conn.GetState() != connectivity.TransientFailure {
+	state := u.conn.GetState()
+	if state == connectivity.Ready {
 		return u.conn
 	}
-	if probe, err := u.dial(ctx); err == nil {
-		_ = probe.Close()
-		u.conn.ResetConnectBackoff()
-		ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
-		defer cancel()
-		u.conn.WaitForStateChange(ctx, connectivity.TransientFailure)
+	probe, err := u.dial(ctx)
+	if err != nil {
+		return u.conn
+	}
+	_ = probe.Close()
+	u.conn.ResetConnectBackoff()
+	ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
+	defer cancel()
+	for ; state != connectivity.Ready && state != connectivity.Shutdown; state = u.conn.GetState() {
+		if u.conn.Connect(); !u.conn.WaitForStateChange(ctx, state) {
+			break
+		}
 	}
 	return u.conn
 }
