@@ -119,7 +119,7 @@ func (r *rig) endInAnyOrder(t *rapid.T, calls chan held) step.Outcome {
 		delay := time.Duration(rapid.IntRange(0, 300).Draw(t, "delay")) * time.Microsecond
 		possible[outcomes[e]], cancelRaced = true, cancelRaced || e == byCancel && racing > 1
 		race.Go(func() {
-			for began := time.Now(); time.Since(began) < delay; { //nolint:staticcheck // a sleep lasts a millisecond
+			for began := time.Now(); time.Since(began) < delay; { // a sleep would last a millisecond
 			}
 			act[e]()
 		})

@@ -70,12 +70,12 @@ func TestUnknownFieldsCross(t *testing.T) {
 }
 
 func TestUnknownMethodsCrossUnderOneName(t *testing.T) {
-	r := newRig(t, Options{}, nil)
 	for _, method := range []string{futureMethod, "/runtime.v2.RuntimeService/Version", "/containerd.services.version.v1.Version/Version"} {
-		r.crosses(t, method, noise(1, 100), noise(2, 100))
+		r := newRig(t, Options{}, nil)
 		if _, call := r.observe(t.Context(), t, method, nil, echo); call.Method != step.Other || call.FullMethod != method {
 			t.Errorf("%s is listed as %s, %s", method, call.Method, call.FullMethod)
 		}
+		r.crosses(t, method, noise(1, 100), noise(2, 100))
 	}
 }
 

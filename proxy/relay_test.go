@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -128,6 +129,7 @@ func TestDrainWaitsForCallsAndEndsEventStreams(t *testing.T) {
 			t.Errorf("an event stream ended with %v", err)
 		}
 	}
+	eventually(t, "the caller is told to reconnect", func() bool { return r.GetState() != connectivity.Ready })
 	if err := receive(t, "a refusal", r.start(t.Context(), paths["poll"], nil)).err; status.Code(err) != codes.Unavailable {
 		t.Errorf("a new call got %v", err)
 	}

@@ -45,10 +45,14 @@ func (s socket) Read(p []byte) (int, error) {
 }
 
 func (s socket) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
-		n, err = s.transfer("write", s.raw.Write, syscall.SYS_WRITE, p[written:])
+	for written < len(p) {
+		n, err := s.transfer("write", s.raw.Write, syscall.SYS_WRITE, p[written:])
+		if err != nil {
+			return written, err
+		}
+		written += n
 	}
-	return written, err
+	return written, nil
 }
 
 // transfer makes the system call, and again each time that the socket is ready, until it has moved bytes or failed.
