@@ -10,8 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/kubernetes"
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/crilens/crilens/integration/internal/lab"
 )
@@ -50,14 +49,7 @@ func fillNode(t lab.T, w way, count int) (*lab.Node, time.Duration) {
 	n := lab.Start(t, lab.Options{WithoutCrilens: w == direct, Jaeger: true})
 	ctx, cancel := context.WithTimeout(context.Background(), startLimit)
 	defer cancel()
-	config := *n.REST
-	config.Timeout = 0 // it would end the watch
-	client, err := kubernetes.NewForConfig(&config)
-	check(t, err, "making an API client")
-	pods := client.CoreV1().Pods(n.Namespace)
-	changes, err := pods.Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
-	check(t, err, "watching the pods")
-	defer changes.Stop()
+	pods := n.Client.CoreV1().Pods(n.Namespace)
 
 	began := time.Now()
 	var creating sync.WaitGroup
@@ -67,7 +59,7 @@ func fillNode(t lab.T, w way, count int) (*lab.Node, time.Duration) {
 	}
 	creating.Wait()
 	check(t, errors.Join(errs...), "creating the pods")
-	check(t, awaitReady(changes, count), "starting the pods")
+	check(t, awaitReady(ctx, pods, count), "starting the pods")
 	took := time.Since(began).Round(10 * time.Millisecond)
 	t.Logf("%s: %d pods were Ready after %s", w, count, took)
 
@@ -83,16 +75,23 @@ func fillNode(t lab.T, w way, count int) (*lab.Node, time.Duration) {
 	return n, took
 }
 
-func awaitReady(changes watch.Interface, count int) error {
-	ready := map[string]bool{}
-	for change := range changes.ResultChan() {
-		if pod, ok := change.Object.(*corev1.Pod); ok && slices.ContainsFunc(pod.Status.Conditions, isReady) {
-			if ready[pod.Name] = true; len(ready) == count {
-				return nil
+// awaitReady watches again whenever a watch ends, as a server that is short of CPU drops them.
+func awaitReady(ctx context.Context, pods typedv1.PodInterface, count int) error {
+	for ready := map[string]bool{}; len(ready) < count; {
+		changes, err := pods.Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
+		if err != nil {
+			return fmt.Errorf("with %d of %d Ready: %w", len(ready), count, err)
+		}
+		for change := range changes.ResultChan() {
+			if pod, ok := change.Object.(*corev1.Pod); ok && slices.ContainsFunc(pod.Status.Conditions, isReady) {
+				if ready[pod.Name] = true; len(ready) == count {
+					break
+				}
 			}
 		}
+		changes.Stop()
 	}
-	return fmt.Errorf("the watch ended with %d of %d Ready", len(ready), count)
+	return nil
 }
 
 func isReady(c corev1.PodCondition) bool {
