@@ -35,8 +35,10 @@ type Agent struct {
 // Run serves /ready on l until ctx ends. A failed Apply only keeps it from being ready: were it to exit, the kubelet
 // would run it again.
 func (a *Agent) Run(ctx context.Context, l net.Listener) error {
+	a.mu.Lock()
 	a.applied = errors.New("the change is under way")
 	a.notReady = a.applied.Error()
+	a.mu.Unlock()
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, r *http.Request) {
 		if !a.ready(r.Context()) {
