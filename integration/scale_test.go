@@ -142,6 +142,9 @@ func TestScaleStuckPodsShareOnePassOverProc(t *testing.T) {
 			}
 			cpu = cpuOf(n, rest) - cpuBefore
 			stuck := n.Usage()
+			if fullScale {
+				stuck = leanestUsage(n)
+			}
 			// A look that was under way at the start has its pass counted, but not itself.
 			passed, looked := passes.Load()-passesBefore, n.Runtime.Looks.Load()-looksBefore
 			if passed == 0 || passed > looked+int64(time.Since(began)/time.Second)/10+1 {
