@@ -201,11 +201,11 @@ func (t *Timeline) refine(s *Step, cause diagnose.Cause, first bool, now time.Ti
 		}
 	}
 	switch {
-	case name == s.Name:
-		c.doubted = false
 	case p.forced && name == step.KubeletWait && s.basis.stage == volumesLeft:
 		p.forced = false
 		t.settle(p, now)
+	case name == s.Name:
+		c.doubted = false
 	case first || s.Name == step.KubeletWait:
 		s.rename(name)
 	case !c.doubted:

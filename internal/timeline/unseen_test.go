@@ -4,6 +4,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/feed"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/step"
@@ -32,5 +35,29 @@ func TestPodThatOnlyAFailedCallTellsOfIsGone(t *testing.T) {
 	}
 	if static := r.pods[staticUID]; static.State() != view.Starting {
 		t.Errorf("a static pod, which need not be in the API, is %s", static.State())
+	}
+}
+
+// The pod's last status was written while the API server could not be watched, so its removal looks forced.
+func TestRemovedPodWhoseVolumesWereSeenToBeGoneIsGone(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.publish(func(pod *corev1.Pod) { pod.Spec.Volumes = []corev1.Volume{{Name: "scratch"}} })
+	r.startApp()
+	r.publish(running)
+	r.publish(r.deleted)
+	r.do(step.StopContainer, app, "")
+	r.do(step.StopPodSandbox, inSandbox, "")
+	findNoVolume := func() {
+		r.pass(time.Second)
+		r.Explained(r.pod().Current(r.now), diagnose.Cause{Code: diagnose.Unknown}, r.now, r.now)
+	}
+	r.requireCurrent(step.VolumeTeardown, false)
+	findNoVolume()
+	r.requireCurrent(step.KubeletWait, false)
+
+	r.RemovePod(r.api, r.now)
+	findNoVolume()
+	if r.requireRest(); r.pod().State() != view.Gone {
+		t.Errorf("the pod is %s", r.pod().State())
 	}
 }
