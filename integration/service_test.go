@@ -311,6 +311,7 @@ func TestServiceFailsOpen(t *testing.T) {
 	}{
 		{"frozen relay", []func(*lab.Node){func(n *lab.Node) { n.WaitExited(n.Signal(lab.Crilens, syscall.SIGSTOP)) }}, lab.ProxySocket},
 		{"broken config", []func(*lab.Node){func(n *lab.Node) { n.WriteConfig("budgts: {}") }, crash}, lab.RuntimeSocket},
+		{"mistyped endpoint", []func(*lab.Node){func(n *lab.Node) { n.WriteConfig("runtimeEndpoint: /run/typo.sock") }, crash}, lab.RuntimeSocket},
 		{"deleted binary", []func(*lab.Node){deleteBinary, crash}, lab.RuntimeSocket},
 		{"boot without the binary", []func(*lab.Node){deleteBinary, boot}, lab.RuntimeSocket},
 		{"crash loop", []func(*lab.Node){keepCrashing}, lab.RuntimeSocket},

@@ -3,13 +3,13 @@ package supervisor
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/probe/cri"
 	"github.com/crilens/crilens/internal/probe/kubelet"
 	"github.com/crilens/crilens/internal/supervisor/control"
 	"github.com/crilens/crilens/systemd"
@@ -110,13 +110,21 @@ func checkChange(running *control.State, adminSocket string, cfg *config.Config)
 		if endpoint == running.Runtime || endpoint == running.Image {
 			continue
 		}
-		conn, err := net.DialTimeout("unix", endpoint, time.Second)
-		if err != nil {
+		if err := cri.Reachable(endpoint); err != nil {
 			return fmt.Errorf("nothing serves the new endpoint: %w", err)
 		}
-		_ = conn.Close()
 	}
 	return nil
+}
+
+// checkStart refuses what a reload would have: an endpoint that is dead and not the installed one. A relay that served
+// it would keep the kubelet from a runtime that works; one that does not start has the link fail open.
+func checkStart(cfg *config.Config) error {
+	installed, err := os.Readlink(systemd.DirectRuntime)
+	if err != nil || cfg.Listen != systemd.ProxySocket || cri.Reachable(installed) != nil {
+		return nil //nolint:nilerr // there is nothing to fail open to
+	}
+	return checkChange(&control.State{Listen: cfg.Listen, Runtime: installed, Image: kubelet.InstalledImageService()}, cfg.AdminSocket, cfg)
 }
 
 // reconfigure puts a config in force by replacing the observer.

@@ -101,7 +101,8 @@ func Run(opts Options) error {
 		return err
 	}
 	stay := first && !s.systemd.Active()
-	s.drain(stay)
+	// A stop that came during the hand-over was meant for the service, not just for this process.
+	s.drain(stay || len(s.stops) > 0)
 	if stay {
 		return s.follow()
 	}
@@ -110,6 +111,9 @@ func Run(opts Options) error {
 
 func (s *supervisor) startFirst() (err error) {
 	if s.cfg, s.detected, err = s.load(nil); err != nil {
+		return err
+	}
+	if err := checkStart(s.cfg); err != nil {
 		return err
 	}
 	s.binary = ownPath()

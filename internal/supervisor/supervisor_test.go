@@ -2,6 +2,8 @@ package supervisor
 
 import (
 	"bytes"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -222,4 +224,24 @@ func TestHeartbeatCountsTicksNotTime(t *testing.T) {
 	if h.beats(longAgo) {
 		t.Error("never gave up")
 	}
+}
+
+// Under systemd nothing else would end the successor, and it would keep the next start from its sockets.
+func TestStopDuringASwapEndsTheSuccessorToo(t *testing.T) {
+	r := newRig(t)
+	notify, err := net.ListenPacket("unixgram", r.path("notify"))
+	r.must(err)
+	defer notify.Close()
+	go func() { _, _ = io.Copy(io.Discard, notify.(*net.UnixConn)) }()
+	t.Setenv("NOTIFY_SOCKET", r.path("notify"))
+	r.start()
+
+	// The new binary has the old relay stopped before it starts.
+	r.must(os.Mkdir(r.path("real"), 0o700))
+	r.must(os.Rename(r.path("crilens"), r.path("real/crilens")))
+	script := fmt.Sprintf("#!/bin/bash\nkill -TERM %d\nexec -a \"$0\" %s \"$@\"\n", r.first.Process.Pid, r.path("real/crilens"))
+	r.must(os.WriteFile(r.path("crilens"), []byte(script), 0o755))
+	_, err = r.reload(false)
+	r.must(err)
+	r.eventually("no process is left", func() bool { return len(r.processes("run"))+len(r.processes("observe")) == 0 })
 }
