@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -145,7 +146,38 @@ func TestInstallRecoversFromTrouble(t *testing.T) {
 		killInstallAt(t, n, "Restarting the kubelet")
 		n.Run("crilens", "install")
 		n.Run("crilens", "doctor")
+	})
+	t.Run("a mistyped endpoint", func(t *testing.T) {
+		n := n.For(t)
+		installed := nodeFiles(n)
+		if result := n.Try("crilens", "install", "--runtime-endpoint=/run/typo.sock"); result.Status != 1 || !strings.Contains(result.Stderr, "no runtime answers") {
+			t.Errorf("got %+v", result)
+		}
+		requireFiles(t, n, installed)
 		n.Run("crilens", "uninstall")
+		requireFiles(t, n, before)
+	})
+	t.Run("redirected by hand", func(t *testing.T) {
+		n := n.For(t)
+		const dropIn = lab.VendorUnits + "/kubelet.service.d/10-wrapper.conf"
+		kubelet, _ := n.Machine.Process(n.PID(lab.Kubelet))
+		n.Run("crilens", "install", "--service-only")
+		n.WriteFile("/opt/kubelet.sh", "exec "+strings.Join(kubelet.Argv, " ")+" --container-runtime-endpoint=unix://"+lab.KubeletLink)
+		n.WriteFile(dropIn, "[Service]\nExecStart=\nExecStart=/bin/sh /opt/kubelet.sh\n")
+		restart := func() { n.Run("sh", "-c", "systemctl daemon-reload && systemctl restart kubelet") }
+		restart()
+		n.WaitMetric(1, "crilens_kubelet_connected")
+		if result := n.Try("crilens", "uninstall"); result.Status != 1 || linkTarget(n) != lab.ProxySocket {
+			t.Errorf("uninstall would strand the kubelet at the next boot: %+v", result)
+		}
+		n.Run("rm", "-r", filepath.Dir(dropIn), "/opt/kubelet.sh")
+		restart()
+		n.Eventually("uninstall succeeds", func() error {
+			if result := n.Try("crilens", "uninstall"); result.Status != 0 {
+				return errors.New(result.Stderr)
+			}
+			return nil
+		})
 		requireFiles(t, n, before)
 	})
 	t.Run("no restart and another prefix", func(t *testing.T) {

@@ -24,7 +24,7 @@ func installCommand() *cobra.Command {
 		Use:   "install",
 		Short: "Put crilens between this node's kubelet and its runtime",
 		Long: "Install the systemd units, point the kubelet at crilens, restart the kubelet, and check that its calls come through.\n" +
-			"If they do not, everything is put back. Running pods are not affected.\n" +
+			"If they do not, everything is put back. Running pods keep running.\n" +
 			"Run it again to apply a new binary or " + config.DefaultFile + ", or to finish an install that was cut short.",
 		Example: "  sudo crilens install --dry-run\n  sudo crilens install",
 		Args:    cobra.NoArgs,
@@ -56,7 +56,7 @@ func uninstallCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Undo crilens install",
-		Long:  "Put the kubelet's files back, restart it, and remove what \"crilens install\" wrote. Running pods are not affected.",
+		Long:  "Put the kubelet's files back, restart it, and remove what \"crilens install\" wrote. Running pods keep running.",
 		Args:  cobra.NoArgs,
 	}
 	var o install.Options
@@ -85,7 +85,7 @@ func bypassCommand() *cobra.Command {
 			return install.BypassOn(cmd.Context(), o)
 		}
 		return install.BypassOff(cmd.Context(), o, func() bool {
-			return *restart || confirm(cmd, "Restart it now? Running pods are not affected.")
+			return *restart || confirm(cmd, "Restart it now? Running pods keep running.")
 		})
 	}
 	return cmd

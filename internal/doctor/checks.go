@@ -28,6 +28,8 @@ func checkRuntime(n *node) finding {
 		return found(failure, "%v", n.runtimeErr).try("set runtimeEndpoint in the configuration")
 	case n.runtimeErr != nil:
 		return found(failure, "%s does not answer: %v", n.runtime, n.runtimeErr).try("check the runtime's service and its log")
+	case n.imageErr != nil:
+		return found(failure, "the image service does not answer: %v", n.imageErr).try("start it; if the kubelet no longer uses one, run %s", n.reinstall())
 	}
 	return found(good, "%s %s on %s", n.runtimeName, n.runtimeVersion, n.runtime)
 }

@@ -64,6 +64,7 @@ type node struct {
 
 	runtime, runtimeName, runtimeVersion string
 	runtimeErr                           error
+	imageErr                             error
 
 	kubelet    kubelet.Process
 	kubeletErr error

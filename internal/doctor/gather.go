@@ -8,10 +8,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crilens/crilens/internal/probe/cri"
 	"github.com/crilens/crilens/internal/probe/kubelet"
 	"github.com/crilens/crilens/proxy"
 )
@@ -29,16 +27,12 @@ func (n *node) askRuntime(ctx context.Context) {
 			return
 		}
 	}
-	conn, err := grpc.NewClient("unix://"+n.runtime, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err != nil {
-		n.runtimeErr = err
-		return
+	if image := n.relay.Image; image != "" {
+		n.imageErr = cri.Reachable(image)
 	}
-	defer conn.Close()
 	ctx, cancel := context.WithTimeout(ctx, askLimit)
 	defer cancel()
-	version, err := runtimeapi.NewRuntimeServiceClient(conn).Version(ctx, &runtimeapi.VersionRequest{})
-	n.runtimeName, n.runtimeVersion, n.runtimeErr = version.GetRuntimeName(), version.GetRuntimeVersion(), err
+	n.runtimeName, n.runtimeVersion, n.runtimeErr = cri.Version(ctx, n.runtime)
 }
 
 // lookForBlindSpots goes by the rights of the relay, whose observer has the same, and not by the doctor's own.

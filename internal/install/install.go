@@ -2,6 +2,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/probe/cri"
 	"github.com/crilens/crilens/internal/probe/kubelet"
 	"github.com/crilens/crilens/internal/supervisor/control"
 	"github.com/crilens/crilens/systemd"
@@ -57,6 +59,11 @@ func Install(ctx context.Context, o Options) error {
 	if _, err := kubelet.Find(); restart && (!booted() || err != nil && fresh) {
 		return errors.New("no kubelet is running under systemd, so its calls cannot be checked; use --no-restart to install all the same")
 	}
+	if !fresh && booted() {
+		if err := o.checkEndpoints(ctx, r.Node, p.node); err != nil {
+			return fmt.Errorf("nothing was changed: %w", err)
+		}
+	}
 	p.print(o.Out)
 	o.say("start    %s, or reload it", systemd.Service)
 	if restart {
@@ -73,8 +80,15 @@ func Install(ctx context.Context, o Options) error {
 		}
 		return err
 	}
+	// A failed upgrade must not take away an install that worked.
+	giveUp := func(err error) error {
+		if fresh || len(p.kubelet) > 0 {
+			return o.rollBack(ctx, r, err)
+		}
+		return errors.Join(fmt.Errorf("crilens stays installed, but the kubelet is sent straight to the runtime: %w", err), o.goDirect(ctx))
+	}
 	if err := redirectKubelet(ctx, r, p); err != nil {
-		return o.rollBack(ctx, r, err)
+		return giveUp(err)
 	}
 	if !restart {
 		o.sayWhatIsLeft(p)
@@ -88,10 +102,28 @@ func Install(ctx context.Context, o Options) error {
 	}
 	if !connected {
 		if err := o.restartKubelet(ctx); err != nil {
-			return o.rollBack(ctx, r, err)
+			return giveUp(err)
 		}
 	}
 	o.say(`The kubelet's calls come through crilens. Try "crilens status".`)
+	return nil
+}
+
+// checkEndpoints refuses to move a working node to a socket that does not serve. The kubelet would have no way left:
+// the link falls back to the same socket.
+func (o Options) checkEndpoints(ctx context.Context, before, after systemd.Node) error {
+	if after.Runtime != before.Runtime {
+		ctx, cancel := context.WithTimeout(ctx, answerLimit)
+		defer cancel()
+		if _, _, err := cri.Version(ctx, after.Runtime); err != nil {
+			return fmt.Errorf("no runtime answers on the new endpoint %s: %w", after.Runtime, err)
+		}
+	}
+	if image := cmp.Or(o.Config.ImageEndpoint, after.Image); image != "" && image != before.Image {
+		if err := cri.Reachable(image); err != nil {
+			return fmt.Errorf("nothing serves the image endpoint: %w", err)
+		}
+	}
 	return nil
 }
 
@@ -135,16 +167,18 @@ func (o Options) installService(ctx context.Context, r *record, p *plan) error {
 	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !booted() {
 		return err
 	}
-	if UnitState(ctx, systemd.Service) == "active" {
-		var err error
-		if moved {
-			err = errors.Join(run(ctx, "/bin/sh", systemd.Script, "direct"), systemctl(ctx, "restart", systemd.Service))
-		} else {
-			_, err = control.DirFor(o.Config.AdminSocket).Do(ctx, control.Request{Op: control.Reload})
+	switch active := UnitState(ctx, systemd.Service) == "active"; {
+	case active && moved:
+		if err := errors.Join(run(ctx, "/bin/sh", systemd.Script, "direct"), systemctl(ctx, "restart", systemd.Service)); err != nil {
+			return err
 		}
-		if err != nil {
+	case active:
+		if _, err := control.DirFor(o.Config.AdminSocket).Do(ctx, control.Request{Op: control.Reload}); err != nil {
 			return fmt.Errorf("the running crilens carries on as it was: %w", err)
 		}
+	case systemctlSays(ctx, "is-system-running") == "initializing":
+		// The service starts after the early boot, which may be waiting for this command, as for cloud-init's bootcmd.
+		return systemctl(ctx, "start", "--no-block", systemd.Service)
 	}
 	return startService(ctx)
 }

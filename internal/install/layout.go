@@ -21,6 +21,9 @@ import (
 // extraArgs is the variable that kubeadm's unit leaves to the administrator.
 const extraArgs = "KUBELET_EXTRA_ARGS"
 
+// overrideName is the drop-in that repeats, with the link in it, a line of a unit that belongs to a package.
+const overrideName = "zz-crilens-endpoint.conf"
+
 // endpoint is one of the kubelet's two settings that name a socket.
 type endpoint struct{ flag, key string }
 
@@ -149,7 +152,7 @@ func (l *layout) redirect(d drafts, e endpoint, from kubelet.Origin, link string
 
 func (l *layout) redirectFlag(d drafts, e endpoint, url string) error {
 	s, found := l.service, false
-	override := filepath.Join(l.ownUnitDir, kubeletUnit+".d", "zz-crilens-endpoint.conf")
+	override := filepath.Join(l.ownUnitDir, kubeletUnit+".d", overrideName)
 	change := func(from sourced, lines func(string) string) {
 		if !e.flagPattern().MatchString(from.text) {
 			return

@@ -20,7 +20,8 @@ import (
 const (
 	pollPause = 200 * time.Millisecond
 	// settleTime is how long a restarted kubelet must stay connected: one that dislikes what it finds exits in seconds.
-	settleTime = 3 * time.Second
+	settleTime  = 3 * time.Second
+	answerLimit = 10 * time.Second
 )
 
 // lock keeps two of these commands from running at once. It ends with the process, and leaves no file.
@@ -54,8 +55,11 @@ func systemctl(ctx context.Context, args ...string) error {
 }
 
 // UnitState returns what "systemctl is-active" says of a unit.
-func UnitState(ctx context.Context, unit string) string {
-	out, _ := exec.CommandContext(ctx, "systemctl", "is-active", unit).Output()
+func UnitState(ctx context.Context, unit string) string { return systemctlSays(ctx, "is-active", unit) }
+
+// systemctlSays is for the questions whose exit status is part of the answer.
+func systemctlSays(ctx context.Context, args ...string) string {
+	out, _ := exec.CommandContext(ctx, "systemctl", args...).Output()
 	return strings.TrimSpace(string(out))
 }
 
@@ -74,7 +78,8 @@ func (o Options) goDirect(ctx context.Context) error {
 		return err
 	}
 	_, err := control.DirFor(o.Config.AdminSocket).Do(ctx, control.Request{Op: control.Release})
-	if errors.Is(err, control.ErrNotRunning) {
+	// A relay that runs unseen has another adminSocket than this command knows of, as when the config is broken.
+	if errors.Is(err, control.ErrNotRunning) && UnitState(ctx, systemd.Service) != "active" {
 		return nil
 	}
 	return err
@@ -83,7 +88,7 @@ func (o Options) goDirect(ctx context.Context) error {
 // restartKubelet returns once the new kubelet's calls have been coming through the relay for a while.
 func (o Options) restartKubelet(ctx context.Context) error {
 	old, _ := kubelet.Find()
-	o.say("Restarting the kubelet; running pods are not affected.")
+	o.say("Restarting the kubelet; running pods keep running.")
 	if err := systemctl(ctx, "restart", kubeletUnit); err != nil {
 		return err
 	}

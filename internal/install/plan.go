@@ -134,13 +134,15 @@ func (p *plan) redirect(o Options) error {
 			return err
 		}
 	}
-	n.Link = cmp.Or(n.Link, linkFor(n.Runtime))
+	n.Link = linkFor(n.Runtime)
 	if l.RuntimeEndpoint != n.Link {
 		if err := l.redirect(p.kubelet, runtimeEndpoint, l.RuntimeFrom, n.Link); err != nil {
 			return manualSteps(err, "")
 		}
 	}
-	if l.ImageFrom != (kubelet.Origin{}) && !IsOwn(l.ImageEndpoint) {
+	if l.ImageFrom == (kubelet.Origin{}) {
+		n.Image = ""
+	} else if !IsOwn(l.ImageEndpoint) {
 		n.Image = l.ImageEndpoint
 		if err := l.redirect(p.kubelet, imageEndpoint, l.ImageFrom, systemd.ImageLink); err != nil {
 			return manualSteps(err, "")
@@ -219,6 +221,9 @@ func (p *plan) print(w io.Writer) {
 		fmt.Fprintf(w, "change   %s\n", path)
 		printMissing(w, "-", before, after)
 		printMissing(w, "+", after, before)
+		if filepath.Base(path) == overrideName {
+			fmt.Fprintln(w, "         This copy hides later changes to the package's own line: uninstall before you upgrade the kubelet.")
+		}
 	}
 }
 

@@ -30,6 +30,10 @@ func Uninstall(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	// checkUnused reads only the files that crilens knows, which a wrapper script's are not.
+	if k, err := kubelet.Find(); len(r.Edits) == 0 && (err == nil && IsOwn(k.RuntimeEndpoint) || o.CheckKubelet(ctx) == nil) {
+		return errors.New("the kubelet dials crilens, and crilens did not set that up; change it back and restart the kubelet first")
+	}
 	if o.DryRun {
 		for _, e := range r.Edits {
 			o.say("restore  %s", e.Path)
@@ -128,7 +132,7 @@ func (o Options) restartDirect(ctx context.Context) error {
 	if UnitState(ctx, kubeletUnit) == "inactive" {
 		return nil
 	}
-	o.say("Restarting the kubelet; running pods are not affected.")
+	o.say("Restarting the kubelet; running pods keep running.")
 	_ = systemctl(ctx, "reset-failed", kubeletUnit)
 	if err := systemctl(ctx, "restart", kubeletUnit); err != nil {
 		return err

@@ -20,6 +20,8 @@ turn() {
 	if [ -n "$image" ]; then
 		point {{.DirectImage}} "$image"
 		point {{.ImageLink}} "$2"
+	else
+		rm -f {{.DirectImage}}
 	fi
 }
 
