@@ -67,6 +67,9 @@ type Layer struct {
 	Done, Size int64
 	// Held is set while this pull, and not another that needs the same layer, is downloading it.
 	Held bool
+	// Inherited is set while all its bytes are from an earlier pull. If the registry cannot resume, containerd reads
+	// them again and drops them, and shows nothing of that.
+	Inherited bool
 	// Unpacking is set from when the layer is downloaded and its turn has come, until it is unpacked.
 	Unpacking bool
 }
@@ -92,7 +95,7 @@ func (p Pull) StalledFor() time.Duration {
 	}
 	partial := false
 	for _, l := range p.Layers {
-		if l.Unpacking || l.Held && l.Done == l.Size {
+		if l.Unpacking || l.Held && (l.Done == l.Size || l.Inherited) {
 			return 0
 		}
 		partial = partial || l.Held && l.Partial()

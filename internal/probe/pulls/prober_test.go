@@ -382,3 +382,36 @@ func BenchmarkLookAtALongQueue(b *testing.B) {
 		n.look(subjects...)
 	}
 }
+
+func TestPullBehindAnotherPullsUnpackingIsNotStalled(t *testing.T) {
+	n := newNode(t)
+	a := n.calling("a", "cuda:1")
+	leader := n.begin().resolve("docker.io/library/cuda", 3000*mib, 10*mib)
+	b := n.calling("b", "cuda:1")
+	n.begin().resolve("docker.io/library/cuda", 3000*mib, 10*mib)
+	leader.extract(0).receive(0, 100*mib)
+	n.look(a, b)
+	n.pass(time.Minute)
+	leader.complete(0).complete(1)
+	got := n.after(time.Minute, a, b)[1]
+	if done, total := got.Bytes(); got.Phase != diagnose.PullUnpacking || done != total || got.Idle > time.Second {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestResumedPullIsNotCutBeforeItsFirstByte(t *testing.T) {
+	n := newNode(t)
+	old := n.begin().resolve("docker.io/library/cuda", 9000*mib).receive(0, 8000*mib)
+	old.end()
+	n.pass(time.Minute)
+	a := n.calling("a", "cuda:1")
+	resumed := n.begin().resolve("docker.io/library/cuda", 9000*mib).extract(0)
+	resumed.resources = append(resumed.resources, old.resources[len(old.resources)-1])
+	if got := n.after(time.Hour, a)[0]; got.StalledFor() > 0 || !got.Layers[0].Held {
+		t.Errorf("got %+v", got)
+	}
+	resumed.receive(0, 8001*mib)
+	if got := n.after(time.Hour, a)[0]; got.StalledFor() == 0 {
+		t.Errorf("after its first byte: %+v", got)
+	}
+}

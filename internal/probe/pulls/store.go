@@ -81,7 +81,7 @@ func (s *store) transfers(ctx context.Context, conn grpc.ClientConnInterface, so
 	s.noteMovement(held, ingests, now)
 	s.last, s.lastRead = nil, now
 	for _, l := range held {
-		if t, ok := l.transfer(ingests, now); ok {
+		if t, ok := l.transfer(held, ingests, now); ok {
 			t.NodeIdle = min(t.NodeIdle, now.Sub(s.still))
 			s.last = append(s.last, t)
 		}

@@ -43,12 +43,12 @@ type sample struct {
 }
 
 // transfer interprets the lease, unless it is not that of a pull.
-func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*transfer, bool) {
+func (l *lease) transfer(all []*lease, ingests map[string]*content.Status, now time.Time) (*transfer, bool) {
 	if l.foreign {
 		return nil, false
 	}
 	t := &transfer{Pull: diagnose.Pull{ID: "pull/" + l.id, Since: l.created}, blobs: slices.Sorted(maps.Keys(l.blobs)), history: &l.history}
-	moved, resumed := l.created, false
+	moved, resumed, follows := l.created, false, false
 	note := func(at time.Time) {
 		if at.After(moved) {
 			moved = at
@@ -57,7 +57,12 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 	for _, digest := range t.blobs {
 		note(l.blobs[digest].GetCreatedAt().AsTime())
 		if m := l.manifests[digest]; m != nil {
-			t.Layers = append(t.Layers, l.layers(m, ingests)...)
+			leader := l.leader(m, all)
+			for _, layer := range leader.layers(m, ingests) {
+				layer.Held = layer.Held && leader == l
+				follows = follows || leader != l && layer.Unpacking
+				t.Layers = append(t.Layers, layer)
+			}
 			t.repositories = append(t.repositories, repositoriesOf(l.blobs[digest])...)
 		}
 	}
@@ -92,6 +97,9 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 	}
 	t.moved = moved
 	note(l.history.awaitedSlot)
+	if follows {
+		note(now)
+	}
 	t.Idle = max(now.Sub(moved), 0)
 	t.Rate = l.history.rate(l.created, resumed, sample{now, done})
 	if l.history.active.IsZero() || slices.ContainsFunc(t.Layers, func(l diagnose.Layer) bool { return l.Unpacking }) {
@@ -101,12 +109,25 @@ func (l *lease) transfer(ingests map[string]*content.Status, now time.Time) (*tr
 	return t, true
 }
 
-// layers returns those of m that the pull has to download or unpack.
-func (l *lease) layers(m *manifest, ingests map[string]*content.Status) []diagnose.Layer {
-	// containerd skips the layers that it has unpacked for other images, and fetches from the first that it has not.
-	first := slices.IndexFunc(m.layers, func(x layer) bool {
+// first is the first of m's layers that the pull has taken up, or -1. containerd skips those that it has unpacked for
+// other images.
+func (l *lease) first(m *manifest) int {
+	return slices.IndexFunc(m.layers, func(x layer) bool {
 		return l.blobs[x.digest] != nil || slices.Contains(l.extracting, x.chain) || l.holds(x.digest)
 	})
+}
+
+// leader is the pull that is at work on m's layers. If that is another, this one waits until they are unpacked.
+func (l *lease) leader(m *manifest, all []*lease) *lease {
+	if i := slices.IndexFunc(all, func(other *lease) bool { return !other.foreign && other.first(m) >= 0 }); i >= 0 && l.first(m) < 0 {
+		return all[i]
+	}
+	return l
+}
+
+// layers returns those of m that the pull has to download or unpack.
+func (l *lease) layers(m *manifest, ingests map[string]*content.Status) []diagnose.Layer {
+	first := l.first(m)
 	if first < 0 {
 		// It has taken up none, so it waits for the config, or for another pull that is at work on the same layers.
 		first = max(slices.IndexFunc(m.layers, func(x layer) bool { return ingests[x.digest] != nil }), 0)
@@ -122,6 +143,7 @@ func (l *lease) layers(m *manifest, ingests map[string]*content.Status) []diagno
 			found.Done, found.Unpacking = found.Size, slices.Contains(l.extracting, x.chain) || x.chain == "" && len(l.extracting) > 0
 		} else {
 			found.Done = min(ingests[x.digest].GetOffset(), x.size)
+			found.Inherited = found.Done > 0 && ingests[x.digest].GetUpdatedAt().AsTime().Before(l.created)
 		}
 		// An image may repeat a layer, which is fetched once.
 		if at := slices.IndexFunc(layers, func(seen diagnose.Layer) bool { return seen.Digest == x.digest }); at >= 0 {
