@@ -251,3 +251,13 @@ func FuzzPlaces(f *testing.F) {
 		}
 	})
 }
+
+func TestVolumeThatTheKubeletNeverWalksIsNotEntered(t *testing.T) {
+	k := newKubelet(t, corev1.Volume{Name: "share", VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{}}})
+	k.pod.API.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}
+	k.folder("volumes/" + nfsPlugin + "/share")
+	k.mountAt(podPath+"/volumes/"+nfsPlugin+"/share", "nfs4")
+	if k.look(); len(k.prober.walks) > 0 {
+		t.Error("it was opened")
+	}
+}

@@ -21,6 +21,7 @@ import (
 
 const (
 	csiPlugin      = "kubernetes.io~csi"
+	nfsPlugin      = "kubernetes.io~nfs"
 	emptyDirPlugin = "kubernetes.io~empty-dir"
 	// maxNames is far more than a pod has volumes, or a kubelet open files.
 	maxNames = 1 << 16
@@ -54,6 +55,7 @@ type volumeFolder struct {
 	// filesystem is the type of what is mounted at path or, failing that, of a subPath or any other mount within.
 	filesystem string
 	mounted    bool
+	readOnly   bool
 	// open is set when the kubelet has something within it open.
 	open bool
 	// published is when the kubelet last asked a CSI driver to mount it.
@@ -89,7 +91,7 @@ func takeSurvey(ctx context.Context, proc string, kubelet diagnose.Kubelet, uids
 	}
 	for _, m := range s.mounts {
 		if v, at := s.find(m.Mountpoint); v != nil && (at.top || !v.mounted) {
-			v.filesystem, v.mounted = m.FSType, at.top
+			v.filesystem, v.mounted, v.readOnly = m.FSType, at.top, at.top && strings.HasPrefix(m.Options, "ro")
 		}
 	}
 	descriptors, _ := names(filepath.Join(process, "fd")) // they only add detail

@@ -32,7 +32,8 @@ func walkable(pod *podFolder, s diagnose.Subject) (group int64, folders []*volum
 		return 0, nil
 	}
 	for _, v := range pod.volumes {
-		if (v.mounted || v.plugin == emptyDirPlugin) && !writtenByKubelet(v.plugin) {
+		// It never walks an in-tree NFS volume or a read-only one.
+		if (v.mounted || v.plugin == emptyDirPlugin) && !writtenByKubelet(v.plugin) && v.plugin != nfsPlugin && !v.readOnly {
 			folders = append(folders, v)
 		}
 	}
