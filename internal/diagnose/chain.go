@@ -37,10 +37,11 @@ func (c chain) plight() string {
 	switch last := c.last(); {
 	case last.Wait.Kind == ForLock:
 		return "is waiting for a file lock"
+	// An event loop does not show which of its connections it waits for, if any.
 	case last.Wait.Kind == ForSocket && strings.IndexAny(last.Wait.On, "/@") == 0:
-		return "is waiting for a daemon on the node to answer"
+		return "sits idle on a connection to a daemon on the node"
 	case last.Wait.Kind == ForSocket:
-		return "is waiting on a network connection"
+		return "sits idle on a network connection"
 	case last.Stopped:
 		return "is stopped by a signal or a debugger"
 	case len(c) > 1:

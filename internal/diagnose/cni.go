@@ -15,7 +15,7 @@ func cniHung(s Snapshot) (Cause, bool) {
 	}
 	for tree := range s.Host.heads(AsCNIPlugin) {
 		head := tree[0]
-		if s.Node.Now.Sub(head.Started) < hangsAfter {
+		if !s.lasted(head) {
 			continue
 		}
 		c := chainOf(tree)

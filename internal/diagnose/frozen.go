@@ -16,6 +16,9 @@ func cgroupFrozen(s Snapshot) (Cause, bool) {
 		switch {
 		case p.Role == InContainer && s.stopping() && s.concerns(p.ContainerID):
 			summary = s.containerOf(p) + " is frozen and cannot be stopped"
+			if !cgroupV1(p.FrozenBy) {
+				summary = s.containerOf(p) + " is frozen and cannot act on SIGTERM"
+			}
 		case p.Role == InContainer && s.awaits(p):
 			summary = s.containerOf(p) + " is frozen"
 		case p.Role == AsOCIRuntime && s.needsRuntime() && s.waitsForOCI(p):
@@ -50,9 +53,11 @@ func (s Snapshot) hasFrozenContainer() bool {
 	return false
 }
 
+func cgroupV1(control string) bool { return path.Base(control) == "freezer.state" }
+
 func thawAdvice(control string) string {
 	value := "0"
-	if path.Base(control) == "freezer.state" {
+	if cgroupV1(control) {
 		value = "THAWED"
 	}
 	return "find what froze the cgroup, then write " + value + " to " + control

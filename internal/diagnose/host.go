@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -14,6 +15,8 @@ const hangsAfter = 1500 * time.Millisecond
 // Host is what /proc and the shim show of one pod. For a call that concerns the whole node, it has only the shims
 // that do not answer. All its text is safe to print.
 type Host struct {
+	// At is when this was seen, which is before the look if that ran out of time.
+	At time.Time
 	// Processes work for the pod. Each is followed by its descendants.
 	Processes []Process
 	// Omitted counts the processes that were left out to keep the list short.
@@ -194,6 +197,11 @@ func (h Host) heads(role Role) iter.Seq[[]Process] {
 			}
 		}
 	}
+}
+
+// lasted reports whether the process was old enough to be called hung when it was last seen.
+func (s Snapshot) lasted(p Process) bool {
+	return cmp.Or(s.Host.At, s.Node.Now).Sub(p.Started) >= hangsAfter
 }
 
 // runnable reports whether the process only lacks a processor, as on a loaded node.

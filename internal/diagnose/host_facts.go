@@ -137,7 +137,7 @@ func (w Wait) String() string {
 	if w.Kind == ForLock {
 		return "waits for a lock on " + cmp.Or(w.On, "a file")
 	}
-	return "waits on a connection to " + w.On
+	return "is idle, with a connection open to " + w.On
 }
 
 // frames is the thread's kernel stack, or as much of it as wchan gives away.

@@ -75,6 +75,7 @@ func TestHostCauses(t *testing.T) {
 		frozen  = inApp(nil).but(func(p *Process) { p.FrozenBy = "/sys/fs/cgroup/pod/cgroup.freeze" })
 		deaf    = inApp(nil).but(func(p *Process) { p.Main, p.DeafToTerm = true, true })
 		dying   = func(p *Process) { p.Dying = long }
+		syncing = Shim{Process: Process{Role: AsShim, Threads: fsync}, Unanswered: "State", Silent: long}
 		running = Process{Threads: []Thread{{State: 'R'}}}
 
 		hook      = func(s *Snapshot) { s.Executable = "ls" }
@@ -100,7 +101,15 @@ func TestHostCauses(t *testing.T) {
 	}{
 		"plugin's child waits for a lock": {inCall(step.RunPodSandbox, withProcesses(plugin, waiter)), CNIHung, "portmap (4121) > iptables (4130) waits for a lock on /run/xtables.lock"},
 		"plugin has only just begun":      {inCall(step.RunPodSandbox, withProcesses(plugin.but(func(p *Process) { p.Started = probedAt }))), "", ""},
-		"plugin beside a pull":            {inCall(step.PullImage, withProcesses(plugin)), "", ""},
+		"plugin was young when last seen": {inCall(step.RunPodSandbox, withProcesses(plugin), func(s *Snapshot) { s.Host.At = plugin.Started }), "", ""},
+		"shim syncs the disk":             {inCall(step.StopContainer, withShim(syncing)), ShimUnresponsive, "ending the shim does not help"},
+		"shim syncs a saturated disk":     {inCall(step.StopContainer, withShim(syncing), withProcesses(syncing.Process), pressure(90, nil)), DiskSaturated, "waits for the disk"},
+		"NFS file lock":                   {inCall(step.InitContainer, withProcesses(inApp(asleepIn("nfs4_retry_setlk nfs4_proc_lock nfs_flock", long)))), "", ""},
+		"PID 1 waits for a child that frees memory": {inCall(step.StopContainer, withProcesses(
+			inApp(asleepIn("do_wait zap_pid_ns_processes do_exit", long)).but(dying), inApp(running.Threads).but(func(p *Process) { p.PID++ }),
+		)), "", ""},
+		"runtime fails its lists": {inCall(step.KubeletWait, func(s *Snapshot) { s.Node.Runtime.Down, s.Node.Runtime.Refuses = "too large", true }), RuntimeDown, "answers: too large"},
+		"plugin beside a pull":    {inCall(step.PullImage, withProcesses(plugin)), "", ""},
 
 		"runc waits for a hook": {inCall(step.StartContainer, withProcesses(runc, Process{PID: 1007, Name: "runc", Role: AsOCIRuntime, Depth: 1}, Process{PID: 1008, Name: "gpu-hook", Role: AsOCIRuntime, Depth: 1})), OCIRuntimeHung, "runc (create) is waiting for its child gpu-hook"},
 		"runc for a pod that never restarts": {inCall(step.StartContainer, withProcesses(runc), func(s *Snapshot) {
@@ -133,7 +142,7 @@ func TestHostCauses(t *testing.T) {
 			s.Host.Blocked = []BlockedThread{{Role: AsKubelet, Thread: nfs[0]}}
 		}), "", ""},
 
-		"frozen under cgroup v2":   {inCall(step.StopContainer, withProcesses(frozen)), CgroupFrozen, "container app is frozen and cannot be stopped"},
+		"frozen under cgroup v2":   {inCall(step.StopContainer, withProcesses(frozen)), CgroupFrozen, "container app is frozen and cannot act on SIGTERM"},
 		"another container frozen": {inCall(step.StopContainer, withProcesses(frozen.but(func(p *Process) { p.ContainerID = "c2" }))), "", ""},
 		"stuck in a driver":        {inCall(step.StopContainer, withProcesses(inApp(asleepIn("os_acquire_rwlock_write", long)).but(dying))), ProcessUnkillable, "os_acquire_rwlock_write"},
 		"exits slowly":             {inCall(step.StopContainer, withProcesses(inApp(running.Threads).but(dying))), "", ""},

@@ -129,6 +129,8 @@ func (t Thread) remoteFilesystem() string {
 	switch {
 	case t.in("fuse_dev_", "fuse_uring_"): // a FUSE daemon, waiting for work
 		return ""
+	case t.in("nfs4_retry_setlk", "nlmclnt_wait", "nlmclnt_block", "fuse_setlk") && !t.in("rpc_wait_"): // another client has a file lock
+		return ""
 	case t.in("fuse_", "request_wait_answer"):
 		return "FUSE"
 	case t.in("nfs_", "nfs3_", "nfs4_", "rpc_wait_"):

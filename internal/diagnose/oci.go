@@ -16,7 +16,7 @@ func ociRuntimeHung(s Snapshot) (Cause, bool) {
 	}
 	for tree := range s.Host.heads(AsOCIRuntime) {
 		head := tree[0]
-		if s.Node.Now.Sub(head.Started) < hangsAfter || !s.waitsForOCI(head) {
+		if !s.lasted(head) || !s.waitsForOCI(head) {
 			continue
 		}
 		c, name := chainOf(tree), head.Name

@@ -44,6 +44,13 @@ func shimUnresponsive(s Snapshot) (Cause, bool) {
 		cause.OperatorAdvice = fmt.Sprintf("find what stopped the shim, then resume it: kill -CONT %d", p.PID)
 	case p.FrozenBy != "":
 		state, cause.OperatorAdvice = "is frozen and cannot answer", thawAdvice(p.FrozenBy)
+	case slices.ContainsFunc(p.Threads, Thread.waitsForDisk):
+		// It holds the task's lock while it unmounts the root filesystem, which syncs the disk.
+		if _, saturated := diskSaturated(s); saturated {
+			return Cause{}, false
+		}
+		state, cause.Advice = "is waiting for the node's disk", "ask the node's operator to find what is loading the disk"
+		cause.OperatorAdvice = "find the heavy writer with iotop or pidstat -d; ending the shim does not help"
 	case shim.Runs.PID != 0:
 		state, cause.OperatorAdvice = "is waiting for "+shim.Runs.Name, "see why: crilens explain "+shim.Pod.String()
 	}

@@ -97,8 +97,10 @@ type Kubelet struct {
 type Runtime struct {
 	Socket        string
 	Name, Version string // such as "containerd" or "cri-o"
-	// Down is the error from a runtime that refuses connections.
-	Down string
+	// Down is the error from a runtime that cannot be listed. Refuses is set if that is its own answer, and not for
+	// want of a connection.
+	Down    string
+	Refuses bool
 	// Silent is for how long it has left a list call unanswered.
 	Silent time.Duration
 	// NetworkNotReady is its reason for reporting that it cannot set up pod networks.

@@ -23,14 +23,20 @@ func runtimeDown(s Snapshot) (Cause, bool) {
 	if rt.Down == "" {
 		return Cause{}, false
 	}
-	return Cause{
+	cause := Cause{
 		Code:           RuntimeDown,
 		Summary:        "the container runtime is not running",
 		Advice:         "ask the node's operator to start the runtime; containers that were running go on meanwhile",
 		OperatorAdvice: "read the runtime's log to see why it ended, then start it",
 		Evidence:       []Fact{{Text: rt.Socket + " takes no connections: " + safetext.Message(rt.Down), Path: rt.Socket}},
 		Culprit:        "runtime",
-	}, true
+	}
+	if rt.Refuses {
+		cause.Summary, cause.Advice = "the container runtime fails to list its containers", "ask the node's operator to look at the runtime"
+		cause.OperatorAdvice = "read the runtime's log; it may still be starting, or hold more containers than one reply takes"
+		cause.Evidence[0].Text = rt.Socket + " answers: " + safetext.Message(rt.Down)
+	}
+	return cause, true
 }
 
 // runtimeStalled explains everything on a node whose runtime does not even list its containers.

@@ -18,6 +18,11 @@ func processUnkillable(s Snapshot) (Cause, bool) {
 		if i < 0 {
 			continue // it is getting on, as when it frees a lot of memory
 		}
+		if p.Reaper.PID == 0 && p.Threads[i].in("zap_pid_ns_processes") && slices.ContainsFunc(s.Host.Processes, func(other Process) bool {
+			return other.Role == InContainer && other.ContainerID == p.ContainerID && other.PID != p.PID && other.runnable()
+		}) {
+			continue // it waits for one that is getting on
+		}
 		cause := Cause{
 			Code:           ProcessUnkillable,
 			Summary:        fmt.Sprintf("%s in %s was killed but is stuck in the kernel", p.Name, s.containerOf(p)),

@@ -34,6 +34,9 @@ type Prober struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
+	// network belongs to the outstanding try.
+	network network
+
 	latest diagnose.Runtime
 	try    chan answer // nil when none is outstanding
 	asked  time.Time   // when the runtime was first asked without answering since
@@ -70,6 +73,9 @@ func (p *Prober) Close() {
 	p.cancel()
 	if p.try != nil {
 		<-p.try
+	}
+	if p.network.try != nil {
+		<-p.network.try
 	}
 	_ = p.conn.Close()
 }
@@ -110,6 +116,7 @@ func (p *Prober) take(a answer) {
 		p.latest, p.asked = a.runtime, time.Time{}
 	case status.Code(a.err) != codes.DeadlineExceeded:
 		p.latest.Down, p.asked = safetext.Message(status.Convert(a.err).Message()), time.Time{}
+		p.latest.Refuses = status.Code(a.err) != codes.Unavailable
 	}
 }
 
@@ -133,16 +140,7 @@ func (p *Prober) ask(socket string) (diagnose.Runtime, error) {
 		return runtime, err
 	}
 	runtime.Pods = group(sandboxes.GetItems(), containers.GetContainers())
-
-	// Status takes the lock of containerd's CNI library, which a hung plugin can keep from it. The lists are what counts.
-	ctx, cancel = context.WithTimeout(ctx, 200*time.Millisecond)
-	defer cancel()
-	state, _ := client.Status(ctx, &api.StatusRequest{})
-	for _, c := range state.GetStatus().GetConditions() {
-		if c.GetType() == api.NetworkReady && !c.GetStatus() {
-			runtime.NetworkNotReady = safetext.Message(cmp.Or(c.GetMessage(), c.GetReason(), "NetworkReady is false"))
-		}
-	}
+	runtime.NetworkNotReady = p.network.problem(p.ctx, client)
 	return runtime, nil
 }
 

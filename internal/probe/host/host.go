@@ -44,7 +44,7 @@ type Prober struct {
 	walks       map[string]*walk
 	lastOwner   int
 	// findings has the latest evidence by pod UID.
-	findings map[string]finding
+	findings map[string]diagnose.Host
 
 	// Each kind of read has its own limit, so that one kind that blocks does not starve the others.
 	stats                *tries[int, proc.Stat]
@@ -62,11 +62,6 @@ type Prober struct {
 	births               *tries[string, time.Time]
 	lockTables           *tries[struct{}, map[proc.FileID]proc.Lock]
 	peerTables           *tries[struct{}, map[string]proc.Peer]
-}
-
-type finding struct {
-	diagnose.Host
-	at time.Time
 }
 
 // look is the state of one Look. What several pods need is read once, and kept here.
@@ -95,7 +90,7 @@ func New() *Prober {
 	fs, err := proc.Open("/proc")
 	return &Prober{
 		fs: fs, broken: err,
-		table: map[int]*process{}, shims: newShims(), walks: map[string]*walk{}, findings: map[string]finding{},
+		table: map[int]*process{}, shims: newShims(), walks: map[string]*walk{}, findings: map[string]diagnose.Host{},
 
 		stats:                newTries[int, proc.Stat](32),
 		identities:           newTries[key, *identity](32),
@@ -138,13 +133,13 @@ func (pr *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diag
 		l.sampleWalks(ctx)
 		l.atPods(ctx)
 	}
-	maps.DeleteFunc(pr.findings, func(_ string, f finding) bool { return time.Since(f.at) > forgetAfter })
+	maps.DeleteFunc(pr.findings, func(_ string, f diagnose.Host) bool { return time.Since(f.At) > forgetAfter })
 	pr.shims.forget(pr.table)
 
 	for i, s := range subjects {
 		switch {
 		case s.Pod.UID != "":
-			hosts[i] = pr.findings[s.Pod.UID].Host
+			hosts[i] = pr.findings[s.Pod.UID]
 			hosts[i].Blocked, hosts[i].Walk = l.blocked.of(s, node.Runtime.Pods[s.Pod.UID]), l.walkOf(s)
 		case s.AsksEveryShim():
 			hosts[i].Shims = l.silentShims()
@@ -200,7 +195,7 @@ func (l *look) atPods(ctx context.Context) {
 		}
 	}
 	delete(wanted, "")
-	pods := slices.SortedFunc(maps.Keys(wanted), func(a, b string) int { return l.findings[a].at.Compare(l.findings[b].at) })
+	pods := slices.SortedFunc(maps.Keys(wanted), func(a, b string) int { return l.findings[a].At.Compare(l.findings[b].At) })
 
 	// A shim that does not answer costs the wait once, as later looks find its question outstanding.
 	for pods := range slices.Chunk(pods, batch) {
@@ -218,7 +213,8 @@ func (l *look) atPods(ctx context.Context) {
 			if ctx.Err() != nil {
 				return
 			}
-			l.findings[uid] = finding{found, time.Now()}
+			found.At = time.Now()
+			l.findings[uid] = found
 		}
 	}
 }

@@ -34,6 +34,8 @@ func (l *look) waitOf(ctx context.Context, p *process) diagnose.Wait {
 		return diagnose.Wait{Kind: diagnose.ForLock}
 	case len(threads)+p.seen.idle == 1 && asleepIn("hrtimer_nanosleep"):
 		return diagnose.Wait{}
+	case slices.ContainsFunc(threads, func(t thread) bool { return t.State == 'D' }):
+		return diagnose.Wait{} // it is held in the kernel, whatever it has open
 	}
 	return l.socketWait(ctx, p, fds)
 }
