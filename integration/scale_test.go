@@ -196,10 +196,10 @@ func cpuOf(n *scripted.Node, u lab.Usages) (total time.Duration) {
 	for _, pid := range []int{u.Relay.PID, u.Observer.PID} {
 		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 		n.Must(err)
-		var user, system time.Duration
+		var user, system int
 		_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
 		n.Must(err)
-		total += (user + system) * 10 * time.Millisecond
+		total += time.Duration(user+system) * 10 * time.Millisecond
 	}
 	return total
 }
