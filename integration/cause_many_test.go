@@ -23,7 +23,7 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 	}
 	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
 	observer := n.PID(lab.Observer)
-	before := medianStart(n, "before", starts)
+	before := medianStart(t, n, "before", starts)
 
 	mount := n.DeadMount()
 	for i := range pods {
@@ -53,7 +53,7 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 		}
 	}
 	busy := processorTime(t, n, observer) - spent
-	during := medianStart(n, "during", starts)
+	during := medianStart(t, n, "during", starts)
 	t.Logf("%d pods for %s: peaks by third %+v; the observer took %s of CPU; a healthy pod starts in %s, and did in %s",
 		pods, hold, peaks, busy, during, before)
 
@@ -71,7 +71,8 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 }
 
 // medianStart is the time from a pod's creation until the runtime has its container running.
-func medianStart(n *lab.Node, name string, count int) time.Duration {
+func medianStart(t *testing.T, n *lab.Node, name string, count int) time.Duration {
+	t.Helper()
 	took := make([]time.Duration, count)
 	for i := range took {
 		began := time.Now()
@@ -81,6 +82,7 @@ func medianStart(n *lab.Node, name string, count int) time.Duration {
 		n.Delete(pod)
 	}
 	slices.Sort(took)
+	t.Logf("starts %s: from %s to %s, at a load average of %s", name, took[0], took[count-1], strings.Fields(n.ReadFile("/proc/loadavg"))[0])
 	return took[count/2]
 }
 
@@ -109,9 +111,9 @@ func processorTime(t *testing.T, n *lab.Node, pid int) time.Duration {
 	t.Helper()
 	const utime, tick = 11, 10 * time.Millisecond // counted from after the name
 	_, stat, _ := strings.Cut(n.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)), ") ")
-	var user, system time.Duration
+	var user, system int
 	if _, err := fmt.Sscan(strings.Join(strings.Fields(stat)[utime:], " "), &user, &system); err != nil {
 		t.Fatal(err)
 	}
-	return (user + system) * tick
+	return time.Duration(user+system) * tick
 }

@@ -183,7 +183,15 @@ func TestCauseOfACallThatTheKubeletGaveUp(t *testing.T) {
 
 func TestCauseOfTroubleOnTheWholeNode(t *testing.T) {
 	t.Parallel()
-	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
+	for name, options := range map[string]lab.Options{"proxy": {Config: lab.ShortBudgets}, "snapshot": {WithoutCrilens: true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			troubleOnTheWholeNode(t, lab.Start(t, options), !options.WithoutCrilens)
+		})
+	}
+}
+
+func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 	waitNodeCause := func(want hungPod) {
 		t.Helper()
 		n.Eventually("status shows "+want.code+" alone", func() error {
@@ -198,7 +206,9 @@ func TestCauseOfTroubleOnTheWholeNode(t *testing.T) {
 	kubelet := n.Freeze(lab.Kubelet)
 	pod := n.Create(n.Pod("waits"))
 	waitNodeCause(hungPod{code: "kubelet-stalled", pid: kubelet.PID})
-	n.WaitPodEvent(pod, "StepOverBudget", "the kubelet is stopped")
+	if proxied {
+		n.WaitPodEvent(pod, "StepOverBudget", "the kubelet is stopped")
+	}
 	kubelet.Lift()
 	n.WaitRunning(pod)
 

@@ -127,7 +127,7 @@ func TestOwnershipEstimateOnAMillionFiles(t *testing.T) {
 	if os.Getenv("CRILENS_LAB_MILLION") == "" {
 		t.Skip("it takes minutes: make test-fsgroup")
 	}
-	n := lab.Start(t, lab.Options{})
+	n := lab.Start(t, lab.Options{Config: "budgets: {VolumeSetup: 3s}"})
 	volume := n.NewLocalVolume(1_000_000)
 	pod := n.Create(n.Pod("db", volume.WithFSGroup("data")))
 	n.WaitCause(pod, "volume-ownership")
@@ -158,6 +158,6 @@ func TestOwnershipEstimateOnAMillionFiles(t *testing.T) {
 	if worst > 15 || len(ends) == 0 {
 		t.Error("want it within 15 points, over several looks")
 	}
-	n.WaitPodEvent(pod, "StepProgress", "fsGroup 2000", "% done")
+	n.WaitPodEvent(pod, "StepOverBudget", "fsGroup 2000", "% done")
 	n.WaitRunning(pod)
 }
