@@ -30,8 +30,8 @@ type Peer struct {
 // client's socket has among descriptors.
 func (fs FS) Peers() map[string]Peer {
 	peers := unixPeers(dumpUnixSockets())
-	v4, _ := fs.lib.NetTCP()
-	v6, _ := fs.lib.NetTCP6()
+	v4, _ := fs.lib.NetTCP()  //nolint:staticcheck // one cached read for a hung plugin is not worth a netlink library
+	v6, _ := fs.lib.NetTCP6() //nolint:staticcheck // likewise
 	for _, c := range slices.Concat(v4, v6) {
 		if c.RemPort != 0 && c.Inode != 0 {
 			address := net.JoinHostPort(c.RemAddr.String(), strconv.FormatUint(c.RemPort, 10))
