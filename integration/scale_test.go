@@ -34,6 +34,9 @@ func scaled(small, full int) int {
 // flatHeap is what a heap may gain and still be flat: buffers and tables that were once larger.
 const flatHeap = 1 << 20
 
+// burstHeap also has room for the feed's read buffer, which keeps the size of the largest read: at most a whole ring.
+const burstHeap = flatHeap + 3<<20
+
 func TestScaleLifecyclesLeaveMemoryFlat(t *testing.T) {
 	t.Parallel()
 	scripted.Run(t, "", func(n *scripted.Node) {
@@ -58,7 +61,7 @@ func TestScaleLifecyclesLeaveMemoryFlat(t *testing.T) {
 		before, count := restingUsage(n), scaled(2000, 100_000)
 		live(count)
 		t.Logf("after %d pods: %s", first, before)
-		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before))
+		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before, burstHeap))
 		t.Logf("the observer missed %.0f calls", n.Metrics().Sum("crilens_dropped_total", "kind=calls"))
 	})
 }
@@ -117,7 +120,7 @@ func TestScaleHangingCallsLeaveMemoryFlat(t *testing.T) {
 		before := restingUsage(n)
 		round()
 		t.Logf("after %d hanging calls: %s", count, before)
-		t.Logf("after as many again: %s", waitUsageBackAt(n, before))
+		t.Logf("after as many again: %s", waitUsageBackAt(n, before, flatHeap))
 	})
 }
 
@@ -262,10 +265,10 @@ func highestUsage(measure func() lab.Usages) lab.Usages {
 	return most
 }
 
-func waitUsageBackAt(n *scripted.Node, before lab.Usages) (now lab.Usages) {
+func waitUsageBackAt(n *scripted.Node, before lab.Usages, heapSlack int) (now lab.Usages) {
 	n.Eventually("crilens holds no more than before", func() error {
 		now = n.Usage()
-		return now.BackAt(before, flatHeap)
+		return now.BackAt(before, heapSlack)
 	})
 	if now.Observer.PID != before.Observer.PID {
 		n.Must(errors.New("the observer was replaced"))

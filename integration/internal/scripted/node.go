@@ -75,7 +75,21 @@ func Run(t *testing.T, config string, test func(*Node)) {
 		}
 		return nil
 	})
+	n.warmUp()
 	test(n)
+}
+
+// warmUp has the observer open its connection to the image service, which would otherwise look like a leak.
+func (n *Node) warmUp() {
+	pod := n.Pod("scripted", "first")
+	n.Must(pod.Do(n.t.Context(), (*Pod).Create, (*Pod).RunSandbox))
+	n.Eventually("the observer asks about an image", func() error {
+		if _, err := n.Status(); err != nil || !n.Runtime.askedAboutImage.Load() {
+			return errors.Join(err, errors.New("it has not"))
+		}
+		return nil
+	})
+	n.Must(pod.Do(n.t.Context(), (*Pod).Delete, (*Pod).StopSandbox, (*Pod).Remove))
 }
 
 func (n *Node) serveRuntime() {
@@ -89,6 +103,9 @@ func (n *Node) serveRuntime() {
 
 func (n *Node) startCrilens(config string) {
 	api, collector := httptest.NewServer(n.API.handler()), httptest.NewServer(n.Collector)
+	// How many idle connections a client keeps is a matter of timing.
+	api.Config.SetKeepAlivesEnabled(false)
+	collector.Config.SetKeepAlivesEnabled(false)
 	n.Must(os.WriteFile(kubeconfig, fmt.Appendf(nil, `{"current-context": "c",
 		"contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": {"server": %q}}]}`, api.URL), 0o600))
 	n.Must(os.MkdirAll(filepath.Dir(lab.CrilensConfig), 0o755))

@@ -32,6 +32,8 @@ type Runtime struct {
 	// Looks counts the observer's looks, each of which begins by asking for the version.
 	Looks atomic.Int64
 
+	askedAboutImage atomic.Bool
+
 	serial  atomic.Int64
 	scripts sync.Map
 
@@ -179,6 +181,11 @@ func (*Runtime) ContainerStatus(context.Context, *cri.ContainerStatusRequest) (*
 
 func (*Runtime) ExecSync(context.Context, *cri.ExecSyncRequest) (*cri.ExecSyncResponse, error) {
 	return &cri.ExecSyncResponse{}, nil
+}
+
+func (r *Runtime) ImageStatus(context.Context, *cri.ImageStatusRequest) (*cri.ImageStatusResponse, error) {
+	r.askedAboutImage.Store(true)
+	return &cri.ImageStatusResponse{Image: &cri.Image{}}, nil
 }
 
 func (*Runtime) PullImage(context.Context, *cri.PullImageRequest) (*cri.PullImageResponse, error) {
