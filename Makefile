@@ -7,6 +7,8 @@ ARCHES ?= amd64 arm64
 DIST_FLAGS ?= -trimpath
 # Which tests to run, as for go test -run.
 RUN ?= .
+# Node tests that take minutes have targets of their own.
+SKIP ?= ^TestLong
 export CRILENS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crilens/tools
 
 GO_STATIC := CGO_ENABLED=0 go
@@ -46,21 +48,21 @@ test-unit:
 
 test-node:
 	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 jaeger helm prometheus promtool >/dev/null; fi
-	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' ./... | grep --line-buffered -Ev '^(=== |\? )'
+	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' -skip '$(SKIP)' . | grep --line-buffered -v '^=== '
 
 test-swaps:
-	CRILENS_LAB_LONG=1 $(MAKE) test-node RUN=TestRapidSwapsOnTheNode
+	$(MAKE) test-node SKIP= RUN=TestLongRapidSwaps
 
 # One node at a time, as the first of these is timed.
 test-service:
-	CRILENS_LAB_LONG=1 CRILENS_LAB_NODES=1 $(MAKE) test-node RUN='TestServiceOutlasts|TestInstallFromAFreshClone'
+	CRILENS_LAB_LONG=1 CRILENS_LAB_NODES=1 $(MAKE) test-node SKIP= RUN='TestServiceOutlasts|TestLongInstall'
 
 # The long form of one node test: 50 pods stuck on a dead mount for ten minutes.
 test-dead-mount:
 	CRILENS_LAB_LONG=1 $(MAKE) test-node RUN=TestManyPodsOnADeadMount
 
 test-fsgroup:
-	CRILENS_LAB_MILLION=1 $(MAKE) test-node RUN=TestOwnershipEstimateOnAMillionFiles
+	$(MAKE) test-node SKIP= RUN=TestLongOwnership
 
 # One at a time, since they compare times and would disturb each other. SOAK=Soak leaves out the scripted runtime.
 SOAK ?= Soak ScaleLifecycles ScaleHanging ScaleStuck ScaleObserver ScaleFrozen

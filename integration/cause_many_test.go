@@ -109,7 +109,8 @@ func footprintOf(t *testing.T, n *lab.Node, pids ...int) (sum footprint) {
 
 func processorTime(t *testing.T, n *lab.Node, pid int) time.Duration {
 	t.Helper()
-	const utime, tick = 11, 10 * time.Millisecond // counted from after the name
+	const utime = 11 // counted from after the name
+	const tick = 10 * time.Millisecond
 	_, stat, _ := strings.Cut(n.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)), ") ")
 	var user, system int
 	if _, err := fmt.Sscan(strings.Join(strings.Fields(stat)[utime:], " "), &user, &system); err != nil {

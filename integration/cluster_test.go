@@ -166,9 +166,9 @@ func (c cluster) upgrades() {
 
 	// This binary's relay refuses the endpoint, so the files have been replaced by then.
 	files := nodeFiles(c.Node)
-	bad := c.nextAgent(c.set("image=" + chartImage + ":v1,config.imageEndpoint=/run/absent.sock"))
+	bad := c.nextAgent(c.set("image=" + chartImage + ":v1,config.imageEndpoint=/var/run/crilens/proxy.sock"))
 	c.Eventually("the pod says why it is not ready", func() error {
-		if log := c.Try("kubectl", "-n", "crilens", "logs", bad.Name).Stdout; !strings.Contains(log, "nothing serves the new endpoint") {
+		if log := c.Try("kubectl", "-n", "crilens", "logs", bad.Name).Stdout; !strings.Contains(log, "leads back to crilens") {
 			return errors.New(log)
 		}
 		return nil

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -279,11 +278,8 @@ func TestInstallGuide(t *testing.T) {
 	page.requireAllRun("make install", "make dist", "rpm --upgrade", "rpm --erase")
 }
 
-// TestInstallFromAFreshClone builds the last commit on the node, which has the host's Go caches and no network.
-func TestInstallFromAFreshClone(t *testing.T) {
-	if os.Getenv("CRILENS_LAB_LONG") == "" {
-		t.Skip("make test-service runs this")
-	}
+// TestLongInstallFromAFreshClone builds the last commit on the node, which has the host's Go caches and no network.
+func TestLongInstallFromAFreshClone(t *testing.T) {
 	t.Parallel()
 	n := lab.StartSystemd(t, lab.Options{})
 	n.Remove(lab.CrilensProgram)

@@ -156,10 +156,7 @@ func TestReloadsFailNoCall(t *testing.T) {
 	}
 }
 
-func TestRapidSwapsOnTheNode(t *testing.T) {
-	if os.Getenv("CRILENS_LAB_LONG") == "" {
-		t.Skip("make test-swaps runs this")
-	}
+func TestLongRapidSwapsOnTheNode(t *testing.T) {
 	t.Parallel()
 	n := installedNode(t, "")
 	web := n.RunPod("web", lab.ReadinessProbe("true"))

@@ -3,7 +3,6 @@ package integration
 import (
 	"fmt"
 	"math"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -123,10 +122,7 @@ func hugeEmptyDir(_ *testing.T, n volumeCase) {
 }
 
 // Nothing holds the kubelet here, so this also checks the time left.
-func TestOwnershipEstimateOnAMillionFiles(t *testing.T) {
-	if os.Getenv("CRILENS_LAB_MILLION") == "" {
-		t.Skip("it takes minutes: make test-fsgroup")
-	}
+func TestLongOwnershipEstimateOnAMillionFiles(t *testing.T) {
 	n := lab.Start(t, lab.Options{Config: "budgets: {VolumeSetup: 3s}"})
 	volume := n.NewLocalVolume(1_000_000)
 	pod := n.Create(n.Pod("db", volume.WithFSGroup("data")))
