@@ -152,3 +152,17 @@ func TestAbandonedCallIsHeldOnlyOnEvidence(t *testing.T) {
 		h.require(t, events.CallStillHeld, want...)
 	}
 }
+
+func TestStepInACrowdIsFirstLookedAtForItsFirstEvent(t *testing.T) {
+	for others, want := range map[uint64]time.Duration{0: firstLook, crowd: progressAfter - lead} {
+		h := newHangingCall(t, "")
+		h.FeedDir = "not a snapshot"
+		c := slices.Collect(h.timeline.Clocks())[0]
+		for id := range others {
+			h.timeline.Apply(feed.Change{Key: feed.Key{ID: id + 1}, Call: feed.Call{Method: "Status"}, At: h.now})
+		}
+		if h.due(c, h.began.Add(want-1)) || !h.due(c, h.began.Add(want)) {
+			t.Errorf("beside %d other calls, its first look is not at %s", others, want)
+		}
+	}
+}

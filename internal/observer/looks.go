@@ -22,6 +22,9 @@ const (
 	stepGap = 75 * time.Millisecond
 	// lead is how long before a report the looks come as fast as they can: some causes take three looks to prove.
 	lead = 3500 * time.Millisecond
+	// With more than crowd calls in flight, slowness is to be expected. A step then gets its first look only in time for
+	// its first event.
+	crowd = 20
 	// restGap is how often a node at rest is listed, for pods that the API and the runtime disagree about.
 	restGap = 20 * time.Second
 	// answerLimit is how long a question waits for a fresh look before it is answered from the last one.
@@ -113,6 +116,8 @@ func (o *observer) due(c *timeline.Clock, now time.Time) bool {
 		return false
 	case c.Step != step.PullImage && now.Sub(o.looks.began) < min(time.Duration(o.looks.steps)*stepGap, firstLook):
 		return false
+	case c.Looked.IsZero() && o.timeline.InFlight() > crowd:
+		return age >= progressAfter-lead
 	case c.Looked.IsZero():
 		return age >= firstLook
 	case c.Step == step.PullImage && len(c.Open) > 0:

@@ -148,6 +148,9 @@ func (t *Timeline) Clocks() iter.Seq[*Clock] {
 // Calls yields the calls in flight, in no order.
 func (t *Timeline) Calls() iter.Seq[*Step] { return maps.Values(t.calls) }
 
+// InFlight counts them.
+func (t *Timeline) InFlight() int { return len(t.calls) }
+
 // pod finds or makes a pod. It returns the node when there is no UID, or no room.
 func (t *Timeline) pod(ref diagnose.PodRef) *Pod {
 	switch p := t.pods[ref.UID]; {
