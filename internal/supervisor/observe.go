@@ -44,6 +44,7 @@ func Observe(run func(context.Context, Assignment) error) (err error) {
 	}()
 	survivePipeErrors()
 	dropOOMProtection()
+	renice(relayNice, 0)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 

@@ -82,6 +82,7 @@ func Run(opts Options) error {
 	}
 	s.order = sync.OnceFunc(func() { close(s.ordered) })
 	survivePipeErrors()
+	renice(0, relayNice)
 	signal.Notify(s.stops, syscall.SIGTERM, syscall.SIGINT)
 	signal.Notify(s.hangups, syscall.SIGHUP)
 

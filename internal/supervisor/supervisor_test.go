@@ -7,11 +7,15 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/crilens/crilens/internal/supervisor/control"
 )
@@ -244,4 +248,28 @@ func TestStopDuringASwapEndsTheSuccessorToo(t *testing.T) {
 	_, err = r.reload(false)
 	r.must(err)
 	r.eventually("no process is left", func() bool { return len(r.processes("run"))+len(r.processes("observe")) == 0 })
+}
+
+func TestOnlyTheRelayGoesAheadForAProcessor(t *testing.T) {
+	// nice(1) shows what a child of this process starts with, and whether it may go lower.
+	nice := func(args ...string) int {
+		out, _ := exec.Command("nice", args...).Output()
+		n, _ := strconv.Atoi(strings.TrimSpace(string(out)))
+		return n
+	}
+	inherited := nice()
+	wantRelay := inherited
+	if inherited == 0 {
+		wantRelay = nice("-n", strconv.Itoa(relayNice), "nice")
+	}
+	r := newRig(t).start()
+	for pid, want := range map[int]int{r.relay(): wantRelay, r.observer(0): inherited} {
+		threads, err := procfs.AllThreads(pid)
+		r.must(err)
+		for _, thread := range threads {
+			if stat, err := thread.Stat(); err == nil && stat.Nice != want {
+				t.Errorf("a thread of process %d has the nice value %d, want %d", pid, stat.Nice, want)
+			}
+		}
+	}
 }
