@@ -77,7 +77,7 @@ func (u *upstream) ready(ctx context.Context) *grpc.ClientConn {
 		return u.conn
 	}
 	_ = probe.Close()
-	u.conn.ResetConnectBackoff()
+	// The next attempt comes within redial. ResetConnectBackoff would hasten it, but reads a map of gRPC's unlocked.
 	ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
 	defer cancel()
 	for ; state != connectivity.Ready && state != connectivity.Shutdown; state = u.conn.GetState() {
