@@ -12,7 +12,6 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/install"
 	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/report/admin"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
 	"github.com/crilens/crilens/internal/supervisor/control"
@@ -137,9 +136,7 @@ func gather(ctx context.Context, cfg *config.Config) (n *node, err error) {
 	if n.relay, _ = control.Find(n.relays, control.Serving); n.relay.PID != 0 {
 		// Without a relay there is no call: on a socket that systemd holds, it would start one.
 		n.pingErr = ping(ctx, n.relay.Listen)
-		askCtx, cancel := context.WithTimeout(ctx, askLimit)
-		defer cancel()
-		n.health, n.healthErr = admin.NewClient(cfg.AdminSocket).Health(askCtx)
+		n.askObserver(ctx)
 	}
 	n.askRuntime(ctx)
 	n.lookForBlindSpots()

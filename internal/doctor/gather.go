@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/crilens/crilens/internal/probe/cri"
 	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/report/admin"
 	"github.com/crilens/crilens/proxy"
 )
 
@@ -19,6 +21,18 @@ func ping(ctx context.Context, socket string) error {
 	defer cancel()
 	_, err := proxy.Ping(ctx, socket)
 	return err
+}
+
+// askObserver gives one that has just started, as after a reload, the time to reach the API server.
+func (n *node) askObserver(ctx context.Context) {
+	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		askCtx, cancel := context.WithTimeout(ctx, askLimit)
+		n.health, n.healthErr = admin.NewClient(n.cfg.AdminSocket).Health(askCtx)
+		cancel()
+		if !n.health.APIConnecting || time.Since(began) > 2*askLimit {
+			return
+		}
+	}
 }
 
 func (n *node) askRuntime(ctx context.Context) {

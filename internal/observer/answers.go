@@ -12,6 +12,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/crilens/crilens/internal/apiserver"
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
@@ -68,6 +69,7 @@ func (o *observer) Health(ctx context.Context) (health view.Health, err error) {
 		health = view.Health{
 			Version: o.Version, Node: o.link.Node(), KubeletPID: o.route.kubelet,
 			KubeletConnected: o.route.proxied(now) && o.route.away.IsZero(),
+			APIConnecting:    errors.Is(o.apiErr, apiserver.ErrConnecting),
 			RuntimeError:     runtimeError(o.looks.runtime), APIError: text(o.apiErr), TracingError: text(o.spans.Err()),
 		}
 	})

@@ -143,6 +143,8 @@ type Health struct {
 	KubeletPID int `json:"kubeletPID,omitempty"`
 	// KubeletConnected is set when the kubelet's calls come through a relay.
 	KubeletConnected bool `json:"kubeletConnected"`
+	// APIConnecting is set until the first attempt to reach the API server has ended.
+	APIConnecting bool `json:"apiConnecting,omitempty"`
 	// The errors are empty while that part works.
 	RuntimeError string `json:"runtimeError,omitempty"`
 	APIError     string `json:"apiError,omitempty"`
