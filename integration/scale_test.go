@@ -60,8 +60,9 @@ func TestScaleLifecyclesLeaveMemoryFlat(t *testing.T) {
 		live(first)
 		before, count := restingUsage(n), scaled(2000, 100_000)
 		live(count)
+		slack := scaled(burstHeap, flatHeap)
 		t.Logf("after %d pods: %s", first, before)
-		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before, burstHeap))
+		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before, slack))
 		t.Logf("the observer missed %.0f calls", n.Metrics().Sum("crilens_dropped_total", "kind=calls"))
 	})
 }

@@ -92,8 +92,7 @@ func (c *comparison) judge(t *testing.T) {
 		case excused:
 		case call.err != nil:
 			t.Errorf("%s at %s failed only through crilens: %v", c.method, at, call.err)
-		// A runtime that is starved takes seconds more over one call than over its twin.
-		case call.took() > slowest+max(callSlack, slowest/2):
+		case call.took() > slowest+allowance(slowest):
 			t.Errorf("%s at %s took %s through crilens, and at most %s directly", c.method, at, call.took(), slowest)
 		default:
 			worst = max(worst, call.took()-slowest)
@@ -105,6 +104,15 @@ func (c *comparison) judge(t *testing.T) {
 	if failed > len(c.proxied)/2 {
 		t.Errorf("most calls of %s failed, which leaves nothing to compare", c.method)
 	}
+}
+
+// allowance is how much longer than the slowest direct call beside it a call through crilens may take.
+func allowance(slowest time.Duration) time.Duration {
+	if fullScale {
+		return callSlack
+	}
+	// Among the other tests the runtime can be starved, and then takes seconds more over one call than over its twin.
+	return max(callSlack, slowest/2)
 }
 
 func medianTook(calls []timedCall) time.Duration {
