@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -114,7 +115,8 @@ func New() *Prober {
 func (pr *Prober) Close() { pr.shims.close() }
 
 // Look returns the evidence about the node, and about each subject. When ctx ends it returns at once; the pods that
-// it did not reach keep their earlier evidence, and come first in the next look. Callers must not change the result.
+// it did not reach keep their earlier evidence of processes that still exist, and come first in the next look.
+// Callers must not change the result.
 func (pr *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diagnose.Subject) (diagnose.NodeHost, []diagnose.Host) {
 	hosts := make([]diagnose.Host, len(subjects))
 	if pr.broken != nil {
@@ -133,7 +135,7 @@ func (pr *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diag
 		l.sampleWalks(ctx)
 		l.atPods(ctx)
 	}
-	maps.DeleteFunc(pr.findings, func(_ string, f diagnose.Host) bool { return time.Since(f.At) > forgetAfter })
+	l.forget()
 	pr.shims.forget(pr.table)
 
 	for i, s := range subjects {
@@ -146,6 +148,35 @@ func (pr *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diag
 		}
 	}
 	return seen, hosts
+}
+
+// forget takes from the evidence of earlier looks what is too old, and the processes that have ended since.
+func (l *look) forget() {
+	for uid, f := range l.findings {
+		switch {
+		case time.Since(f.At) > forgetAfter:
+			delete(l.findings, uid)
+		case f.At.Before(l.began):
+			f.Processes = l.surviving(f.Processes)
+			f.Shims = slices.DeleteFunc(slices.Clone(f.Shims), func(s diagnose.Shim) bool { return l.table[s.Process.PID] == nil })
+			l.findings[uid] = f
+		}
+	}
+}
+
+// surviving leaves out each process that has ended, with its descendants.
+func (l *look) surviving(trees []diagnose.Process) (kept []diagnose.Process) {
+	ended := math.MaxInt // the depth of an ancestor that has ended
+	for _, p := range trees {
+		switch {
+		case p.Depth > ended:
+		case l.table[p.PID] == nil:
+			ended = p.Depth
+		default:
+			kept, ended = append(kept, p), math.MaxInt
+		}
+	}
+	return kept
 }
 
 func (l *look) atNode(ctx context.Context) diagnose.NodeHost {

@@ -183,6 +183,28 @@ func TestOrphanCountsOnlyWhileTheRuntimeReadsItsOutput(t *testing.T) {
 	n.await("daemon", func(h diagnose.Host) bool { return len(h.Processes) == 0 })
 }
 
+func TestLookThatRunsOutOfTimeBlamesNoProcessThatHasEnded(t *testing.T) {
+	n := newFakeNode(t)
+	cut := exec.Command("sh", "-c", "sleep 600; true")
+	n.start(cut, cniEnv("cut")...)
+	n.start(exec.Command("sh", "-c", "sleep 600; true"), cniEnv("hangs")...)
+	for _, pod := range []string{"cut", "hangs"} {
+		n.await(pod, func(h diagnose.Host) bool { return len(h.Processes) == 2 })
+	}
+	n.look("cut", "hangs")
+	if err := cut.Process.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	_ = cut.Wait() // it reports the signal
+
+	late, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, hosts := n.prober.Look(late, &n.node, []diagnose.Subject{{Pod: diagnose.PodRef{UID: "cut"}}, {Pod: diagnose.PodRef{UID: "hangs"}}})
+	if len(hosts[0].Processes) != 0 || len(hosts[1].Processes) != 2 {
+		t.Errorf("the plugin that ended has %+v, and the one that hangs %+v", hosts[0].Processes, hosts[1].Processes)
+	}
+}
+
 func TestConmonAndCrunAreRecognised(t *testing.T) {
 	n := newFakeNode(t)
 	n.write("config.json", `{"annotations": {"io.kubernetes.pod.uid": "web"}}`)
