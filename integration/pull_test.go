@@ -68,6 +68,52 @@ func TestStalledPullAndItsQueue(t *testing.T) {
 	}
 }
 
+// The status of a pod tells of its failed pull for as long as the retry is queued or hangs.
+func TestRetriedPullIsNotTakenForBackOff(t *testing.T) {
+	t.Parallel()
+	failOnce := func(n *lab.Node, image *registry.Image) *corev1.Pod {
+		image.RequireLogin("user", "password")
+		pod := n.Create(n.Pod("retry", lab.Image(image.Ref)))
+		n.WaitCause(pod, "pull-failed")
+		return pod
+	}
+	requireStaleStatus := func(t *testing.T, n *lab.Node, pod *corev1.Pod) {
+		t.Helper()
+		if state := n.Get(pod).Status.ContainerStatuses[0].State; state.Waiting == nil || !strings.Contains(state.Waiting.Reason, "ImagePull") {
+			t.Errorf("the status does not tell of the failed pull, so this proves nothing: %v", state)
+		}
+	}
+
+	t.Run("queued", func(t *testing.T) {
+		t.Parallel()
+		n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
+		flaky, image := n.NewImage("flaky", registry.RandomLayer(1024)), n.StalledImage("ledger")
+		pod := failOnce(n, flaky)
+		n.Create(n.Pod("ledger", lab.Image(image.Ref)))
+		n.WaitStalled(image)
+		flaky.RequireLogin("", "")
+		n.WaitPodEvent(pod, "StepOverBudget", "PullQueue", "is queued behind the pull for pod ledger")
+		requireStaleStatus(t, n, pod)
+		image.Lift()
+		n.WaitRunning(pod)
+	})
+
+	t.Run("under way, in a snapshot", func(t *testing.T) {
+		t.Parallel()
+		n := lab.SharedWithoutCrilens(t)
+		image := n.StalledImage("flaky")
+		pod := failOnce(n, image)
+		image.RequireLogin("", "")
+		n.WaitStalled(image)
+		n.WaitExplain(pod, "the retry's progress", func(e lab.Explanation) bool {
+			return e.Step == "PullImage" && e.Progress.Done == 4*mebibyte
+		})
+		requireStaleStatus(t, n, pod)
+		image.Lift()
+		n.WaitRunning(pod)
+	})
+}
+
 func TestStalledPullsInASnapshot(t *testing.T) {
 	t.Parallel()
 	n := lab.SharedWithoutCrilens(t)

@@ -33,6 +33,8 @@ func networkNotReady(s Snapshot) (Cause, bool) {
 func pullFailed(s Snapshot) (Cause, bool) {
 	reason, waiting := s.waitingFor("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName",
 		"RegistryUnavailable", "ImageInspectError", "SignatureValidationFailed")
+	// That reason stays in the status while a retry is queued or under way.
+	waiting = waiting && s.Pull.Phase == ""
 	between := s.Step == step.PullImage && s.Call.IsZero() && s.LastError != ""
 	if !waiting && !between {
 		return Cause{}, false
@@ -65,7 +67,7 @@ func containerConfigError(s Snapshot) (Cause, bool) {
 	}, true
 }
 
-// BackOff is the longest that the kubelet waits before it restarts a container.
+// BackOff is the longest that the kubelet waits before it restarts a container, or pulls an image again.
 const BackOff = 5 * time.Minute
 
 // crashLoop explains the kubelet's back-off before it restarts a container.

@@ -44,6 +44,8 @@ type Subject struct {
 	AtLeast bool
 	// Call is when the attempt in flight began; zero between attempts, and in a wait that is no call.
 	Call time.Time
+	// Quiet is set in a wait. Since then the pod is known to have made no call.
+	Quiet time.Time
 	// Granted is the time that the step may take by design: a grace period, a probe's timeout or a declared sleep.
 	Granted time.Duration
 

@@ -134,6 +134,11 @@ func (c *Clock) Subject() diagnose.Subject {
 	if calls := c.InFlight(); len(calls) > 0 {
 		subject.Call = calls[0].Start
 	}
+	if c.IsWait() {
+		if subject.Quiet = c.Noticed; p.last != nil {
+			subject.Quiet = p.last.End
+		}
+	}
 	if s.Call != nil && s.Call.Target != nil {
 		subject.Executable = s.Call.Target.Executable
 	}

@@ -20,7 +20,7 @@ func match(wants []*want, transfers []*transfer) {
 		sources[w] = sourceOf(w.image)
 	}
 	candidates := func(t *transfer) []*want {
-		var named, sandboxes []*want
+		var named, doubtful, sandboxes []*want
 		for _, w := range wants {
 			switch {
 			case w.transfer != nil && !w.guessed, w.kind == beforeCall, t.Since.Before(w.since):
@@ -28,14 +28,22 @@ func match(wants []*want, transfers []*transfer) {
 				if w.lacking || slices.ContainsFunc(t.repositories, namedPause) {
 					sandboxes = append(sandboxes, w)
 				}
-			case sources[w].fits(t):
+			case !sources[w].fits(t):
+			case w.doubtful:
+				doubtful = append(doubtful, w)
+			default:
 				named = append(named, w)
 			}
 		}
-		if len(t.repositories) > 0 && len(named) > 0 {
+		switch {
+		case len(t.repositories) == 0:
+			return append(named, sandboxes...)
+		case len(named) > 0:
 			return named
+		case len(doubtful) > 0:
+			return doubtful
 		}
-		return append(named, sandboxes...)
+		return sandboxes
 	}
 
 	// First all that can be proven; each proof may leave a single candidate for another transfer.

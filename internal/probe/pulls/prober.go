@@ -68,6 +68,7 @@ func (p *Prober) Look(ctx context.Context, node *diagnose.Node, subjects []diagn
 		switch {
 		case w.transfer != nil:
 			w.found = w.pull()
+		case w.doubtful:
 		case w.kind == inSandbox && !node.Proxied:
 			w.found = sharedPause(w, transfers)
 		case w.kind == inCall && unseen == nil:

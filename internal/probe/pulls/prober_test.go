@@ -52,6 +52,16 @@ func (n *node) calling(name, image string) diagnose.Subject {
 	return s
 }
 
+// failed returns a pod of that age whose pull has just failed.
+func (n *node) failed(name, image string, age time.Duration) diagnose.Subject {
+	s := n.waiting(name, image)
+	s.Quiet, s.API.CreationTimestamp.Time = n.now, n.now.Add(-age)
+	s.API.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", State: corev1.ContainerState{
+		Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"},
+	}}}
+	return s
+}
+
 func (n *node) look(subjects ...diagnose.Subject) []diagnose.Pull {
 	n.Now = n.now
 	return n.prober.Look(n.t.Context(), &n.Node, subjects)
@@ -244,11 +254,8 @@ func TestQueue(t *testing.T) {
 			n.Pulls, first.Step, first.Call = nil, step.KubeletWait, time.Time{}
 		}
 		n.begin().resolve("r.test/first", 10*mib).receive(0, mib)
-		always, backingOff := n.waiting("always", "r.test/present"), n.waiting("backing-off", "r.test/gone")
+		always, backingOff := n.waiting("always", "r.test/present"), n.failed("backing-off", "r.test/gone", time.Hour)
 		always.API.Spec.Containers[0].ImagePullPolicy = corev1.PullAlways
-		backingOff.API.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", State: corev1.ContainerState{
-			Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"},
-		}}}
 		subjects := []diagnose.Subject{first, n.waiting("lacks", "r.test/second"), n.waiting("twin", "r.test/first"), always, n.waiting("has", "r.test/present"), backingOff}
 
 		var phases []diagnose.PullPhase

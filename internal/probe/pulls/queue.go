@@ -51,7 +51,7 @@ func (q *queue) place(node *diagnose.Node, wants []*want, transfers []*transfer)
 	}
 	slices.SortStableFunc(ahead, func(a, b diagnose.Pull) int { return a.Since.Compare(b.Since) })
 	for _, w := range wants {
-		if (w.kind == beforeCall || w.kind == maybeInCall) && w.transfer == nil && node.Now.Sub(w.since) >= queuedAfter {
+		if (w.kind == beforeCall || w.kind == maybeInCall) && w.transfer == nil && !w.doubtful && node.Now.Sub(w.since) >= queuedAfter {
 			w.found = diagnose.Pull{Pod: w.pod, Image: w.image, Phase: diagnose.PullInQueue, Ahead: ahead}
 		}
 	}

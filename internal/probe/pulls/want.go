@@ -29,6 +29,8 @@ type want struct {
 	since time.Time
 	// always is set when the kubelet pulls the image even if the node has it, and lacking when the node has not.
 	always, lacking bool
+	// doubtful is set when the pod may as well be backing off. Only a transfer of its image shows that it is not.
+	doubtful bool
 	// subjects are the indexes of those that get the answer. A call that merely holds up others has none.
 	subjects []int
 
@@ -90,8 +92,19 @@ func wantOf(node *diagnose.Node, s diagnose.Subject) *want {
 		w.kind, w.image, w.since = inSandbox, "", s.API.CreationTimestamp.Time
 		return w
 	}
-	policy, due := pullPolicy(s)
-	if s.Image == "" || !due || policy == corev1.PullNever {
+	policy := pullPolicy(s)
+	if s.Image == "" || policy == corev1.PullNever {
+		return nil
+	}
+	switch waitingReason(s) {
+	case "", "ContainerCreating", "PodInitializing":
+	case "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed":
+		// The kubelet leaves the last failure in the status for as long as the retry is queued or hangs.
+		if node.Proxied && !retryOverdue(node, s) {
+			return nil
+		}
+		w.doubtful = !node.Proxied
+	default:
 		return nil
 	}
 	w.kind, w.since, w.always = maybeInCall, sandbox.Created, policy == corev1.PullAlways
@@ -99,6 +112,17 @@ func wantOf(node *diagnose.Node, s diagnose.Subject) *want {
 		w.kind = beforeCall
 	}
 	return w
+}
+
+// retryOverdue reports whether the pod has made no call for longer than the kubelet can be backing off. That starts at
+// firstBackOff and doubles, so it is never longer than that and all the earlier ones together.
+func retryOverdue(node *diagnose.Node, s diagnose.Subject) bool {
+	const firstBackOff, syncLag = 10 * time.Second, 20 * time.Second
+	if s.Quiet.IsZero() {
+		return false
+	}
+	longest := min(firstBackOff+max(s.Quiet.Sub(s.API.CreationTimestamp.Time), 0), diagnose.BackOff)
+	return node.Now.Sub(s.Quiet) > longest+syncLag
 }
 
 func readySandbox(node *diagnose.Node, s diagnose.Subject) (diagnose.Sandbox, bool) {
@@ -110,26 +134,30 @@ func readySandbox(node *diagnose.Node, s diagnose.Subject) (diagnose.Sandbox, bo
 	return diagnose.Sandbox{}, false
 }
 
-// pullPolicy returns the policy of the subject's container, and whether the kubelet is about to act on it rather
-// than backing off.
-func pullPolicy(s diagnose.Subject) (policy corev1.PullPolicy, due bool) {
+// pullPolicy is that of the subject's container; empty if it is not known.
+func pullPolicy(s diagnose.Subject) corev1.PullPolicy {
 	if s.API == nil {
-		return "", true
-	}
-	for _, status := range slices.Concat(s.API.Status.InitContainerStatuses, s.API.Status.ContainerStatuses) {
-		if waiting := status.State.Waiting; status.Name == s.Container && waiting != nil &&
-			!slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) {
-			return "", false
-		}
+		return ""
 	}
 	for _, containers := range [][]corev1.Container{s.API.Spec.InitContainers, s.API.Spec.Containers} {
 		for i := range containers {
 			if containers[i].Name == s.Container {
-				return containers[i].ImagePullPolicy, true
+				return containers[i].ImagePullPolicy
 			}
 		}
 	}
-	return "", true
+	return ""
+}
+
+// waitingReason is why, by the API, the subject's container waits; empty if it does not.
+func waitingReason(s diagnose.Subject) string {
+	if s.API == nil {
+		return ""
+	}
+	if waiting := diagnose.StatusOf(s.API, s.Container).State.Waiting; waiting != nil {
+		return waiting.Reason
+	}
+	return ""
 }
 
 // pull describes the want's transfer.
