@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/step"
 )
 
 // orphanAge is how old a sandbox must be before its absence from the API means more than a late watch.
@@ -44,7 +45,12 @@ func (t *Timeline) SetLists(pods map[string]*diagnose.RuntimePod, asked, at time
 	sameNode := t.sameNode(pods)
 	for uid, p := range t.pods {
 		listed := pods[uid]
-		if p.last != nil && p.last.End.After(asked) || listed == nil && p.gone {
+		if p.last != nil && p.last.End.After(asked) {
+			continue
+		}
+		// The runtime may finish a removal that its caller gave up, and then no retry comes.
+		t.stopIdleClocks(p, at, func(c *Clock) bool { return removes(c.Step) && !holds(listed, c.Last) })
+		if listed == nil && p.gone {
 			continue
 		}
 		if listed == nil {
@@ -57,6 +63,17 @@ func (t *Timeline) SetLists(pods map[string]*diagnose.RuntimePod, asked, at time
 		}
 		t.settle(p, at)
 	}
+}
+
+// holds reports whether the runtime still has what the step was to remove.
+func holds(listed *diagnose.RuntimePod, removal *Step) bool {
+	switch {
+	case listed == nil:
+		return false
+	case removal.Name == step.RemoveContainer:
+		return slices.ContainsFunc(listed.Containers, func(c diagnose.Container) bool { return c.ID == removal.ContainerID })
+	}
+	return slices.ContainsFunc(listed.Sandboxes, func(s diagnose.Sandbox) bool { return s.ID == removal.SandboxID })
 }
 
 func (t *Timeline) adopt(p *Pod, listed *diagnose.RuntimePod) {

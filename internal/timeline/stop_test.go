@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -113,4 +114,37 @@ func TestInterruptedStop(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAbandonedRemovalEndsWhenTheRuntimeHasFinishedIt(t *testing.T) {
+	for name, target := range map[step.Name]feed.Target{step.RemoveContainer: app, step.RemovePodSandbox: inSandbox} {
+		r := newRig(t, "", Sight{Proxied: true})
+		r.startApp()
+		r.do(step.StopContainer, app, "")
+		r.do(step.StopPodSandbox, inSandbox, "")
+		end := r.call(name, target)
+		r.pass(time.Minute)
+		end(feed.End{Outcome: step.Cut})
+
+		listed := &diagnose.RuntimePod{
+			Pod:        r.pod().Ref,
+			Sandboxes:  []diagnose.Sandbox{{ID: "sandbox"}},
+			Containers: []diagnose.Container{{ID: "app-0", SandboxID: "sandbox", Name: "app", State: diagnose.Exited}},
+		}
+		goesOn := func(pods map[string]*diagnose.RuntimePod) bool {
+			r.pass(time.Second)
+			r.SetLists(pods, r.now, r.now)
+			return slices.ContainsFunc(r.pod().clocks, func(c *Clock) bool { return c.Step == name })
+		}
+		pods := map[string]*diagnose.RuntimePod{uid: listed}
+		if !goesOn(pods) {
+			t.Errorf("%s ended with nothing removed", name)
+		}
+		if listed.Containers = nil; goesOn(pods) != (name == step.RemovePodSandbox) {
+			t.Errorf("%s is wrong once the container is gone", name)
+		}
+		if goesOn(nil) {
+			t.Errorf("%s goes on with nothing left", name)
+		}
+	}
 }
