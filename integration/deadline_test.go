@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"errors"
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -20,6 +22,8 @@ const (
   - {match: {labels: {cut: PostStartHook}}, enforce: {deadlines: {PostStartHook: 6s}}}
   - {match: {labels: {cut: StopContainer}}, enforce: {deadlines: {StopContainer: 6s}}}
   - {match: {labels: {cut: StopPodSandbox}}, enforce: {deadlines: {StopPodSandbox: 6s}}}
+  - {match: {labels: {cut: RemoveContainer}}, enforce: {deadlines: {RemoveContainer: 6s}}}
+  - {match: {labels: {cut: RemovePodSandbox}}, enforce: {deadlines: {RemovePodSandbox: 6s}}}
   - {match: {labels: {cut: PullImage}}, enforce: {deadlines: {PullImage: 6s}}}
   - {match: {labels: {cut: deleted}}, enforce: {cancelOnDelete: true}}
   - {match: {labels: {cut: pretend}}, enforce: {reportOnly: true, deadlines: {RunPodSandbox: 6s}}}
@@ -37,6 +41,8 @@ func TestDeadlines(t *testing.T) {
 		"CreateContainer":      cutCreateContainer,
 		"StartContainer":       cutStartContainer,
 		"postStart hook":       cutPostStartHook,
+		"RemoveContainer":      cutRemoveContainer,
+		"RemovePodSandbox":     cutRemovePodSandbox,
 		"grace period":         cutOnlyAfterTheGracePeriod,
 		"deleted pod":          cutHookOfDeletedPod,
 		"preStop is left":      leavePreStopAlone,
@@ -53,6 +59,11 @@ func TestDeadlines(t *testing.T) {
 func requireCut(t *testing.T, n *lab.Node, pod *corev1.Pod, name, cause string, due time.Duration) {
 	t.Helper()
 	n.WaitPodEvent(pod, "DeadlineEnforced", "crilens cut "+name, "6s", cause)
+	requireCutInTime(t, n, pod, name, due)
+}
+
+func requireCutInTime(t *testing.T, n *lab.Node, pod *corev1.Pod, name string, due time.Duration) {
+	t.Helper()
 	n.WaitMetric(1, "crilens_calls_cut_total", "step="+name, "report_only=false")
 	for _, s := range n.Explain(pod).Timeline {
 		if s.Step == name && s.Outcome == "cut" {
@@ -148,6 +159,36 @@ func cutOnlyAfterTheGracePeriod(t *testing.T, n *lab.Node) {
 	requireCut(t, n, pod, "StopContainer", "beyond the grace period of 8s", grace*time.Second+deadline)
 	frozen.Lift()
 	n.WaitGone(pod)
+}
+
+func cutRemoveContainer(t *testing.T, n *lab.Node) {
+	pod := n.RunPod("web", lab.Label("cut", "RemoveContainer"))
+	cutRemoval(t, n, pod, "RemoveContainer", "containers/"+n.WaitContainer(pod, lab.App))
+}
+
+func cutRemovePodSandbox(t *testing.T, n *lab.Node) {
+	pod := n.RunPod("web", lab.Label("cut", "RemovePodSandbox"))
+	cutRemoval(t, n, pod, "RemovePodSandbox", "sandboxes/"+n.Sandboxes(pod)[0].Id)
+}
+
+// cutRemoval holds containerd while it deletes one of its folders for the pod.
+func cutRemoval(t *testing.T, n *lab.Node, pod *corev1.Pod, name, folder string) {
+	t.Helper()
+	held := path.Join(n.Folders.ContainerdRoot, "io.containerd.grpc.v1.cri", folder, "held")
+	n.Mkdir(held + "/content")
+	hold := n.HoldAt(lab.Containerd, held)
+	n.Delete(pod)
+	hold.WaitHit() // the kubelet collects sandboxes once a minute
+	n.WaitNodeEvent("DeadlineEnforced", n.Namespace+"/web", "crilens cut "+name, "6s")
+	requireCutInTime(t, n, pod, name, deadline)
+	hold.Lift()
+	n.Eventually("the runtime has finished the removal", func() error {
+		if len(n.Containers(pod)) > 0 || name == "RemovePodSandbox" && len(n.Sandboxes(pod)) > 0 {
+			return errors.New("it still lists what was to be removed")
+		}
+		return nil
+	})
+	n.WaitNodeEvent("StepFinished", n.Namespace+"/web", name)
 }
 
 func cutHookOfDeletedPod(t *testing.T, n *lab.Node) {
