@@ -5,7 +5,7 @@
 package proc
 
 import (
-	"io"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -128,14 +129,25 @@ func parsePressure(text string) (some, full float64, ok bool) {
 	return some, full, ok
 }
 
+// read does without os.Open, which would add five system calls to each of the thousands of reads in a look.
 func read(path string) string {
-	f, err := os.Open(path)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return ""
 	}
-	defer f.Close()
-	data, _ := io.ReadAll(io.LimitReader(f, maxFile))
-	return string(data)
+	defer unix.Close(fd)
+	var text strings.Builder
+	var buffer [4096]byte
+	for text.Len() < maxFile {
+		n, err := unix.Read(fd, buffer[:min(len(buffer), maxFile-text.Len())])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if n <= 0 {
+			break
+		}
+		text.Write(buffer[:n])
+	}
+	return text.String()
 }
 
 // numbered lists the entries of a folder whose names are numbers, in the kernel's order, which is ascending.
