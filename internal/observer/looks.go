@@ -110,7 +110,9 @@ func (o *observer) due(c *timeline.Clock, now time.Time) bool {
 		return false
 	case o.passive(), c.Pod.Ref.UID == "" && c.Looked.IsZero() && c.Last.ContainerID+c.Last.SandboxID != "":
 		return since >= lookGap // the runtime's lists say whose call that is
-	case o.nearReport(c, now), c.Abandoned != nil && now.Sub(c.Abandoned.End) < firstLook:
+	case o.peers.keepsPace(c, now) && !o.nearBudget(c, now, 0) && !nearDeadline(c, now):
+		return c.Looked.IsZero() && age >= progressAfter && now.Sub(o.looks.began) >= firstLook
+	case o.nearBudget(c, now, lead), nearDeadline(c, now), c.Abandoned != nil && now.Sub(c.Abandoned.End) < firstLook:
 		return since >= lookGap
 	case !c.Step.Lifecycle() && age < c.Last.Granted:
 		return false
@@ -126,13 +128,13 @@ func (o *observer) due(c *timeline.Clock, now time.Time) bool {
 	return since >= min(max(now.Sub(c.Noticed)/4, lookGap), longestGap)
 }
 
-// nearReport reports whether the step is about to pass its budget or its deadline, or has without being reported.
-func (o *observer) nearReport(c *timeline.Clock, now time.Time) bool {
+// nearBudget reports whether the step passes its budget within that time, or has without being reported.
+func (o *observer) nearBudget(c *timeline.Clock, now time.Time, within time.Duration) bool {
 	if c.Excused() {
 		return false
 	}
 	counted, policy := c.Counted(now), c.Pod.Policy()
-	near := func(limit time.Duration, ok bool) bool { return ok && counted+lead >= limit }
+	near := func(limit time.Duration, ok bool) bool { return ok && counted+within >= limit }
 	a := o.alarms[c]
 	if (a == nil || a.warned.IsZero()) && near(c.Budget()) {
 		return true
@@ -145,8 +147,12 @@ func (o *observer) nearReport(c *timeline.Clock, now time.Time) bool {
 			}
 		}
 	}
+	return false
+}
+
+func nearDeadline(c *timeline.Clock, now time.Time) bool {
 	return slices.ContainsFunc(c.InFlight(), func(call *timeline.Step) bool {
-		deadline, ok := enforce.Deadline(enforce.Call{Step: call.Name, Granted: call.Granted}, policy)
+		deadline, ok := enforce.Deadline(enforce.Call{Step: call.Name, Granted: call.Granted}, c.Pod.Policy())
 		left := deadline - now.Sub(call.Start)
 		return ok && left > 0 && left <= lead
 	})

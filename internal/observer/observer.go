@@ -54,6 +54,7 @@ type observer struct {
 	alarms   map[*timeline.Clock]*alarm
 	route    route
 	looks    looks
+	peers    peers
 	trouble  trouble
 	rest     rest
 	apiErr   error

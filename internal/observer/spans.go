@@ -20,6 +20,7 @@ const slowPoll = time.Second
 
 // StepEnded implements timeline.Listener.
 func (o *observer) StepEnded(s *timeline.Step) {
+	o.peers.note(s)
 	if s.Replayed || s.Call != nil && s.Call.Endless {
 		return
 	}
