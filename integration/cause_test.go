@@ -249,6 +249,8 @@ func TestCauseReachesTheSpans(t *testing.T) {
 	n.Delete(deaf)
 
 	waitSpan(lab.TraceID(hung.pod), "RunPodSandbox over budget", "cni-hung")
+	// The span gets the cause that held longest, and on a busy machine runc takes seconds too.
+	n.WaitPodEvent(hung.pod, "StepProgress", "cni-hung")
 	hung.lift()
 	waitSpan(lab.TraceID(hung.pod), "RunPodSandbox", "cni-hung")
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/crilens/crilens/integration/internal/lab"
 	"github.com/crilens/crilens/integration/internal/lab/jaeger"
@@ -41,7 +42,7 @@ func TestStepsCoverAStartAndATermination(t *testing.T) {
 	pod := n.Pod("web", lab.Image(n.NewImage("web", registry.RandomLayer(1<<20)).Ref),
 		lab.InitContainer("migrate", "sleep", "4"), lab.Sidecar("mesh"), lab.Grace(30),
 		lab.PostStart(lab.Exec("sleep", "3")), lab.PreStop(lab.Exec("sleep", "8")),
-		lab.Volume("scratch", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}))
+		lab.Volume("tls", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "tls"}}))
 
 	// The wall time is the test's own: from the API server's answer until a watch shows the result.
 	check := func(root, state string, wall stretch, want ...string) {
@@ -72,7 +73,14 @@ func TestStepsCoverAStartAndATermination(t *testing.T) {
 	}
 
 	n.Create(pod)
-	check("PodStart", "running", stretch{time.Now(), n.Moment(pod, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })},
+	created := time.Now()
+	// A volume that is ready at once can be mounted before crilens's watch has told of the pod.
+	n.WaitCause(pod, "volume-not-ready")
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "tls"}}
+	if _, err := n.Client.CoreV1().Secrets(n.Namespace).Create(t.Context(), secret, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	check("PodStart", "running", stretch{created, n.Moment(pod, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })},
 		"VolumeSetup", "RunPodSandbox", "InitContainer", "PullImage", "CreateContainer", "StartContainer", "PostStartHook")
 	n.Delete(pod)
 	check("PodTermination", "gone", stretch{time.Now(), n.Moment(pod, nil)}, "PreStopHook", "StopContainer", "StopPodSandbox")
