@@ -34,9 +34,6 @@ func scaled(small, full int) int {
 // flatHeap is what a heap may gain and still be flat: buffers and tables that were once larger.
 const flatHeap = 1 << 20
 
-// burstHeap also has room for the feed's read buffer, which keeps the size of the largest read: at most a whole ring.
-const burstHeap = flatHeap + 3<<20
-
 func TestScaleLifecyclesLeaveMemoryFlat(t *testing.T) {
 	t.Parallel()
 	scripted.Run(t, "", func(n *scripted.Node) {
@@ -60,9 +57,8 @@ func TestScaleLifecyclesLeaveMemoryFlat(t *testing.T) {
 		live(first)
 		before, count := restingUsage(n), scaled(2000, 100_000)
 		live(count)
-		slack := scaled(burstHeap, flatHeap)
 		t.Logf("after %d pods: %s", first, before)
-		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before, slack))
+		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before, flatHeap))
 		t.Logf("the observer missed %.0f calls", n.Metrics().Sum("crilens_dropped_total", "kind=calls"))
 	})
 }

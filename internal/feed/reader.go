@@ -20,6 +20,9 @@ var ErrVersion = errors.New("the relay's feed has another version")
 // maxCuts, with the bound on each message, keeps a request within maxRequest.
 const maxCuts = 512
 
+// usualState is more than a read brings on any but the busiest node.
+const usualState = 64 << 10
+
 // Key names a call among those of all relays.
 type Key struct {
 	Relay int
@@ -49,7 +52,7 @@ type Batch struct {
 // Reader follows one relay.
 type Reader struct {
 	relay    int
-	out      *json.Encoder
+	conn     io.ReadWriter
 	lines    *bufio.Scanner
 	epoch    time.Time
 	from     *cursor
@@ -59,9 +62,13 @@ type Reader struct {
 
 // NewReader reads the feed on conn. relay tells its calls from those of other readers.
 func NewReader(relay int, conn io.ReadWriter) *Reader {
+	return &Reader{relay: relay, conn: conn, lines: newLines(conn), inFlight: map[uint64]Call{}}
+}
+
+func newLines(conn io.Reader) *bufio.Scanner {
 	lines := bufio.NewScanner(conn)
 	lines.Buffer(nil, maxState)
-	return &Reader{relay: relay, out: json.NewEncoder(conn), lines: lines, inFlight: map[uint64]Call{}}
+	return lines
 }
 
 // Read sends the cuts and returns what has changed. After an error, only Close may be called.
@@ -70,16 +77,20 @@ func (r *Reader) Read(cuts []Cut) (Batch, error) {
 		r.cuts = append(r.cuts, Cut{c.ID, safetext.Message(c.Message)})
 	}
 	n := min(len(r.cuts), maxCuts)
-	if err := r.out.Encode(request{Version: Version, From: r.from, Cuts: r.cuts[:n]}); err != nil {
+	if err := json.NewEncoder(r.conn).Encode(request{Version: Version, From: r.from, Cuts: r.cuts[:n]}); err != nil {
 		return Batch{}, err
 	}
 	r.cuts = r.cuts[n:]
 	if !r.lines.Scan() {
 		return Batch{}, cmp.Or(r.lines.Err(), io.EOF)
 	}
-	received := time.Now()
+	received, line := time.Now(), r.lines.Bytes()
+	if len(line) > usualState {
+		// A scanner's buffer never shrinks. It holds nothing more, as the relay answers each request with one line.
+		r.lines = newLines(r.conn)
+	}
 	var s state
-	switch err := json.Unmarshal(r.lines.Bytes(), &s); {
+	switch err := json.Unmarshal(line, &s); {
 	case err != nil && (s.Version == Version || s.Version == 0):
 		return Batch{}, fmt.Errorf("reading the relay's feed: %w", err)
 	case s.Version != Version:
