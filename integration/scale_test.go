@@ -124,8 +124,9 @@ func TestScaleHangingCallsLeaveMemoryFlat(t *testing.T) {
 func TestScaleStuckPodsShareOnePassOverProc(t *testing.T) {
 	t.Parallel()
 	scripted.Run(t, "budgets: {RunPodSandbox: 1s}", func(n *scripted.Node) {
-		passes, rest := countProcPasses(t, n), restingUsage(n)
+		passes := countProcPasses(t, n)
 		stick := func(count int) (cpu time.Duration, heap int) {
+			rest := restingUsage(n) // with the history of the pods before these
 			gate, done := scripted.NewGate(), make(chan error)
 			cpuBefore, looksBefore, passesBefore, began := cpuOf(n, rest), n.Runtime.Looks.Load(), passes.Load(), time.Now()
 			go func() {
