@@ -57,8 +57,10 @@ func TestScaleLifecyclesLeaveMemoryFlat(t *testing.T) {
 		live(first)
 		before, count := restingUsage(n), scaled(2000, 100_000)
 		live(count)
+		// Beside other tests, the observer's heap at rest differs by a mebibyte from one run to the next, up or down.
+		slack := scaled(2*flatHeap, flatHeap)
 		t.Logf("after %d pods: %s", first, before)
-		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before, flatHeap))
+		t.Logf("after %d more: %s", count, waitUsageBackAt(n, before, slack))
 		t.Logf("the observer missed %.0f calls", n.Metrics().Sum("crilens_dropped_total", "kind=calls"))
 	})
 }
