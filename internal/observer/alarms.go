@@ -154,14 +154,14 @@ func (o *observer) ClockStopped(c *timeline.Clock, at time.Time) {
 	if c.Last.Outcome == step.OK && c.Last.Call != nil {
 		o.trouble.succeeded(c)
 	}
-	if a == nil || a.passed.IsZero() || at.IsZero() {
+	if a == nil || at.IsZero() || a.passed.IsZero() && !c.RanOutOfGrace(at) {
 		return
 	}
 	if budget, _ := c.Budget(); a.warned.IsZero() {
-		if c.Counted(at) < budget {
+		if c.Counted(at) < budget && !c.RanOutOfGrace(at) {
 			return // the news of its end was late, not the step
 		}
-		// It ended while its warning was waiting for a cause.
+		// It ended between two turns, or while its warning was waiting for a cause.
 		a.passed = at.Add(-causeWait)
 		o.alarmOver(c, a, budget, at)
 	}

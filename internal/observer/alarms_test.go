@@ -166,3 +166,16 @@ func TestStepInACrowdIsFirstLookedAtForItsFirstEvent(t *testing.T) {
 		}
 	}
 }
+
+func TestPreStopHookThatEndsWithItsGracePeriodIsReported(t *testing.T) {
+	for outcome, want := range map[step.Outcome][]string{step.Error: {"7.9s hook-hung"}, step.OK: nil} {
+		h := newHangingCall(t, "budgets: {PreStopHook: 8s}")
+		h.cause.Code = diagnose.HookHung
+		c := slices.Collect(h.timeline.Clocks())[0]
+		c.Step = step.PreStopHook
+		h.pass(7 * time.Second)
+		h.now, c.Last.Outcome = h.now.Add(900*time.Millisecond), outcome
+		h.ClockStopped(c, h.now)
+		h.require(t, events.StepOverBudget, want...)
+	}
+}

@@ -97,6 +97,13 @@ func (c *Clock) Over(now time.Time) bool {
 	return ok && c.Counted(now) >= budget && !c.Excused()
 }
 
+// RanOutOfGrace reports whether an exec preStop hook failed as its budget ended. The kubelet then stops the container,
+// which can end the hook within moments, and its own clock began a little before the call.
+func (c *Clock) RanOutOfGrace(end time.Time) bool {
+	budget, ok := c.Budget()
+	return ok && c.Step == step.PreStopHook && !c.IsWait() && !c.Last.Lost && c.Last.Outcome != step.OK && c.Counted(end) >= budget-hookMargin
+}
+
 // Excused reports whether the step waits for a reason that the kubelet reports by itself, or may not be waiting at all.
 func (c *Clock) Excused() bool {
 	return c.blind || c.Cause != nil && c.Cause.Code.Silent() && len(c.InFlight()) == 0
