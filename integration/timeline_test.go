@@ -40,7 +40,7 @@ func TestStepsCoverAStartAndATermination(t *testing.T) {
 	t.Parallel()
 	n := lab.Shared(t)
 	pod := n.Pod("web", lab.Image(n.NewImage("web", registry.RandomLayer(1<<20)).Ref),
-		lab.InitContainer("migrate", "sleep", "4"), lab.Sidecar("mesh"), lab.Grace(30),
+		lab.InitContainer("migrate", "sleep", "12"), lab.Sidecar("mesh"), lab.Grace(30),
 		lab.PostStart(lab.Exec("sleep", "3")), lab.PreStop(lab.Exec("sleep", "8")),
 		lab.Volume("tls", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "tls"}}))
 
