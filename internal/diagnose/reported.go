@@ -97,13 +97,21 @@ func crashLoop(s Snapshot) (Cause, bool) {
 
 // waitingFor reports whether the API has the step's container waiting for one of the reasons, while no call is made.
 func (s Subject) waitingFor(reasons ...string) (string, bool) {
-	if s.API == nil || !s.Call.IsZero() || s.Deleting {
-		return "", false
-	}
-	if waiting := StatusOf(s.API, s.Container).State.Waiting; waiting != nil && slices.Contains(reasons, waiting.Reason) {
-		return waiting.Reason, true
+	if reason := s.WaitingReason(); s.Call.IsZero() && !s.Deleting && slices.Contains(reasons, reason) {
+		return reason, true
 	}
 	return "", false
+}
+
+// WaitingReason is why, by the API, the step's container waits; empty if it does not.
+func (s Subject) WaitingReason() string {
+	if s.API == nil {
+		return ""
+	}
+	if waiting := StatusOf(s.API, s.Container).State.Waiting; waiting != nil {
+		return waiting.Reason
+	}
+	return ""
 }
 
 func (s Subject) kubeletSays(reason string) []Fact {

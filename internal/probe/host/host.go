@@ -308,7 +308,7 @@ func (l *look) silentShims() []diagnose.Shim {
 	var silent []diagnose.Shim
 	for _, f := range l.findings {
 		for _, s := range f.Shims {
-			if s.Unanswered != "" && s.Pod.Name != "" && l.table[s.Process.PID] != nil {
+			if s.Unanswered != "" && s.Pod.Name != "" {
 				silent = append(silent, s)
 			}
 		}

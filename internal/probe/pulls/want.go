@@ -96,7 +96,7 @@ func wantOf(node *diagnose.Node, s diagnose.Subject) *want {
 	if s.Image == "" || policy == corev1.PullNever {
 		return nil
 	}
-	switch waitingReason(s) {
+	switch s.WaitingReason() {
 	case "", "ContainerCreating", "PodInitializing":
 	case "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed":
 		// The kubelet leaves the last failure in the status for as long as the retry is queued or hangs.
@@ -145,17 +145,6 @@ func pullPolicy(s diagnose.Subject) corev1.PullPolicy {
 				return containers[i].ImagePullPolicy
 			}
 		}
-	}
-	return ""
-}
-
-// waitingReason is why, by the API, the subject's container waits; empty if it does not.
-func waitingReason(s diagnose.Subject) string {
-	if s.API == nil {
-		return ""
-	}
-	if waiting := diagnose.StatusOf(s.API, s.Container).State.Waiting; waiting != nil {
-		return waiting.Reason
 	}
 	return ""
 }
