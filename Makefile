@@ -12,6 +12,8 @@ SKIP ?= ^TestLong
 export CRILENS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crilens/tools
 
 GO_STATIC := CGO_ENABLED=0 go
+# mawk would hold lines back until its input buffer is full.
+TEST_LOG := awk $(if $(findstring mawk,$(realpath $(shell command -v awk))),-W interactive) -f tools/testlog.awk
 NODE_TOOLS := kubernetes cni busybox containerd
 # Only the node runs as root. Fetching and building stay with the user, whose caches they fill.
 RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
@@ -48,7 +50,7 @@ test-unit:
 
 test-node:
 	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 jaeger helm prometheus promtool >/dev/null; fi
-	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' -skip '$(SKIP)' . | grep --line-buffered -v '^=== '
+	$(GO_STATIC) -C integration test -count=1 -timeout 45m -v -run '$(RUN)' -skip '$(SKIP)' . | $(TEST_LOG)
 
 test-swaps:
 	$(MAKE) test-node SKIP= RUN=TestLongRapidSwaps
@@ -73,7 +75,7 @@ soak:
 	@tools/fetch $(NODE_TOOLS) jaeger >/dev/null
 	@for test in $(SOAK); do \
 		CI=true CRILENS_LAB_FULL_SCALE=1 CRILENS_SOAK_SEED='$(SEED)' CRILENS_SOAK_DURATION='$(DURATION)' $(GO_STATIC) -C integration \
-			test -count=1 -timeout '$(DURATION)20m' -v -run "^Test$$test" . | grep --line-buffered -v '^=== '; \
+			test -count=1 -timeout '$(DURATION)20m' -v -run "^Test$$test" . | $(TEST_LOG); \
 	done
 
 FUZZ_TIME ?= 10s

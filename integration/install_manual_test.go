@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -56,7 +57,7 @@ func (m *manual) run(words string) (out string) {
 		}
 		out += m.n.Run("sh", "-ec", "cd \"$0\"\n"+m.variables+line, m.dir)
 	}
-	m.t.Logf("%s%s", m.block(words), out)
+	fmt.Fprint(m.t.Output(), m.block(words), out)
 	return out
 }
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"slices"
@@ -46,6 +47,7 @@ func (*run) do(work func()) {
 }
 
 func (*run) Helper()            {}
+func (*run) Output() io.Writer  { return os.Stderr }
 func (r *run) Name() string     { return r.name }
 func (r *run) Failed() bool     { return r.failed }
 func (r *run) Cleanup(f func()) { r.cleanups = append(r.cleanups, f) }

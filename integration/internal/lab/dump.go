@@ -16,7 +16,7 @@ func (n *Node) dump() {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
 	if events, err := n.Client.CoreV1().Events(n.Namespace).List(ctx, metav1.ListOptions{}); err == nil {
-		n.t.Logf("events:\n%s", tail(Events(events.Items).String(), 15))
+		fmt.Fprintf(n.t.Output(), "events:\n%s\n", tail(Events(events.Items).String(), 15))
 	}
 	n.dumpLogs()
 }
@@ -31,7 +31,7 @@ func (n *Node) dumpLogs() {
 			}
 		}
 		if lines.Len() > 0 {
-			n.t.Logf("%s:\n%s", c, tail(lines.String(), 6))
+			fmt.Fprintf(n.t.Output(), "%s:\n%s\n", c, tail(lines.String(), 6))
 		}
 	}
 	if dir := os.Getenv("CRILENS_LAB_LOGS"); dir != "" {

@@ -7,6 +7,7 @@ package lab
 import (
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -20,6 +21,8 @@ import (
 type T interface {
 	Helper()
 	Name() string
+	// Output takes the background of a failure, which tools/testlog.awk leaves out of its summary.
+	Output() io.Writer
 	Logf(format string, args ...any)
 	Errorf(format string, args ...any)
 	Fatalf(format string, args ...any)

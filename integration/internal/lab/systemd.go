@@ -34,7 +34,7 @@ func StartSystemd(t T, options Options) *Node {
 	n.WriteFile(VendorUnits+"/crilens.service.d/lab.conf", "[Service]\n"+serviceSettings(unit))
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("systemd:\n%s", tail(n.Journal(), 30))
+			fmt.Fprintf(t.Output(), "systemd:\n%s\n", tail(n.Journal(), 30))
 		}
 	})
 	return n

@@ -61,7 +61,7 @@ func Run(t *testing.T, config string, test func(*Node)) {
 	}
 	t.Cleanup(func() {
 		if log := n.Log(); t.Failed() {
-			t.Logf("crilens's log ends:\n%s", log[max(0, len(log)-3000):])
+			fmt.Fprintf(t.Output(), "crilens's log ends:\n%s\n", log[max(0, len(log)-3000):])
 		}
 	})
 	// Nothing is stopped: it all ends with the machine.
