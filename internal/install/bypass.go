@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/crilens/crilens/internal/supervisor/control"
 	"github.com/crilens/crilens/systemd"
@@ -25,15 +26,9 @@ func BypassOn(ctx context.Context, o Options) error {
 	if err := o.goDirect(ctx); err != nil {
 		return fmt.Errorf(`the bypass is on, but the kubelet may still be connected to the relay; "systemctl restart crilens" ends that: %w`, err)
 	}
-	// An observer that is away cannot confirm it, and is no reason to fail.
-	_ = poll(ctx, retireLimit, func(ctx context.Context) error {
-		if o.CheckKubelet(ctx) == nil {
-			return errors.New("the kubelet is still connected to a relay")
-		}
-		return nil
-	})
-	o.RemoveCondition(ctx)
 	o.say(`The kubelet's new calls go straight to the runtime until "crilens bypass off".`)
+	awaitDirect(ctx, o.CheckKubelet)
+	o.RemoveCondition(ctx)
 	relays, _ := control.DirFor(o.Config.AdminSocket).Relays(ctx)
 	for _, relay := range relays {
 		if len(relay.Calls) > 0 {
@@ -41,6 +36,22 @@ func BypassOn(ctx context.Context, o Options) error {
 		}
 	}
 	return nil
+}
+
+// awaitDirect waits until the observer no longer takes the kubelet for connected, since "bypass off", doctor, the node
+// condition and the chart's pod all go by that. One no is not enough: the observer is new, and may yet find the kubelet
+// on the old relay. An observer that is away cannot confirm anything, and is no reason to fail.
+func awaitDirect(ctx context.Context, checkKubelet func(context.Context) error) {
+	connected := time.Now()
+	_ = poll(ctx, retireLimit, func(ctx context.Context) error {
+		if checkKubelet(ctx) == nil {
+			connected = time.Now()
+		}
+		if time.Since(connected) < settleTime {
+			return errors.New("the kubelet may still be connected to a relay")
+		}
+		return nil
+	})
 }
 
 // BypassOff turns the link back to the relay. A kubelet that went direct follows only when it restarts, which happens

@@ -19,7 +19,7 @@ import (
 
 const (
 	pollPause = 200 * time.Millisecond
-	// settleTime is how long a restarted kubelet must stay connected: one that dislikes what it finds exits in seconds.
+	// settleTime is how long the kubelet's route must hold. A restarted one that dislikes what it finds exits in seconds.
 	settleTime  = 3 * time.Second
 	answerLimit = 10 * time.Second
 )

@@ -1,0 +1,33 @@
+package install
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestBypassWaitsForTheObserversLastWord(t *testing.T) {
+	// The observer takes the kubelet for connected from one time until the other.
+	for name, c := range map[string]struct{ from, until, want time.Duration }{
+		"gone at once":                {0, 0, settleTime},
+		"finishing a call":            {0, 2 * time.Second, 2*time.Second + settleTime},
+		"found late on the old relay": {time.Second, 4 * time.Second, 4*time.Second + settleTime},
+		"never gone":                  {0, time.Hour, retireLimit},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				began := time.Now()
+				awaitDirect(t.Context(), func(context.Context) error {
+					if at := time.Since(began); at < c.from || at >= c.until {
+						return errNotConnected
+					}
+					return nil
+				})
+				if took := time.Since(began); (took - c.want).Abs() > pollPause {
+					t.Errorf("it returned after %s, want %s", took, c.want)
+				}
+			})
+		})
+	}
+}
