@@ -38,6 +38,7 @@ type alarm struct {
 	passed   time.Time // when it was first seen to be over budget
 	warned   time.Time
 	warning  events.Notice
+	title    string         // the step as that warning named it; a wait may be renamed since
 	held     *timeline.Step // the abandoned attempt that was last reported
 	holdings int32
 	judged   *timeline.Step // the attempt that was last cut, or would have been
@@ -118,7 +119,7 @@ func (o *observer) alarmOver(c *timeline.Clock, a *alarm, budget time.Duration, 
 	if n.Count == 1 {
 		o.exportMarker(c, budget, now)
 	}
-	a.warned, a.warning = now, n
+	a.warned, a.warning, a.title = now, n, title(c)
 	o.report(n)
 }
 
@@ -165,9 +166,9 @@ func (o *observer) ClockStopped(c *timeline.Clock, at time.Time) {
 		a.passed = at.Add(-causeWait)
 		o.alarmOver(c, a, budget, at)
 	}
-	text := fmt.Sprintf("%s finished after %s", title(c), age(c, at))
+	text := fmt.Sprintf("%s finished after %s", a.title, age(c, at))
 	if outcome := c.Last.Outcome; outcome != step.OK {
-		text = fmt.Sprintf("%s ended after %s, with the outcome %q", title(c), age(c, at), outcome)
+		text = fmt.Sprintf("%s ended after %s, with the outcome %q", a.title, age(c, at), outcome)
 	}
 	n := a.warning
 	n.Reason, n.ForPod, n.ForNode, n.Count = events.StepFinished, text, text, 1

@@ -179,3 +179,15 @@ func TestPreStopHookThatEndsWithItsGracePeriodIsReported(t *testing.T) {
 		h.require(t, events.StepOverBudget, want...)
 	}
 }
+
+func TestEndOfAStepNamesItAsItsWarningDid(t *testing.T) {
+	h := newHangingCall(t, "budgets: {KubeletWait: 3s}")
+	c := slices.Collect(h.timeline.Clocks())[0]
+	c.Step = step.KubeletWait
+	h.pass(3 * time.Second)
+	c.Step, c.Last.Outcome = step.VolumeTeardown, step.OK
+	h.ClockStopped(c, h.now)
+	if n := h.notices[len(h.notices)-1]; n.Step != step.KubeletWait || n.ForPod != "KubeletWait finished after 3s" {
+		t.Errorf("the end is told as %+v", n)
+	}
+}
