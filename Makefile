@@ -57,7 +57,7 @@ test-swaps:
 
 # One node at a time, as the first of these is timed.
 test-service:
-	CRILENS_LAB_LONG=1 CRILENS_LAB_NODES=1 $(MAKE) test-node SKIP= RUN='TestServiceOutlasts|TestLongInstall'
+	CRILENS_LAB_LONG=1 CRILENS_LAB_TESTS=1 $(MAKE) test-node SKIP= RUN='TestServiceOutlasts|TestLongInstall'
 
 # The long form of one node test: 50 pods stuck on a dead mount for ten minutes.
 test-dead-mount:

@@ -30,8 +30,8 @@ const (
 `
 )
 
+// It is not parallel: each fault must strike well within its deadline, and these pods alone keep two cores busy.
 func TestDeadlines(t *testing.T) {
-	t.Parallel()
 	node := lab.Start(t, lab.Options{Config: enforcing})
 	for name, test := range map[string]func(*testing.T, *lab.Node){
 		"CNI plugin":           cutCNIPlugin,

@@ -19,7 +19,7 @@ func Inside(t T) bool {
 		return true
 	}
 	requireRoot(t)
-	sharedSeats.take(t)
+	takeSeat(t)
 	n := &Node{t: t, node: &node{Machine: StartMachine(t)}}
 	n.CopyProgram(build(t, ".", "crilens"), CrilensProgram)
 	n.Run(Tool(t, "busybox")+"/busybox", "ip", "link", "set", "lo", "up")

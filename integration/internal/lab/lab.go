@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -71,7 +69,7 @@ func SharedWithoutCrilens(t T) *Node {
 func Start(t T, options Options) *Node {
 	t.Helper()
 	requireRoot(t)
-	privateSeats.take(t)
+	takeSeat(t)
 	n := boot(t, options)
 	t.Cleanup(func() {
 		if err := n.close(); err != nil {
@@ -83,7 +81,7 @@ func Start(t T, options Options) *Node {
 
 // Main runs a package's tests and then ends the shared nodes. Call it from TestMain.
 func Main(m *testing.M) int {
-	// The seats below limit the load. A test that waits for one must not keep others from starting, as it would under
+	// Seats limit the load. A test that waits for one must not keep others from starting, as it would under
 	// the default of one test for each core.
 	_ = flag.Set("test.parallel", "1000")
 	status := m.Run()
@@ -126,7 +124,7 @@ type sharedNode struct {
 func (s *sharedNode) join(t T, options Options) *Node {
 	t.Helper()
 	requireRoot(t)
-	sharedSeats.take(t)
+	takeSeat(t)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.node == nil {
@@ -136,42 +134,4 @@ func (s *sharedNode) join(t T, options Options) *Node {
 		s.node.shared = true
 	}
 	return s.node.For(t)
-}
-
-var (
-	privateSeats = seats{taken: make(chan struct{}, setting("CRILENS_LAB_NODES", 3))}
-	sharedSeats  = seats{taken: make(chan struct{}, setting("CRILENS_LAB_SHARED_TESTS", 6))}
-)
-
-// seats limits how many tests run at once.
-type seats struct {
-	taken   chan struct{}
-	holders sync.Map
-}
-
-// setting reads a number from the environment, with count as its default.
-func setting(variable string, count int) int {
-	if value := os.Getenv(variable); value != "" {
-		var err error
-		if count, err = strconv.Atoi(value); err != nil || count < 1 {
-			fmt.Fprintf(os.Stderr, "%s=%s: want a number from 1 up\n", variable, value)
-			os.Exit(2)
-		}
-	}
-	return count
-}
-
-// take waits for a seat, unless the test or a parent has one: tests that each wait for a second seat would deadlock.
-func (s *seats) take(t T) {
-	for name := t.Name(); name != ""; name = name[:max(0, strings.LastIndex(name, "/"))] {
-		if _, seated := s.holders.Load(name); seated {
-			return
-		}
-	}
-	s.taken <- struct{}{}
-	s.holders.Store(t.Name(), true)
-	t.Cleanup(func() {
-		s.holders.Delete(t.Name())
-		<-s.taken
-	})
 }
