@@ -128,6 +128,17 @@ func TestInstallRecoversFromTrouble(t *testing.T) {
 	web := n.RunPod("web")
 	before := nodeFiles(n)
 
+	t.Run("a kubelet that is slow to stop", func(t *testing.T) {
+		n := n.For(t)
+		defer watchWarnings(t, n)()
+		const dropIn = lab.VendorUnits + "/kubelet.service.d/10-slow.conf"
+		n.WriteFile(dropIn, "[Service]\nExecStop=/bin/sleep 15\n")
+		n.Run("crilens", "install")
+		n.Run("rm", "-r", filepath.Dir(dropIn))
+		requireServes(t, n, "after-a-slow-stop")
+		n.Run("crilens", "uninstall")
+		requireFiles(t, n, before)
+	})
 	t.Run("a kubelet that does not come through", func(t *testing.T) {
 		n := n.For(t)
 		defer plantHistory(t, n)(true)

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/crilens/crilens/internal/probe/kubelet"
@@ -24,22 +22,6 @@ const (
 	settleTime  = 3 * time.Second
 	answerLimit = 10 * time.Second
 )
-
-// lock keeps two of these commands from running at once. It ends with the process, and leaves no file.
-func lock() (unlock func(), err error) {
-	if os.Geteuid() != 0 {
-		return nil, errors.New("this changes the node's services; run it as root")
-	}
-	dir, err := os.Open("/etc/systemd")
-	if err != nil {
-		return nil, fmt.Errorf(`this needs systemd (%w); elsewhere, have your init system start "crilens run"`, err)
-	}
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = dir.Close()
-		return nil, fmt.Errorf("another crilens install, uninstall or bypass is running: %w", err)
-	}
-	return func() { _ = dir.Close() }, nil
-}
 
 // booted is false in an image build.
 func booted() bool { return exists("/run/systemd/system") }

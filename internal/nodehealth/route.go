@@ -100,8 +100,9 @@ func (r *Route) takesNewCalls(pid int, t *timeline.Timeline, now time.Time) bool
 }
 
 // Follow works out the route of the kubelet with that PID, and returns the warning that is due if it bypasses crilens.
-// One that has not dialled yet has gone no way at all.
-func (r *Route) Follow(pid int, dialled bool, t *timeline.Timeline, now time.Time) []alert.Notification {
+// One that has not dialled yet has gone no way at all. The warning waits while rerouting reports that a command is still
+// changing the route, as an install does until the old kubelet has stopped.
+func (r *Route) Follow(pid int, dialled bool, rerouting func() bool, t *timeline.Timeline, now time.Time) []alert.Notification {
 	peers := r.Peers()
 	switch {
 	// Where no kubelet process can be seen, whoever lists the sandboxes is the kubelet.
@@ -113,7 +114,7 @@ func (r *Route) Follow(pid int, dialled bool, t *timeline.Timeline, now time.Tim
 	case r.away.IsZero() || pid != r.Kubelet:
 		r.away = now
 	}
-	if r.Kubelet = pid; !r.bypassed(now) || now.Sub(r.warned) <= alert.Refresh {
+	if r.Kubelet = pid; !r.bypassed(now) || now.Sub(r.warned) <= alert.Refresh || rerouting() {
 		return nil
 	}
 	r.warned = now

@@ -19,6 +19,7 @@ import (
 	"github.com/crilens/crilens/internal/feed"
 	"github.com/crilens/crilens/internal/history"
 	"github.com/crilens/crilens/internal/inspect"
+	"github.com/crilens/crilens/internal/install"
 	"github.com/crilens/crilens/internal/probe/kubelet"
 	"github.com/crilens/crilens/internal/probe/proc"
 	"github.com/crilens/crilens/internal/report/events"
@@ -160,7 +161,7 @@ func (o *observer) takeIn(read feed.Read) {
 // ends of calls have been heard of, so that an observer which is late blames no call for it.
 func (o *observer) turn(changes []feed.Change, news []news, known time.Time) {
 	now := time.Now()
-	for _, n := range o.health.Route.Follow(o.kubelet.Latest().PID, o.kubelet.Dialled(), o.timeline, now) {
+	for _, n := range o.health.Route.Follow(o.kubelet.Latest().PID, o.kubelet.Dialled(), install.InProgress, o.timeline, now) {
 		o.report(n)
 	}
 	o.followAPI()
