@@ -2,13 +2,15 @@
 rule_files: [chart/monitoring/alerts.yaml]
 evaluation_interval: 30s
 tests:
-  - name: a hung CNI plugin warns, pages once it holds three pods, and clears
+  - name: a hung CNI plugin warns, pages once it stalls the node, and clears
     interval: 1m
     input_series:
       - series: 'crilens_stuck_pods{node="n1", step="RunPodSandbox", cause="cni-hung"}'
         values: 0 1 1 1 2x7 0
       - series: 'crilens_stuck_pods{node="n1", step="StopPodSandbox", cause="cni-hung"}'
         values: 0 0 0 0 1x7 0
+      - series: 'crilens_node_stalled{node="n1", cause="cni-hung"}'
+        values: _ _ _ _ 1x7 0
     alert_rule_test:
       - {eval_time: 1m30s, alertname: CrilensPodsStuck, exp_alerts: []}
       - eval_time: 2m
@@ -24,10 +26,61 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: n1, cause: cni-hung}
             exp_annotations:
-              summary: cni-hung holds up 3 pods on n1
+              summary: cni-hung keeps new pods from starting on n1
               runbook_url: https://github.com/crilens/crilens/blob/main/docs/causes.md#cni-hung
       - {eval_time: 12m, alertname: CrilensPodsStuck, exp_alerts: []}
       - {eval_time: 12m, alertname: CrilensNodeStalled, exp_alerts: []}
+
+  - name: the page goes by the node's verdict and not by a count of pods, and outlasts a reload
+    interval: 30s
+    input_series:
+      - series: 'crilens_stuck_pods{node="n1", step="PullImage", cause="pull-stalled"}'
+        values: 1x20
+      - series: 'crilens_stuck_pods{node="n1", step="PullQueue", cause="pull-queued"}'
+        values: 3x20
+      - series: 'crilens_node_stalled{node="n1", cause="pull-queued"}'
+        values: 1x4 stale _ 1x6 stale
+      - series: 'crilens_stuck_pods{node="n2", step="RunPodSandbox", cause="cni-hung"}'
+        values: 3x20
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: CrilensNodeStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1, cause: pull-queued}
+            exp_annotations:
+              summary: pull-queued keeps new pods from starting on n1
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/causes.md#pull-queued
+      - {eval_time: 9m, alertname: CrilensNodeStalled, exp_alerts: []}
+
+  - name: in observe mode a silent runtime and a restarting observer are reported too, and a proxy's reloads are not
+    interval: 1m
+    input_series:
+      - series: 'crilens_node_stalled{node="n1", cause="runtime-stalled"}'
+        values: _ 1 1 1 0
+      - series: 'process_start_time_seconds{job="crilens", node="n1"}'
+        values: 100 100 200 300 400
+      - series: 'process_start_time_seconds{job="crilens", node="n2"}'
+        values: 100 100 200 300 400
+      - series: 'crilens_kubelet_connected{job="crilens", node="n2"}'
+        values: 1 1 1 1 stale
+    alert_rule_test:
+      - {eval_time: 1m30s, alertname: CrilensRuntimeNotAnswering, exp_alerts: []}
+      - eval_time: 2m
+        alertname: CrilensRuntimeNotAnswering
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1}
+            exp_annotations:
+              summary: The container runtime on n1 has not answered for over a minute
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/causes.md#runtime-stalled
+      - {eval_time: 4m, alertname: CrilensRuntimeNotAnswering, exp_alerts: []}
+      - {eval_time: 3m, alertname: CrilensObserverRestarting, exp_alerts: []}
+      - eval_time: 4m
+        alertname: CrilensObserverRestarting
+        exp_alerts:
+          - exp_labels: {severity: warning, job: crilens, node: n1}
+            exp_annotations:
+              summary: The observer of crilens on n1 keeps being replaced
+              runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
   - name: a workload's own hook never pages, and what the kubelet reports is left to it
     interval: 1m
@@ -36,6 +89,8 @@ tests:
         values: 5x20
       - series: 'crilens_stuck_pods{node="n1", step="KubeletWait", cause="crash-loop"}'
         values: 5x20
+      - series: 'crilens_stuck_pods{node="n1", step="RunPodSandbox", cause="limit-too-low"}'
+        values: 0x10 1x10
     alert_rule_test:
       - {eval_time: 20m, alertname: CrilensPodsStuck, exp_alerts: []}
       - {eval_time: 20m, alertname: CrilensNodeStalled, exp_alerts: []}
@@ -62,7 +117,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: n1}
             exp_annotations:
-              summary: The container runtime on n1 has left the kubelet's polls unanswered for over a minute
+              summary: The container runtime on n1 has not answered for over a minute
               runbook_url: https://github.com/crilens/crilens/blob/main/docs/causes.md#runtime-stalled
       - {eval_time: 9m, alertname: CrilensRuntimeNotAnswering, exp_alerts: []}
 

@@ -25,9 +25,9 @@ const (
 	relearning = 45 * time.Second
 )
 
-// Verdict is what the node's condition should say.
+// Verdict says whether new pods can start. The node's condition and its metric both repeat it.
 type Verdict struct {
-	// Absent removes the condition, when crilens cannot tell or is told not to.
+	// Absent removes the condition, when crilens cannot tell.
 	Absent bool
 	// Cause is empty while pods can start.
 	Cause   diagnose.Code
@@ -45,11 +45,12 @@ type Health struct {
 	// proven has the causes that need no stuck pod, from the latest inspection.
 	proven    []Stall
 	announced map[stallKey]*announcement
-	// passed has, for each step, the start of the latest attempt that succeeded.
-	passed map[step.Name]time.Time
-	// started is when Check was first called, and tookOver is set once this observer has taken the condition over.
-	started  time.Time
-	tookOver bool
+	// sandboxMade and containerMade are when the runtime last made one that then ran.
+	sandboxMade, containerMade time.Time
+	// started is when Check was first called.
+	started time.Time
+	// verdict is nil until this observer has taken the condition over.
+	verdict *Verdict
 }
 
 // announcement is what has been said of a stall that is going on.
@@ -61,7 +62,7 @@ type announcement struct {
 
 // New returns the health of the node with that timeline.
 func New(t *timeline.Timeline, findings *diagnose.Findings) *Health {
-	return &Health{timeline: t, findings: findings, passed: map[step.Name]time.Time{}}
+	return &Health{timeline: t, findings: findings}
 }
 
 // Note takes in what an inspection, begun at that time, found of the whole node.
@@ -75,14 +76,26 @@ func (h *Health) Note(runtime evidence.Runtime, causes []diagnose.Cause, at time
 		}
 		h.proven = append(h.proven, s)
 	}
+	for uid, listed := range runtime.Pods {
+		h.noteStarts(h.timeline.Pod(uid), listed)
+	}
 }
 
-// ClockStopped notes a step that got through.
-func (h *Health) ClockStopped(c *timeline.Clock) {
+// noteStarts goes by the runtime's lists and not by calls, so that it learns the same in both modes, and after a reload.
+func (h *Health) noteStarts(pod *timeline.Pod, listed *evidence.RuntimePod) {
 	// A pod on the host's network runs no CNI plugin, and so shows nothing about the others' sandboxes.
-	hostNetwork := c.Step == step.RunPodSandbox && c.Pod.API != nil && c.Pod.API.Spec.HostNetwork
-	if c.Last.Outcome == step.OK && !c.IsWait() && !hostNetwork && c.Last.Start.After(h.passed[c.Step]) {
-		h.passed[c.Step] = c.Last.Start
+	podNetwork := pod != nil && pod.API != nil && !pod.API.Spec.HostNetwork
+	for _, s := range listed.Sandboxes {
+		ran := s.Ready || slices.ContainsFunc(listed.Containers, func(c evidence.Container) bool { return c.SandboxID == s.ID })
+		if podNetwork && ran && s.Created.After(h.sandboxMade) {
+			h.sandboxMade = s.Created
+		}
+	}
+	for _, c := range listed.Containers {
+		// One that has exited may have failed to start.
+		if c.State == evidence.Running && c.Created.After(h.containerMade) {
+			h.containerMade = c.Created
+		}
 	}
 }
 
@@ -103,7 +116,7 @@ func (h *Health) Idle(now time.Time) bool {
 	return !h.Unhealthy(now)
 }
 
-// Check returns the events that are due for the Node, and its condition. That is nil while it should stay as it is.
+// Check returns the events that are due for the Node, and the verdict. That is nil while an earlier observer's stands.
 func (h *Health) Check(now time.Time) (due []alert.Notification, condition *Verdict) {
 	announced, verdict := map[stallKey]*announcement{}, Verdict{}
 	for _, s := range h.Stalls(now) {
@@ -128,14 +141,13 @@ func (h *Health) Check(now time.Time) (due []alert.Notification, condition *Verd
 	h.announced, h.started = announced, cmp.Or(h.started, now)
 
 	switch age := now.Sub(h.started); {
-	case h.Route.bypassed(now):
-		return due, &Verdict{Absent: true}
-	case !h.Route.watched(now):
-	case h.tookOver, verdict.Cause != "", age > relearning, age > inspect.Lead && h.Idle(now):
-		h.tookOver = true
-		return due, &verdict
+	case h.Route.bypassed(now), !h.Route.watched(now) && min(age, now.Sub(h.Route.connected)) > relearning:
+		h.verdict = &Verdict{Absent: true}
+	case !h.Route.watched(now): // the verdict outlasts a restart of the kubelet
+	case h.verdict != nil, verdict.Cause != "", age > relearning, age > inspect.Lead && h.Idle(now):
+		h.verdict = &verdict
 	}
-	return due, nil
+	return due, h.verdict
 }
 
 // Relearning reports whether a step began before this observer did, which may still have to find it stuck.
@@ -156,7 +168,10 @@ func (h *Health) stopsStarts(s Stall) bool {
 	case s.Cause.Is(diagnose.NeverStallsNode) || len(starting) < several:
 		return false
 	}
-	// If a pod that came later got through the same step, the fault is not the whole node's.
+	// If another pod has got further since the last of these began to wait, the fault is not the whole node's.
 	last := starting[len(starting)-1]
-	return !h.passed[last.Step].After(last.Since)
+	if last.Step == step.RunPodSandbox {
+		return !h.sandboxMade.After(last.Since)
+	}
+	return !h.containerMade.After(last.Since)
 }

@@ -1,6 +1,7 @@
 package observer
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -106,9 +107,8 @@ func (p *pipeline) checkNode(o Options, now time.Time) {
 		p.report(n)
 	}
 	if !o.Config.Events.NodeCondition {
-		verdict = &nodehealth.Verdict{Absent: true}
-	}
-	if verdict != nil {
+		p.condition.Set(nodehealth.Verdict{Absent: true})
+	} else if verdict != nil {
 		p.condition.Set(*verdict)
 	}
 	p.markStuckPods(o.Config.Events.PodCondition, now)
@@ -117,7 +117,7 @@ func (p *pipeline) checkNode(o Options, now time.Time) {
 		stuck[metrics.Stuck{Step: c.Step, Cause: p.findings.Lasting(c).Code}]++
 	}
 	p.metrics.Set(metrics.Gauges{
-		InFlight: metrics.InFlight(p.timeline.Calls()), Stuck: stuck,
+		InFlight: metrics.InFlight(p.timeline.Calls()), Stuck: stuck, Stall: cmp.Or(verdict, &nodehealth.Verdict{}).Cause,
 		KubeletConnected: p.health.Route.Proxied(now), Observing: p.health.Route.Direct, ObserverRestarts: o.Restarts,
 	})
 }
@@ -156,7 +156,6 @@ func (p *pipeline) ClockStopped(c *timeline.Clock, at time.Time) {
 	due := p.alerts.ClockStopped(c, at)
 	p.reportStep(c, due, at)
 	p.slowStepStopped(c, said, due, at)
-	p.health.ClockStopped(c)
 	p.scheduler.ClockStopped(c)
 	p.enforcer.ClockStopped(c)
 	p.findings.ClockStopped(c)

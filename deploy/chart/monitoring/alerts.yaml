@@ -5,8 +5,8 @@ groups:
       - alert: CrilensPodsStuck
         expr: |
           sum without (step) (crilens_stuck_pods{
-            cause!~"hook-hung|init-running|finalizer|pull-slow|pull-queued|volume-ownership",
-            cause!~"network-not-ready|pull-failed|container-config-error|crash-loop|sigterm-ignored"
+            cause!~"hook-hung|init-running|finalizer|pull-slow|pull-queued|volume-ownership|limit-too-low",
+            cause!~"network-not-ready|pull-failed|container-config-error|container-failed|crash-loop|hook-failed|sigterm-ignored|draining"
           }) > 0
         for: 1m
         labels:
@@ -19,7 +19,7 @@ groups:
       - alert: CrilensPodsSlow
         expr: |
           sum without (step) (crilens_stuck_pods{
-            cause=~"hook-hung|init-running|finalizer|pull-slow|pull-queued|volume-ownership"
+            cause=~"hook-hung|init-running|finalizer|pull-slow|pull-queued|volume-ownership|limit-too-low"
           }) > 0
         for: 15m
         labels:
@@ -28,28 +28,28 @@ groups:
           summary: "{{ $labels.cause }} holds up {{ $value }} pod(s) on {{ $labels.node }}"
           runbook_url: "https://github.com/crilens/crilens/blob/main/docs/causes.md#{{ $labels.cause }}"
 
+      # The metric is the Node's condition RuntimeStalled. After a reload it is missing until the cause is proven again.
       - alert: CrilensNodeStalled
-        expr: |
-          sum without (step) (crilens_stuck_pods{
-            cause=~"cni-hung|oci-runtime-hung|mount-blocked|disk-saturated|runtime-down|runtime-stalled|kubelet-stalled"
-          }) >= 3
+        expr: last_over_time(crilens_node_stalled[2m]) == 1
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.cause }} holds up {{ $value }} pods on {{ $labels.node }}"
+          summary: "{{ $labels.cause }} keeps new pods from starting on {{ $labels.node }}"
           runbook_url: "https://github.com/crilens/crilens/blob/main/docs/causes.md#{{ $labels.cause }}"
 
-      # The kubelet gives a call up after two minutes and makes another, so the age rises and falls.
+      # The kubelet gives a call up after two minutes and makes another, so the age rises and falls. Observe mode sees none
+      # of its calls, and goes by crilens's own.
       - alert: CrilensRuntimeNotAnswering
         expr: |
           max without (method) (max_over_time(crilens_oldest_call_age_seconds{
             method=~"Status|ListPodSandbox|ListContainers|StreamPodSandboxes|StreamContainers"
           }[3m])) > 60
+          or max without (cause) (crilens_node_stalled{cause="runtime-stalled"} == 1 and crilens_node_stalled offset 1m == 1)
         labels:
           severity: critical
         annotations:
-          summary: "The container runtime on {{ $labels.node }} has left the kubelet's polls unanswered for over a minute"
+          summary: "The container runtime on {{ $labels.node }} has not answered for over a minute"
           runbook_url: https://github.com/crilens/crilens/blob/main/docs/causes.md#runtime-stalled
 
   - name: crilens-health
@@ -83,8 +83,11 @@ groups:
           summary: "crilens on {{ $labels.node }} cannot be scraped"
           runbook_url: https://github.com/crilens/crilens/blob/main/docs/observability.md#alerts
 
+      # In observe mode no relay counts the restarts, and a reload keeps the process.
       - alert: CrilensObserverRestarting
-        expr: increase(crilens_observer_restarts_total[30m]) > 2.5
+        expr: |
+          increase(crilens_observer_restarts_total[30m]) > 2.5
+          or changes(process_start_time_seconds{job="crilens"}[30m]) > 2.5 unless last_over_time(crilens_kubelet_connected[30m])
         labels:
           severity: warning
         annotations:

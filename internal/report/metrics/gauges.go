@@ -16,6 +16,7 @@ import (
 type Gauges struct {
 	InFlight         map[step.Name]Flight
 	Stuck            map[Stuck]int // pods
+	Stall            diagnose.Code // the cause in the node's verdict, if any
 	KubeletConnected bool
 	// Observing leaves KubeletConnected out, as in observe mode a kubelet that goes direct is no cause for alarm.
 	Observing        bool
@@ -48,6 +49,8 @@ var (
 		"Age of the oldest call in flight, or 0.", []string{"method"}, nil)
 	stuckDesc = prometheus.NewDesc("crilens_stuck_pods",
 		"Pods that are in a step past its budget now.", []string{"step", "cause"}, nil)
+	stalledDesc = prometheus.NewDesc("crilens_node_stalled",
+		"1 for the cause that keeps new pods from starting, as in the Node's condition RuntimeStalled.", []string{"cause"}, nil)
 	connectedDesc = prometheus.NewDesc("crilens_kubelet_connected",
 		"1 if the kubelet's calls come through crilens.", nil, nil)
 	restartsDesc = prometheus.NewDesc("crilens_observer_restarts_total",
@@ -56,12 +59,13 @@ var (
 
 // gauges keeps a series at zero once it has been seen, so that a graph shows trouble ending rather than a gap.
 type gauges struct {
-	mu     sync.Mutex
-	latest Gauges
+	mu      sync.Mutex
+	latest  Gauges
+	stalled map[diagnose.Code]float64
 }
 
 func newGauges() *gauges {
-	return &gauges{latest: Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}}}
+	return &gauges{latest: Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}}, stalled: map[diagnose.Code]float64{}}
 }
 
 func (gs *gauges) set(g Gauges) {
@@ -81,10 +85,16 @@ func (gs *gauges) set(g Gauges) {
 	for way, pods := range g.Stuck {
 		now.Stuck[Stuck{knownStep(way.Step), knownCause(way.Cause)}] += pods
 	}
+	for cause := range gs.stalled {
+		gs.stalled[cause] = 0
+	}
+	if g.Stall != "" {
+		gs.stalled[g.Stall] = 1
+	}
 }
 
 func (gs *gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{inFlightDesc, oldestDesc, stuckDesc, connectedDesc, restartsDesc} {
+	for _, desc := range []*prometheus.Desc{inFlightDesc, oldestDesc, stuckDesc, stalledDesc, connectedDesc, restartsDesc} {
 		out <- desc
 	}
 }
@@ -121,6 +131,9 @@ func (gs *gauges) metrics() []prometheus.Metric {
 	}
 	for way, pods := range gs.latest.Stuck {
 		gauge(stuckDesc, float64(pods), string(way.Step), string(way.Cause))
+	}
+	for cause, stalled := range gs.stalled {
+		gauge(stalledDesc, stalled, string(cause))
 	}
 	return all
 }

@@ -76,18 +76,20 @@ func TestGaugesAgeAndReturnToZero(t *testing.T) {
 				step.PullImage: {2, time.Now()}, "New": {1, time.Now().Add(-time.Minute)}, "Newer": {3, time.Now()},
 			},
 			Stuck:            map[Stuck]int{{step.PullImage, "pull-stalled"}: 2},
+			Stall:            "pull-queued",
 			KubeletConnected: true, ObserverRestarts: 3,
 		})
 		time.Sleep(41 * time.Second)
 		expect(t, m,
 			`crilens_calls_in_flight{method="PullImage"} 2.0`, `crilens_oldest_call_age_seconds{method="PullImage"} 41.0`,
 			`crilens_calls_in_flight{method="Other"} 4.0`, `crilens_oldest_call_age_seconds{method="Other"} 101.0`,
-			`crilens_stuck_pods{cause="pull-stalled",step="PullImage"} 2.0`,
+			`crilens_stuck_pods{cause="pull-stalled",step="PullImage"} 2.0`, `crilens_node_stalled{cause="pull-queued"} 1.0`,
 			"crilens_kubelet_connected 1.0", "crilens_observer_restarts_total 3.0")
 		m.Set(Gauges{})
 		expect(t, m,
 			`crilens_calls_in_flight{method="PullImage"} 0.0`, `crilens_oldest_call_age_seconds{method="PullImage"} 0.0`,
-			`crilens_stuck_pods{cause="pull-stalled",step="PullImage"} 0.0`, "crilens_kubelet_connected 0.0")
+			`crilens_stuck_pods{cause="pull-stalled",step="PullImage"} 0.0`, `crilens_node_stalled{cause="pull-queued"} 0.0`,
+			"crilens_kubelet_connected 0.0")
 	})
 }
 
