@@ -94,6 +94,13 @@ SEEDS ?= 20
 test-healthy:
 	CRILENS_HEALTHY_SEEDS=$(SEEDS) $(MAKE) test-node RUN=TestEventfulHealthyNode
 
+# Pods drawn from SEED, each with at most one fault, in one mode after another. make test plays the first 20 of seed 1.
+PODS ?= 200
+MODE ?= proxy|observe|snapshot
+.PHONY: test-truth
+test-truth:
+	CRILENS_TRUTH_SEED='$(SEED)' CRILENS_TRUTH_PODS='$(PODS)' CRILENS_LAB_TESTS=1 $(MAKE) test-node RUN='TestTruthOfDrawnPods/($(MODE))'
+
 # A virtual machine as users have it. Run it on a quiet machine.
 test-guest:
 	$(MAKE) test-node SKIP= RUN='^TestGuest|^TestLongGuest'
