@@ -171,7 +171,7 @@ func (c twoNodes) namesFourCausesOnBoth() {
 			}
 		}
 		forTenant := c.text(c.tenant, "explain", "deploy/web-"+n.Name)
-		requireMentions(t, forTenant, "3 pods stuck", "cni-hung: CNI plugin "+lab.CNIPlugin, "the right to list events in namespace default")
+		requireMentions(t, forTenant, "3 pods stuck", "cni-hung: CNI plugin "+lab.CNIPlugin, "the right to list events in namespace kube-system")
 		if strings.Contains(forTenant, "xtables") {
 			t.Errorf("a tenant is shown the node's files: %s", forTenant)
 		}

@@ -114,10 +114,10 @@ func (c *Client) addNodeEvents(ctx context.Context, o assess.Objects, pod *view.
 	if pod.Step == "" {
 		return
 	}
-	events, err := c.events(ctx, metav1.NamespaceDefault, "source=crilens,involvedObject.kind=Node,"+equals("involvedObject.name", pod.Node),
+	events, err := c.events(ctx, metav1.NamespaceSystem, "source=crilens,involvedObject.kind=Node,"+equals("involvedObject.name", pod.Node),
 		func(*corev1.Event) bool { return true })
 	if err != nil {
-		pod.Notes = append(pod.Notes, missing(err, "list events in namespace default", "the evidence from the node"))
+		pod.Notes = append(pod.Notes, missing(err, "list events in namespace kube-system", "the evidence from the node"))
 	}
 	assess.AddEvidence(pod, events)
 }

@@ -21,7 +21,11 @@ import (
 	"github.com/crilens/crilens/internal/safetext"
 )
 
-const component = "crilens"
+const (
+	component = "crilens"
+	// maxInstance is the API server's limit for an event's reportingInstance. A node's name may be longer.
+	maxInstance = 128
+)
 
 func logTo(n alert.Notification, log *slog.Logger) {
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("reason", string(n.Reason))}
@@ -57,26 +61,27 @@ func (d delivery) id() string {
 
 func (d delivery) event(node string) *corev1.Event {
 	// kubectl describe finds a static pod's events by the hash of its manifest, and a node's by its name as UID.
-	object := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: d.Pod.Namespace, Name: d.Pod.Name, UID: types.UID(d.Pod.UID)}
-	namespace, message := d.Pod.Namespace, d.ForPod
-	if d.toNode {
-		object = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)}
-		namespace, message = metav1.NamespaceDefault, d.ForNode
-		if d.Pod.UID != "" {
-			message = "pod " + d.Pod.String() + ": " + message
-		}
-	}
-	kind := corev1.EventTypeNormal
-	if d.Reason.Warning() {
-		kind = corev1.EventTypeWarning
-	}
-	const room = 200 // for the object's name, in that of the event
-	prefix := strings.TrimRight(object.Name[:min(len(object.Name), room)], ".-")
-	return &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: namespace, Name: prefix + "." + component + "-" + d.id()},
-		InvolvedObject: object, Reason: string(d.Reason), Type: kind, Message: safetext.Message(message),
+	e := &corev1.Event{
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: d.Pod.Namespace, Name: d.Pod.Name, UID: types.UID(d.Pod.UID)},
+		Reason:         string(d.Reason), Type: corev1.EventTypeNormal, Message: d.ForPod,
 		Source:              corev1.EventSource{Component: component, Host: node},
-		ReportingController: component, ReportingInstance: node,
+		ReportingController: component, ReportingInstance: safetext.Line(node, maxInstance),
 		FirstTimestamp: metav1.NewTime(cmp.Or(d.first, d.at)), LastTimestamp: metav1.NewTime(d.at), Count: max(d.Count, 1),
 	}
+	if d.toNode {
+		e.InvolvedObject, e.Message = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)}, d.ForNode
+		// Without these two, the API server takes a Node's event only in the namespace default, which tenants often may read.
+		e.EventTime, e.Action = metav1.NewMicroTime(e.FirstTimestamp.Time), "Inspect"
+		if d.Pod.UID != "" {
+			e.Message = "pod " + d.Pod.String() + ": " + e.Message
+		}
+	}
+	if d.Reason.Warning() {
+		e.Type = corev1.EventTypeWarning
+	}
+	const room = 200 // for the object's name, in that of the event
+	name := e.InvolvedObject.Name
+	e.Name = strings.TrimRight(name[:min(len(name), room)], ".-") + "." + component + "-" + d.id()
+	e.Namespace, e.Message = cmp.Or(e.InvolvedObject.Namespace, metav1.NamespaceSystem), safetext.Message(e.Message)
+	return e
 }

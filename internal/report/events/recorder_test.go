@@ -208,3 +208,16 @@ func TestEventOfTheLongestPodNameIsValid(t *testing.T) {
 		t.Errorf("%s: %v", event.Name, problems)
 	}
 }
+
+func TestNodesEventsGoWhereTenantsCannotRead(t *testing.T) {
+	node := strings.Repeat("n", validation.DNS1123SubdomainMaxLength)
+	e := delivery{Notification: overBudget("web"), toNode: true, at: time.Now()}.event(node)
+	// The API server refuses the event in kube-system if any of these is missing or too long.
+	if e.Namespace != "kube-system" || e.EventTime.IsZero() || e.Action == "" || e.ReportingController == "" ||
+		e.ReportingInstance == "" || len(e.ReportingInstance) > 128 || e.LastTimestamp.IsZero() {
+		t.Errorf("the Node's event is %+v", e)
+	}
+	if e := (delivery{Notification: overBudget("web"), at: time.Now()}).event(node); e.Namespace != "shop" || strings.Contains(e.Message, "/run/lock") {
+		t.Errorf("the pod's event is %+v", e)
+	}
+}
