@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"regexp"
 	"slices"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -10,18 +9,16 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-// ociFailure matches an error that the OCI runtime wrote. CRI-O runs that in CreateContainer.
-var ociFailure = regexp.MustCompile(`OCI runtime|container create failed|(runc|crun) create failed|unable to start container process`)
-
 // redactError returns a runtime's error text, bounded, and without the secrets that runtimes repeat in their errors.
 // The caller of the call gets the original.
 func redactError(name step.Name, request *message, text string) string {
 	secrets, known := secretsOf(name, request)
 	// The OCI runtime repeats commands and variables that came in an earlier call, or from the image.
-	runsProcess := name == step.StartContainer || name == step.ExecSync || name == "Exec" ||
-		name == step.CreateContainer && ociFailure.MatchString(text)
-	if runsProcess || !known {
+	switch {
+	case !known, name == step.StartContainer, name == step.ExecSync, name == "Exec":
 		return redact.Outline(text, secrets...)
+	case name == step.CreateContainer: // CRI-O runs the OCI runtime here
+		return redact.Reported(text, secrets...)
 	}
 	return redact.Error(text, secrets...)
 }

@@ -15,7 +15,10 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-const secret = "hunter2"
+const (
+	secret   = "hunter2"
+	withheld = "the whole error is in the events or the kubelet's log"
+)
 
 func withEnv(values ...string) *cri.CreateContainerRequest {
 	config := &cri.ContainerConfig{}
@@ -42,9 +45,9 @@ func TestSecretsReachTheCallerButNotTheFeed(t *testing.T) {
 		"a login in an image":    {&cri.PullImageRequest{Image: &cri.ImageSpec{Image: "robot:hunter2@reg/shop:1"}}, `failed to parse port ":hunter2"`, "failed to parse port ***"},
 		"CRI-O runs the command": {withEnv(), "container create failed: exec: hunter2: permission denied", "container create failed: exec: ***: permission denied"},
 		"arguments": {&cri.CreateContainerRequest{Config: &cri.ContainerConfig{Command: []string{"a-" + secret}, Args: []string{"b-" + secret}}},
-			"cannot run a-hunter2 b-hunter2", "cannot run *** ***"},
+			"cannot run a-hunter2 b-hunter2", "cannot run ***"},
 		"a login": {&cri.PullImageRequest{Auth: &cri.AuthConfig{Username: "u" + secret, Password: "p" + secret, Auth: "a" + secret, IdentityToken: "i" + secret, RegistryToken: "r" + secret}},
-			"401: uhunter2 phunter2 ahunter2 ihunter2 rhunter2", "401: *** *** *** *** ***"},
+			"401: uhunter2 phunter2 ahunter2 ihunter2 rhunter2 was refused", "401: *** was refused"},
 		"a signed URL":     {&cri.PullImageRequest{}, `Get "https://cdn/blob?sig=hunter2": EOF`, `Get "https://cdn/blob?***": EOF`},
 		"a login in a URL": {&cri.PullImageRequest{}, "proxy http://me:hunter2@proxy:3128 refused", "proxy http://***@proxy:3128 refused"},
 		"a hook":           {&cri.ExecSyncRequest{Cmd: []string{"login", secret}}, "failed: [login hunter2]", "failed: ***"},
@@ -53,7 +56,7 @@ func TestSecretsReachTheCallerButNotTheFeed(t *testing.T) {
 		"an earlier call's command": {start, `task "` + id + `": exec: "/hunter2": stat /hunter2: no such file or directory`,
 			`task "` + id + `": exec: ***: no such file or directory`},
 		"an open quote":      {start, `exec: "run hunter2`, `exec: ***`},
-		"nothing but quotes": {start, strings.Repeat(`"`, 200), "***"},
+		"nothing but quotes": {start, strings.Repeat(`"`, 200), withheld},
 	} {
 		got, call := r.observe(t.Context(), t, methodFor(c.request), encode(t, c.request), fail(status.Error(codes.Unknown, c.text)))
 		if text := status.Convert(got.err).Message(); text != c.text {
@@ -79,7 +82,7 @@ func TestOutputAndUnknownMethodsErrorsStayOutOfTheFeed(t *testing.T) {
 func TestErrorIsClassifiedBeforeItIsRedacted(t *testing.T) {
 	const text = `failed to reserve container name "app_web": name "app_web" is reserved for "c1"`
 	r := newRig(t, Options{}, nil)
-	for arg, want := range map[string]string{"serve": text, text: "***"} {
+	for arg, want := range map[string]string{"serve": text, text: withheld} {
 		request := &cri.CreateContainerRequest{Config: &cri.ContainerConfig{Args: []string{arg}}}
 		_, call := r.observe(t.Context(), t, methodFor(request), encode(t, request), fail(status.Error(codes.Unknown, text)))
 		if call.End.Class != step.NameReserved || call.End.Error != want {

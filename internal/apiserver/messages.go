@@ -9,13 +9,10 @@ import (
 // may repeat a secret.
 func rowOf(reason, message string) string {
 	switch reason {
-	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerError":
-		message = redact.Error(message)
-	case "RunContainerError", "StartError":
-		message = redact.Outline(message)
-	default:
-		return ""
+	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable", "CreateContainerError",
+		"RunContainerError", "StartError":
+		known, _ := errtable.Match(redact.Reported(message))
+		return known.Name
 	}
-	known, _ := errtable.Match(message)
-	return known.Name
+	return ""
 }

@@ -66,6 +66,7 @@ var wrappers = []struct {
 	{anything, `rpc error: code = \w+ desc = |failed to (?:start|create) sandbox ` + name + `: `},
 	{pulling, `(?:Back-off pulling image ` + name + `|ErrImagePull|failed to pull and unpack image ` + name + `): `},
 	{anything, `failed to (?:resolve (?:reference ` + name + `|image)|copy|do request|authorize|fetch (?:anonymous|oauth) token): `},
+	{pulling, `RegistryUnavailable: |unable to pull image or OCI artifact: pull image err: |(?:initializing source|pinging container registry) ` + name + `: `},
 	{anything, `httpReadSeeker: failed open: |(?:Head|Get|Post|Put|Patch|Delete) ` + url + `:? `},
 	{addingNetwork, `failed to setup network for sandbox ` + name + `: `},
 	{removingNetwork, `failed to destroy network for sandbox ` + name + `: `},
@@ -89,8 +90,8 @@ var compiled = sync.OnceValue(func() (p patterns) {
 	return p
 })
 
-// endings are what containerd puts after the OCI runtime's error.
-var endings = regexp.MustCompile(`(?:: unknown)?\s*$`)
+// endings are what containerd puts after the OCI runtime's error, and CRI-O after a pull's.
+var endings = regexp.MustCompile(`(?:: unknown|; artifact err: .*)?\s*$`)
 
 // Match finds the row for an error, as package redact has left it.
 func Match(text string) (found Error, ok bool) {

@@ -13,6 +13,7 @@ func TestMatch(t *testing.T) {
 	const (
 		pull    = `failed to pull and unpack image "r.io/a:1": failed to resolve reference "r.io/a:1": `
 		request = pull + `failed to do request: Head "https://r.io:5000/v2/a/manifests/1?ns=r.io": `
+		crio    = `unable to pull image or OCI artifact: pull image err: initializing source docker://r.io/a:1: `
 		oci     = `failed to create containerd task: failed to create shim task: OCI runtime create failed: `
 		runc    = oci + `runc create failed: unable to start container process: error during container init: `
 	)
@@ -76,6 +77,13 @@ func TestMatch(t *testing.T) {
 		{"seccomp-profile", `failed to create containerd container: cannot load seccomp profile "/p.json": open /p.json: no such file or directory`},
 		{"apparmor-profile", `failed to get container spec opts: failed to generate apparmor spec opts: apparmor profile not found p`},
 
+		// CRI-O.
+		{"image-absent", crio + `reading manifest 1 in r.io/a: manifest unknown; artifact err: get manifest: reading manifest 1 in r.io/a: manifest unknown`},
+		{"image-absent", crio + `reading manifest 1 in r.io/a: StatusCode: 404, "<html>"`},
+		{"registry-unreachable", `RegistryUnavailable: ` + crio + `pinging container registry r.io: Get "https://r.io/v2/": dial tcp 10.0.0.3:443: connect: connection refused; artifact err: again`},
+		{"program-absent", `container create failed: time="2026-05-01T12:00:00Z" level=error msg="runc create failed: unable to start container process: ` +
+			`error during container init: exec: \"/no/such\": stat /no/such: no such file or directory"`},
+
 		// A pod's own words pick no row.
 		{"program-absent", runc + `exec: "permission denied": executable file not found in $PATH`},
 		{"program-denied", runc + `exec: "/x: executable file not found in $PATH": permission denied`},
@@ -86,10 +94,7 @@ func TestMatch(t *testing.T) {
 		{"", add + `bad annotation: failed to find plugin "x" in path [/]`},
 		{"", add + `bad annotation: Unauthorized`},
 	} {
-		text := redact.Error(c[1])
-		if strings.HasPrefix(text, oci) {
-			text = redact.Outline(c[1])
-		}
+		text := redact.Reported(c[1])
 		got, _ := Match(text)
 		if delete(unused, got.Name); got.Name != c[0] {
 			t.Errorf("%s\nis %q, want %q", text, got.Name, c[0])

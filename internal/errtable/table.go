@@ -5,7 +5,7 @@ const (
 	status = `(?:unexpected status(?: code(?: ` + name + `)?| from \w+ request to ` + name + `)?:? |` +
 		`pulling from host ` + name + ` failed with status code (?:\[[^]]*\]|` + name + `): )`
 	dial   = `(?:proxyconnect tcp: )?dial tcp`
-	lookup = dial + `: lookup (?:` + host + `|\*\*\*)(?: on ` + name + `)?: `
+	lookup = dial + `: lookup (?:` + host + `|` + name + `)(?: on ` + name + `)?: `
 	// program begins what runc and crun say of a program that they cannot run.
 	program = `(?:exec:? |(?:open )?executable\b)`
 	// mounting begins what they say of a mount.
@@ -43,7 +43,7 @@ var table = []Row{
 		Means:  "the image has no variant for the node's architecture and operating system",
 		Advice: "build it for this node's platform, or keep the pod off such nodes with a nodeSelector", Command: showNode,
 	}, {
-		Name: "image-absent", during: pulling, pattern: name + `: not found$`,
+		Name: "image-absent", during: pulling, pattern: name + `: not found$|reading manifest ` + name + ` in ` + name + `: (?:(?:manifest|name) unknown|StatusCode: 404)`,
 		Means:  "its repository or tag was not found in the registry",
 		Advice: "correct the name or the tag, or push the image", Field: "image",
 	}, {

@@ -36,5 +36,5 @@ func ExitMessage(exit *corev1.ContainerStateTerminated) string {
 	if exit.Reason != "StartError" {
 		return ""
 	}
-	return strings.Join(reasonsIn(exit.Message), ": ")
+	return strings.Join(Reasons(exit.Message), ": ")
 }

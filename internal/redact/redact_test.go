@@ -23,12 +23,12 @@ func TestErrorHidesCredentials(t *testing.T) {
 	check(t, func(s string) string { return Error(s) }, map[string]string{
 		`etcd https://admin:pw@127.0.0.1:2379/v3?token=T: pool exhausted`:           `etcd https://***@127.0.0.1:2379/v3?***: pool exhausted`,
 		`Get "https://cdn/b?a=\"x\"&sig=T": dial tcp 10.0.0.1:443: i/o timeout`:     `Get "https://cdn/b?***": dial tcp 10.0.0.1:443: i/o timeout`,
-		`GET https://cdn/b?a=": T1 T2: 429 Too Many Requests`:                       `GET https://cdn/b?***": ***: 429 Too Many Requests`,
+		`GET https://cdn/b?a=": T1 T2: 429 Too Many Requests`:                       `GET https://cdn/b?***": …: 429 Too Many Requests`,
 		`proxy http://me:p/w@d@proxy:3128 refused`:                                  `proxy http://***@proxy:3128 refused`,
 		`proxy http://me:p w@proxy:3128 refused`:                                    `proxy http://***@proxy:3128 refused`,
 		`proxy http://me:p?w@proxy:3128 refused`:                                    `proxy http://*** refused`,
 		`pull robot:pw@reg.example.com/shop:1 failed`:                               `pull ***@reg.example.com/shop:1 failed`,
-		`sent Bearer T and {"password":"T"}: denied`:                                `sent Bearer *** and ***: denied`,
+		`sent Bearer T and {"password":"T"}: denied`:                                `sent Bearer *** and <name>: denied`,
 		`pull "reg:5000/shop:1@sha256:abc": Head "https://reg:5000/v2/": not found`: "",
 		`pull "shop:1@sha256:abc": failed to fetch anonymous token: 403 Forbidden`:  "",
 		`dial unix:///run/a.sock: refused`:                                          "",
@@ -42,9 +42,9 @@ func TestErrorHidesWholeWordsAndSparesTheRuntimesOwn(t *testing.T) {
 		`no IP addresses available in range set`:                      "",
 		`cannot serve, nor xservex`:                                   `cannot ***, nor ***`,
 		`line 2: second2%20%3Cthird3`:                                 `line 2: ***%20%***`,
-		`bad fourth\u00e9fifth`:                                       `bad ***\***`,
+		`bad fourth\u00e9fifth`:                                       `bad ***`,
 		`bad "a!b@c"`:                                                 `bad "***"`,
-		strings.Repeat("first1", 1365) + "first1":                     "***",
+		strings.Repeat("first1", 1365) + "first1":                     withheld,
 	})
 }
 
@@ -65,10 +65,10 @@ func TestOutlineKeepsTheReason(t *testing.T) {
 func TestForPodNamesNothingOfTheNode(t *testing.T) {
 	check(t, ForPod, map[string]string{
 		`open /var/lib/x: permission denied`:                        `open <path>: permission denied`,
-		`address 10.0.0.5 is held by payroll/ledger-0`:              `address 10.0.0.5 is held by ***`,
-		`in use by pod gateway in namespace storage`:                `in use by pod *** in namespace ***`,
-		`in use by "gateway"`:                                       `in use by ***`,
-		`lock held by process 977, agent[12] and 404`:               `lock held by process *** and ***`,
+		`address 10.0.0.5 is held by payroll/ledger-0`:              `address 10.0.0.5 is held by …`,
+		`in use by pod gateway in namespace storage`:                `in use by pod … in namespace …`,
+		`in use by "gateway"`:                                       `in use by <name>`,
+		`lock held by process 977, agent[12] and 404`:               `lock held by process <number>, … and <number>`,
 		`Get "https://10.96.0.1/api/v1/namespaces/a/pods/b": EOF`:   `Get <url>: EOF`,
 		`sandbox "` + strings.Repeat("ab", 32) + `": exit status 4`: `sandbox "abababababab": exit status 4`,
 		`plugin type="bridge" failed (add): failed to allocate for range 0: no IP addresses available in range set: 10.1.0.1-10.1.0.6`: "",

@@ -37,7 +37,9 @@ type word struct{ before, core, after string }
 
 func (w word) String() string { return w.before + w.core + w.after }
 
-func (w word) quoted() bool { return strings.ContainsAny(w.before, "\"'`") }
+const quotes = "\"'`"
+
+func (w word) quoted() bool { return strings.ContainsAny(w.before, quotes) }
 
 func split(text string) []word {
 	var words []word
@@ -52,33 +54,48 @@ func split(text string) []word {
 var (
 	pluginType = regexp.MustCompile(`^type="[\w-]{1,32}$`)
 	sysctl     = regexp.MustCompile(`^(/proc/sys/)?(net|kernel|vm|fs)([./][a-z][a-z0-9]*){0,2}[./][a-z]+(_[a-z0-9]+)+$`)
+	number     = regexp.MustCompile(`^(-?\d+|0x[0-9a-f]+)$`)
 	quantity   = regexp.MustCompile(`^(\d+(\.\d+)?(ms|s|m|h|%|[KMG]i?B))+$`)
 	// What follows one of nameLabels is a name, even if it is a common word, unless it is one of notNames.
 	nameLabels = []string{"pod", "pods", "namespace", "process", "pid"}
 	notNames   = []string{
 		"sandbox", "network", "name", "is", "was", "has", "in", "to", "for", "not", "does", "with", "failed", "caused", "exited",
+		"from", "inside", "set",
 	}
-	numberLabels = []string{"status", "code", "range", "signal", "errno"}
+	// A short number is no name after one of numberLabels, and a count is none before one of counted.
+	numberLabels = []string{"status", "statuscode", "code", "range", "signal", "errno", "flags", "level"}
+	counted      = []string{"nodes", "node(s", "insufficient", "too", "attempts", "redirects", "retries"}
+	count        = regexp.MustCompile(`^\d{1,4}(/\d{1,4})?$`)
+	// constant is a setting whose value is one of the kernel's or the kubelet's own words, as in flags=MS_BIND|MS_REC.
+	constant = regexp.MustCompile(`^(?:flags|fstype|errno|NetworkReady)=(.+)`)
 )
 
 // recognised reports whether words[i] is known to be neither a secret nor a name.
 func recognised(words []word, i int) bool {
-	w, previous := words[i], word{}
+	w, previous, next := words[i], word{}, word{}
 	if i > 0 {
 		previous = words[i-1]
 	}
+	if i+1 < len(words) {
+		next = words[i+1]
+	}
 	label := lowerASCII(previous.core)
-	if number, err := strconv.Atoi(w.core); err == nil {
-		status, _, _ := strings.Cut(http.StatusText(number), " ")
-		return len(w.core) <= 3 && (slices.Contains(numberLabels, label) || status != "" && i+1 < len(words) && words[i+1].core == status)
+	if slices.Contains(counted, lowerASCII(next.core)) && count.MatchString(w.core) && !slices.Contains(nameLabels, label) {
+		return true
+	}
+	if m := constant.FindStringSubmatch(w.core); m != nil {
+		return !slices.ContainsFunc(strings.Split(m[1], "|"), func(part string) bool { return !Common(part) })
+	}
+	if code, err := strconv.Atoi(w.core); err == nil {
+		status, _, _ := strings.Cut(http.StatusText(code), " ")
+		return len(w.core) <= 3 && (slices.Contains(numberLabels, label) || status != "" && next.core == status)
 	}
 	if Common(w.core) {
 		named := slices.Contains(nameLabels, label) && previous.after == "" && !slices.Contains(notNames, lowerASCII(w.core))
 		return !named && (!w.quoted() || w.after == "" || w.after == ":")
 	}
-	return len(w.core) == 64 && longID.MatchString(w.core) || quantity.MatchString(w.core) || isAddress(w.core) ||
-		sysctl.MatchString(w.core) ||
-		label == "plugin" && pluginType.MatchString(w.core)
+	return w.String() == ":" || len(w.core) == 64 && longID.MatchString(w.core) || quantity.MatchString(w.core) ||
+		isAddress(w.core) || sysctl.MatchString(w.core) || label == "plugin" && pluginType.MatchString(w.core)
 }
 
 // isAddress accepts an IP address, with or without a port, a subnet, and a range of addresses.
@@ -97,29 +114,40 @@ func isAddress(s string) bool {
 	return true
 }
 
-// keepRecognised puts one mark in place of each stretch of words that are not recognised.
+// gapRow matches neighbouring gaps, and a word that says nothing as it stands alone between two.
+var gapRow = regexp.MustCompile(gap + `(?:[:,]?(?: [^\s:]+)? ` + gap + `)+`)
+
+// keepRecognised puts a stand-in in place of each word that is not recognised.
 func keepRecognised(text string) string {
 	var kept []string
 	words := split(text)
 	for i, w := range words {
-		if recognised(words, i) {
-			kept = append(kept, w.String())
-			continue
-		}
-		mark := hidden
 		switch {
-		case strings.HasPrefix(w.core, "/"), strings.HasPrefix(w.core, "unix:///"):
-			mark = "<path>"
-		case scheme.MatchString(w.core):
-			mark = "<url>"
+		case recognised(words, i):
+			kept = append(kept, w.String())
+		case strings.HasSuffix(w.after, ":"), strings.HasSuffix(w.after, ","):
+			kept = append(kept, standIn(w)+w.after[len(w.after)-1:])
+		default:
+			kept = append(kept, standIn(w))
 		}
-		if len(kept) > 0 && kept[len(kept)-1] == mark {
-			kept = kept[:len(kept)-1]
-		}
-		if strings.HasSuffix(w.after, ":") {
-			mark += ":"
-		}
-		kept = append(kept, mark)
 	}
-	return strings.Join(kept, " ")
+	return gapRow.ReplaceAllString(strings.Join(slices.Compact(kept), " "), gap)
+}
+
+// standIn says what kind of thing a word is, where its form tells. A sentence can still be read with it.
+func standIn(w word) string {
+	switch key, value, isSetting := strings.Cut(w.core, "="); {
+	case isSetting && Common(key):
+		core := strings.TrimLeft(value, quotes)
+		return key + "=" + standIn(word{value[:len(value)-len(core)], core, w.after})
+	case strings.HasPrefix(w.core, "/"), strings.HasPrefix(w.core, "unix:///"):
+		return "<path>"
+	case scheme.MatchString(w.core):
+		return "<url>"
+	case number.MatchString(w.core):
+		return "<number>"
+	case w.quoted() && strings.ContainsAny(w.after, quotes):
+		return "<name>"
+	}
+	return gap
 }
