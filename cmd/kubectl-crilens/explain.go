@@ -39,12 +39,14 @@ func explainCommand(conn *connection) *cobra.Command {
 	cmd.Flags().SortFlags = false
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "also show all that the node has seen, and every step")
 	format, debugFlags := newOutput(cmd), newDebugFlags(cmd)
+	logs := newLogsFlag(cmd, format)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		client, namespace, err := conn.open()
 		if err != nil {
 			return err
 		}
+		client.Logs = logs()
 		detail := cluster.Detail{Verbose: *verbose}
 		if detail.Debug, err = debugFlags.debug(client, namespace); err != nil {
 			return err

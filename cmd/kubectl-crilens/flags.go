@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/crilens/crilens/internal/cluster"
@@ -80,6 +81,12 @@ func newOutput(cmd *cobra.Command) *output {
 	cmd.Flags().VarP(o, "output", "o", "text or json")
 	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	return o
+}
+
+// newLogsFlag adds --logs, and returns whether to quote. JSON is for programs and files, so it never does.
+func newLogsFlag(cmd *cobra.Command, format *output) func() bool {
+	logs := cmd.Flags().Bool("logs", term.IsTerminal(int(os.Stdout.Fd())), "quote events and statuses, which may hold secrets, as on a terminal; never in JSON")
+	return func() bool { return *logs && *format != asJSON }
 }
 
 func (o *output) String() string { return string(*o) }

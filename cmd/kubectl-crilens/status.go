@@ -30,6 +30,7 @@ func statusCommand(conn *connection) *cobra.Command {
 	cmd.Flags().StringVar(&scope.Node, "node", "", "only the pods on the node of this `name`")
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the list up to date until interrupted")
 	format, debugFlags := newOutput(cmd), newDebugFlags(cmd)
+	logs := newLogsFlag(cmd, format)
 	cmd.MarkFlagsMutuallyExclusive("watch", "debug-node")
 	completeFlag(cmd, "node", conn.complete(nodes))
 	completeFlag(cmd, "selector", cobra.NoFileCompletions)
@@ -45,6 +46,7 @@ func statusCommand(conn *connection) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		client.Logs = logs()
 		debug, err := debugFlags.debug(client, namespace)
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -26,6 +27,8 @@ import (
 type Client struct {
 	// ChartNamespace is the only one whose pods and images are taken for crilens's. Anyone may use the chart's labels.
 	ChartNamespace string
+	// Logs allows the messages of events and statuses to be quoted.
+	Logs bool
 
 	config *rest.Config
 	core   coreclient.CoreV1Interface
@@ -128,8 +131,9 @@ func (c *Client) events(ctx context.Context, namespace, selector string, wanted 
 }
 
 // surroundings reads the events and the nodes of pods. Either may be refused or fail, which costs a note and not the answer.
-func (c *Client) surroundings(ctx context.Context, scope Scope, pods []*corev1.Pod) (o assess.Objects, notes []string) {
-	o.Events, o.Nodes = map[types.UID][]*corev1.Event{}, map[string]assess.Node{}
+func (c *Client) surroundings(ctx context.Context, scope Scope, u unsettled) (o assess.Objects, notes []string) {
+	o = assess.Objects{Events: map[types.UID][]*corev1.Event{}, Nodes: map[string]assess.Node{}, LastStart: u.lastStart, Logs: c.Logs}
+	pods := slices.Collect(maps.Values(u.pods))
 	for _, pod := range pods {
 		o.Events[assess.EventUID(pod)] = nil
 	}

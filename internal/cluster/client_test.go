@@ -107,3 +107,40 @@ func TestDebugPodIsRemovedIfInterruptedWhileItIsCreated(t *testing.T) {
 		}
 	}
 }
+
+func TestWatchDoesNotReviveAWarningFromItsEvents(t *testing.T) {
+	const warning = "RunPodSandbox has run 30s (budget 30s): it hangs (cni-hung)"
+	pod := corev1.Pod{
+		TypeMeta:   metav1.TypeMeta{Kind: "Pod", APIVersion: "v1"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "u", CreationTimestamp: metav1.Now()},
+		Spec:       corev1.PodSpec{NodeName: "n1"},
+	}
+	stuck := *pod.DeepCopy()
+	stuck.Status.Conditions = []corev1.PodCondition{{Type: "PodStuck", Status: corev1.ConditionTrue, Message: warning, LastTransitionTime: metav1.Now()}}
+	client := serve(t, map[string]http.HandlerFunc{
+		"/api/v1/pods": func(w http.ResponseWriter, r *http.Request) {
+			if r.FormValue("watch") == "" {
+				_ = json.NewEncoder(w).Encode(corev1.PodList{Items: []corev1.Pod{stuck}})
+				return
+			}
+			_ = json.NewEncoder(w).Encode(map[string]any{"type": "MODIFIED", "object": pod})
+		},
+		"/api/v1/namespaces/shop/events": func(w http.ResponseWriter, _ *http.Request) {
+			_ = json.NewEncoder(w).Encode(corev1.EventList{Items: []corev1.Event{{
+				InvolvedObject: corev1.ObjectReference{UID: "u"}, Source: corev1.EventSource{Component: "crilens"},
+				Reason: "StepOverBudget", Message: warning, LastTimestamp: metav1.Now(),
+			}}})
+		},
+	})
+	var causes []*view.Cause
+	done := errors.New("done")
+	err := client.Watch(t.Context(), Scope{}, func(st view.ClusterStatus) error {
+		if causes = append(causes, st.Pods[0].Cause); len(causes) == 2 {
+			return done
+		}
+		return nil
+	}, func(_ time.Time, err error) error { return err })
+	if !errors.Is(err, done) || causes[0] == nil || causes[1] != nil {
+		t.Errorf("the causes are %+v: %v", causes, err)
+	}
+}

@@ -69,7 +69,7 @@ func (c *Client) snapshot(ctx context.Context, debug Debug, o assess.Objects, no
 	if err != nil {
 		return err
 	}
-	ended, err := c.awaitEnd(ctx, pod)
+	ended, err := c.awaitEnd(ctx, o, pod)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (c *Client) snapshot(ctx context.Context, debug Debug, o assess.Objects, no
 	// The log has any warnings too, each on a line of its own.
 	start := bytes.Index(append([]byte("\n"), log...), []byte("\n{"))
 	if ended.ExitCode != 0 || start < 0 {
-		return fmt.Errorf("the snapshot failed with exit code %d: %s", ended.ExitCode, safetext.Message(strings.TrimSpace(ended.Message+" "+string(log))))
+		return fmt.Errorf("the snapshot failed with exit code %d: %s", ended.ExitCode, safetext.Message(strings.TrimSpace(o.Quote(ended.Message)+" "+string(log))))
 	}
 	return json.NewDecoder(bytes.NewReader(log[start:])).Decode(answer)
 }
@@ -100,7 +100,7 @@ func (c *Client) takeChartImage(ctx context.Context, pod *corev1.Pod) error {
 }
 
 // awaitEnd gives up at once on a pod that the kubelet has refused or cannot start.
-func (c *Client) awaitEnd(ctx context.Context, pod *corev1.Pod) (ended *corev1.ContainerStateTerminated, err error) {
+func (c *Client) awaitEnd(ctx context.Context, o assess.Objects, pod *corev1.Pod) (ended *corev1.ContainerStateTerminated, err error) {
 	err = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, debugLimit, true, func(ctx context.Context) (bool, error) {
 		current, err := c.core.Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 		if err != nil {
@@ -109,9 +109,9 @@ func (c *Client) awaitEnd(ctx context.Context, pod *corev1.Pod) (ended *corev1.C
 		state := evidence.StatusOf(current, chartContainer).State
 		switch ended = state.Terminated; {
 		case current.Status.Reason != "":
-			return false, fmt.Errorf("the kubelet has refused or ended the pod: %s", safetext.Message(current.Status.Message))
+			return false, fmt.Errorf("the kubelet has refused or ended the pod: %s", o.Quote(current.Status.Message))
 		case state.Waiting != nil && state.Waiting.Reason != "ContainerCreating":
-			return false, fmt.Errorf("the pod cannot start: %s", safetext.Message(state.Waiting.Reason+": "+state.Waiting.Message))
+			return false, fmt.Errorf("the pod cannot start: %s: %s", safetext.Name(state.Waiting.Reason), o.Quote(state.Waiting.Message))
 		}
 		return ended != nil, nil
 	})

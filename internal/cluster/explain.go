@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/report/view"
@@ -31,20 +32,20 @@ func (c *Client) ExplainPod(ctx context.Context, namespace, name string, detail 
 	if err != nil {
 		return view.ClusterPod{}, err
 	}
-	o, notes := c.surroundings(ctx, Scope{Namespace: namespace, Node: pod.Spec.NodeName}, []*corev1.Pod{pod})
+	o, notes := c.surroundings(ctx, Scope{Namespace: namespace, Node: pod.Spec.NodeName}, unsettled{pods: map[types.UID]*corev1.Pod{pod.UID: pod}})
 	answer := o.Pod(pod)
 	if pod.Spec.NodeName != "" {
 		answer.Notes = notes
 	}
 	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "" {
-		answer.Notes = append(answer.Notes, safetext.Message("the pod has failed: "+pod.Status.Reason+": "+pod.Status.Message))
+		answer.Notes = append(answer.Notes, safetext.Message("the pod has failed: "+pod.Status.Reason+": "+o.Quote(pod.Status.Message)))
 	}
 	return answer, c.deepen(ctx, o, &answer, detail)
 }
 
 // ExplainWorkload says what holds up the pods of a workload, and goes into detail for the first pod with each cause.
 func (c *Client) ExplainWorkload(ctx context.Context, namespace string, workload assess.Target, detail Detail) (view.ClusterStatus, error) {
-	scope, pods, total := Scope{Namespace: namespace}, unsettled{}, 0
+	scope, pods, total := Scope{Namespace: namespace}, newUnsettled(), 0
 	if _, err := c.EachPod(ctx, scope, func(pod *corev1.Pod) {
 		if workload.Has(pod) {
 			total++
@@ -53,7 +54,7 @@ func (c *Client) ExplainWorkload(ctx context.Context, namespace string, workload
 	}); err != nil {
 		return view.ClusterStatus{}, err
 	}
-	o, notes := c.surroundings(ctx, scope, pods.list())
+	o, notes := c.surroundings(ctx, scope, pods)
 	// If this fails, so has the list of the pods' events, or there is no pod to explain.
 	refusals, _ := c.events(ctx, namespace, "reason=FailedCreate", func(e *corev1.Event) bool {
 		return workload.Controls(e.InvolvedObject.Kind, e.InvolvedObject.Name)
@@ -61,14 +62,14 @@ func (c *Client) ExplainWorkload(ctx context.Context, namespace string, workload
 	switch {
 	case len(refusals) > 0:
 		last := refusals[len(refusals)-1]
-		notes = append(notes, safetext.Message(fmt.Sprintf("%s ago, a pod could not be created: %s", safetext.Duration(max(o.Now.Sub(assess.LastSeen(last)), 0)), last.Message)))
+		notes = append(notes, safetext.Message(fmt.Sprintf("%s ago, a pod could not be created: %s", safetext.Duration(max(o.Now.Sub(assess.LastSeen(last)), 0)), o.Quote(last.Message))))
 	case total == 0 && assess.WorkloadKinds[workload.Kind] == "":
 		return view.ClusterStatus{}, fmt.Errorf("no pod in namespace %s belongs to %q; if %q is a namespace, give it with -n", namespace, workload, workload.Kind)
 	case total == 0:
 		return view.ClusterStatus{}, fmt.Errorf("no pod in namespace %s belongs to %q", namespace, workload)
 	}
 
-	st := o.Status(assessAll(o, pods.list()), false)
+	st := o.Status(pods.assess(o), false)
 	st.Scope, st.Notes = fmt.Sprintf("in %s, which has %d", workload, total), notes
 	for i := range st.Causes {
 		group := &st.Causes[i]

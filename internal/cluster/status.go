@@ -3,9 +3,9 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -16,36 +16,50 @@ import (
 )
 
 // unsettled has the pods that something may be holding up. No other pod is kept, so memory does not grow with the cluster.
-type unsettled map[types.UID]*corev1.Pod
+type unsettled struct {
+	pods      map[types.UID]*corev1.Pod
+	lastStart map[string]time.Time // as in assess.Objects
+}
+
+func newUnsettled() unsettled { return unsettled{map[types.UID]*corev1.Pod{}, map[string]time.Time{}} }
 
 func (u unsettled) note(pod *corev1.Pod) {
 	if assess.Settled(pod) {
-		delete(u, pod.UID)
+		// A pod on the host's network runs no CNI plugin, and so shows nothing about the others.
+		if start := assess.TrueSince(pod, corev1.PodReadyToStartContainers); !pod.Spec.HostNetwork && start.After(u.lastStart[pod.Spec.NodeName]) {
+			u.lastStart[pod.Spec.NodeName] = start
+		}
+		delete(u.pods, pod.UID)
 		return
 	}
 	pod.ManagedFields = nil
-	u[pod.UID] = pod
+	u.pods[pod.UID] = pod
 }
 
-func (u unsettled) list() []*corev1.Pod { return slices.Collect(maps.Values(u)) }
+func (u unsettled) assess(o assess.Objects) (answers []view.ClusterPod) {
+	for _, pod := range u.pods {
+		answers = append(answers, o.Pod(pod))
+	}
+	return answers
+}
 
 // Status says what holds up the pods of a scope. With debug, it takes a snapshot on the scope's node.
 func (c *Client) Status(ctx context.Context, scope Scope, debug *Debug) (view.ClusterStatus, error) {
-	pods, total := unsettled{}, 0
+	pods, total := newUnsettled(), 0
 	if _, err := c.EachPod(ctx, scope, func(pod *corev1.Pod) {
 		total++
 		pods.note(pod)
 	}); err != nil {
 		return view.ClusterStatus{}, err
 	}
-	o, notes := c.surroundings(ctx, scope, pods.list())
+	o, notes := c.surroundings(ctx, scope, pods)
 	if _, exists := o.Nodes[scope.Node]; scope.Node != "" && o.Nodes != nil && !exists && total == 0 {
 		return view.ClusterStatus{}, fmt.Errorf("the cluster has no node %q", scope.Node)
 	}
 	if total == 0 {
 		notes = append(notes, "there is no pod at all "+scope.String())
 	}
-	answers := assessAll(o, pods.list())
+	answers := pods.assess(o)
 	var snapshot view.Status
 	if debug != nil {
 		if err := c.snapshot(ctx, *debug, o, scope.Node, &snapshot, "status"); err != nil {
@@ -65,13 +79,6 @@ func (c *Client) Status(ctx context.Context, scope Scope, debug *Debug) (view.Cl
 		}
 	}
 	return st, nil
-}
-
-func assessAll(o assess.Objects, pods []*corev1.Pod) (answers []view.ClusterPod) {
-	for _, pod := range pods {
-		answers = append(answers, o.Pod(pod))
-	}
-	return answers
 }
 
 func statusOf(o assess.Objects, scope Scope, pods []view.ClusterPod, notes []string) view.ClusterStatus {

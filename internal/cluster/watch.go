@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
+	"github.com/crilens/crilens/internal/report/condition"
 	"github.com/crilens/crilens/internal/report/view"
 )
 
@@ -50,7 +51,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, show func(view.ClusterS
 
 // follow returns once the pods must be listed anew.
 func (c *Client) follow(ctx context.Context, scope Scope, show func(view.ClusterStatus) error) error {
-	pods, options := unsettled{}, scope.options()
+	pods, options := newUnsettled(), scope.options()
 	version, err := c.EachPod(ctx, scope, pods.note)
 	if err != nil {
 		return err
@@ -78,8 +79,12 @@ func (c *Client) follow(ctx context.Context, scope Scope, show func(view.Cluster
 			case !isPod:
 				return apierrors.FromObject(change.Object)
 			case change.Type == watch.Deleted:
-				delete(pods, pod.UID)
+				delete(pods.pods, pod.UID)
 			case change.Type != watch.Bookmark:
+				// The events at hand are older than the removal of a condition, and would bring its warning back.
+				if before := pods.pods[pod.UID]; before != nil && condition.Of(before).Type != condition.Of(pod).Type {
+					delete(o.Events, assess.EventUID(pod))
+				}
 				pods.note(pod)
 			}
 			version = pod.ResourceVersion
@@ -94,13 +99,13 @@ func (c *Client) follow(ctx context.Context, scope Scope, show func(view.Cluster
 				changes, updates = next, next.ResultChan()
 			}
 			if now.After(reread) {
-				o, notes = c.surroundings(ctx, scope, pods.list())
+				o, notes = c.surroundings(ctx, scope, pods)
 				reread = time.Now().Add(max(rereadInterval, rereadShare*time.Since(now)))
 			}
 			if o.Now = time.Now().UTC(); ctx.Err() != nil {
 				return ctx.Err()
 			}
-			if err := show(statusOf(o, scope, assessAll(o, pods.list()), notes[:len(notes):len(notes)])); err != nil {
+			if err := show(statusOf(o, scope, pods.assess(o), notes[:len(notes):len(notes)])); err != nil {
 				return err
 			}
 			frame.Reset(frameInterval)

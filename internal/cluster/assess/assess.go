@@ -13,7 +13,6 @@ import (
 	"github.com/crilens/crilens/internal/apiserver"
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/report/condition"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
 	"github.com/crilens/crilens/internal/step"
@@ -32,6 +31,10 @@ type Objects struct {
 	Events map[types.UID][]*corev1.Event
 	// Nodes is nil if the user may not list them.
 	Nodes map[string]Node
+	// LastStart has, for each node, when the latest of its Ready pods got its sandbox.
+	LastStart map[string]time.Time
+	// Logs allows messages to be quoted. It is for a reader at a terminal.
+	Logs bool
 }
 
 // EventUID is the UID by which events and the node know a pod. For a static pod it is the hash of its manifest.
@@ -41,8 +44,12 @@ func EventUID(pod *corev1.Pod) types.UID {
 
 // Settled reports whether nothing can be holding the pod up.
 func Settled(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && condition.Of(pod).Type == "" &&
-		(ended(pod) || evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue)
+	_, isWarned := conditionWarning(pod, nil)
+	return pod.DeletionTimestamp == nil && !isWarned && (ended(pod) || ready(pod))
+}
+
+func ready(pod *corev1.Pod) bool {
+	return evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
 }
 
 func ended(pod *corev1.Pod) bool {
@@ -63,7 +70,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	warned, isWarned := conditionWarning(pod, events)
 	proven, isProven := diagnose.FromStatus(apiserver.Trim(pod), o.Now)
 	if !isWarned && !isProven && v.State != evidence.PodRunning {
-		warned, isWarned = o.eventWarning(events)
+		warned, isWarned = o.eventWarning(pod, events)
 	}
 	lost, isLost := o.lostNode(pod, events)
 	switch {
@@ -106,10 +113,7 @@ func waitingSince(pod *corev1.Pod) time.Time {
 	if pod.DeletionTimestamp != nil {
 		return pod.DeletionTimestamp.Add(-grace(pod))
 	}
-	since := pod.CreationTimestamp.Time
-	if scheduled := evidence.Condition(pod, corev1.PodScheduled); scheduled.Status == corev1.ConditionTrue {
-		since = later(since, scheduled.LastTransitionTime.Time)
-	}
+	since := later(pod.CreationTimestamp.Time, TrueSince(pod, corev1.PodScheduled))
 	if pod.Status.Phase == corev1.PodRunning {
 		since = later(since, evidence.Condition(pod, corev1.PodReady).LastTransitionTime.Time)
 	}

@@ -45,19 +45,24 @@ func (o Objects) Unreachable(node string) bool {
 	return o.Nodes[node].ready.Status == corev1.ConditionUnknown
 }
 
-// nodeCause says why no pod can be expected to start on a node.
-func (o Objects) nodeCause(name string) (view.NodeCause, bool) {
-	switch n := o.Nodes[name]; {
+// nodeCause says why no pod can be expected to start on a node. Unless a pod there is still warned of, the condition
+// RuntimeStalled is not believed once a pod has started or the node has become Ready since it was last written.
+func (o Objects) nodeCause(name string, podWarned bool) (view.NodeCause, bool) {
+	n, recovered := o.Nodes[name], o.LastStart[name]
+	if n.ready.Status == corev1.ConditionTrue {
+		recovered = later(recovered, n.ready.LastTransitionTime.Time)
+	}
+	switch {
 	case o.Unreachable(name):
 		c := view.NodeCause{Since: n.ready.LastTransitionTime.Time, Cause: view.Cause{
 			Code: kubeletDisconnected, WaitsFor: "its node",
 			Summary:  fmt.Sprintf("node %s is unreachable: its kubelet no longer reports to the API server", name),
-			Evidence: []view.Fact{fact("the node's condition Ready is Unknown: " + n.ready.Message)},
+			Evidence: []view.Fact{fact("the node's condition Ready is Unknown: " + o.Quote(n.ready.Message))},
 		}}
 		advise(&c.Cause, "check that the machine is up and its kubelet runs; its pods may still be running, and a forced deletion would not stop them",
 			"describe", "node", name)
 		return c, true
-	case n.stalled.Status == corev1.ConditionTrue && o.Watched(name):
+	case n.stalled.Status == corev1.ConditionTrue && o.Watched(name) && (podWarned || !recovered.After(n.stalled.LastHeartbeatTime.Time)):
 		code := condition.Code(n.stalled.Reason)
 		return view.NodeCause{Since: n.stalled.LastTransitionTime.Time, Cause: view.Cause{
 			Code: view.Code(code), Summary: safetext.Message("node " + name + ": " + strings.TrimSuffix(n.stalled.Message, " ("+code+")")),
@@ -75,7 +80,7 @@ func (o Objects) lostNode(pod *corev1.Pod, events []*corev1.Event) (view.NodeCau
 	case name == "":
 		return c, false
 	case o.Unreachable(name):
-		c, _ = o.nodeCause(name)
+		c, _ = o.nodeCause(name, false)
 		c.Since = later(c.Since, pod.CreationTimestamp.Time)
 		return c, true
 	case o.Nodes != nil:

@@ -22,12 +22,12 @@ func (o Objects) Status(pods []view.ClusterPod, allNodes bool) view.ClusterStatu
 	})
 	st.Causes = group(st.Pods)
 
-	hosts := map[string]bool{}
+	hosts, warned := map[string]bool{}, map[string]bool{}
 	for _, pod := range pods {
-		hosts[pod.Node] = true
+		hosts[pod.Node], warned[pod.Node] = true, warned[pod.Node] || pod.Step != ""
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Nodes)) {
-		if cause, ok := o.nodeCause(name); ok && (allNodes || hosts[name]) {
+		if cause, ok := o.nodeCause(name, warned[name]); ok && (allNodes || hosts[name]) {
 			st.NodeCauses = append(st.NodeCauses, view.ClusterNodeCause{Node: name, NodeCause: cause})
 		}
 	}

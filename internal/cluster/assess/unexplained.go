@@ -20,7 +20,7 @@ func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Po
 	node := o.Nodes[pod.Spec.NodeName]
 	if node.ready.Status == corev1.ConditionFalse {
 		shown += ", and its node is not ready"
-		facts = append(facts, fact("the node's condition Ready is False: "+node.ready.Message))
+		facts = append(facts, fact("the node's condition Ready is False: "+o.Quote(node.ready.Message)))
 	}
 	during := func(e *corev1.Event) bool { return !LastSeen(e).Before(v.Since) }
 	warned := latest(events, func(e *corev1.Event) bool {
@@ -32,7 +32,7 @@ func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Po
 	last := latest(events, during)
 	for _, e := range slices.Compact([]*corev1.Event{warned, last}) {
 		if e != nil {
-			facts = append(facts, fact(fmt.Sprintf("%s ago, event %s: %s", safetext.Duration(max(o.Now.Sub(LastSeen(e)), 0)), e.Reason, e.Message)))
+			facts = append(facts, fact(fmt.Sprintf("%s ago, event %s: %s", safetext.Duration(max(o.Now.Sub(LastSeen(e)), 0)), e.Reason, o.quoteEvent(pod, e))))
 		}
 	}
 	overdue := o.overdue(pod) && !o.Watched(pod.Spec.NodeName)

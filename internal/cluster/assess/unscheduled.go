@@ -47,8 +47,8 @@ func (o Objects) unscheduled(pod *corev1.Pod, v *view.Pod) {
 		show("check that a scheduler of that name runs", "{.spec.schedulerName}")
 	default:
 		reasons, _, _ := strings.Cut(scheduled.Message, ". ")
-		c.Summary = "the scheduler finds no node: " + strings.TrimSuffix(reasons, ".")
-		c.Evidence = []view.Fact{fact("the scheduler says: " + scheduled.Message)}
+		c.Summary = "the scheduler finds no node: " + o.Quote(strings.TrimSuffix(reasons, "."))
+		c.Evidence = []view.Fact{fact("the scheduler says: " + o.Quote(scheduled.Message))}
 		advise(c, "read what the scheduler and any autoscaler say in the pod's events", "-n", pod.Namespace, "events", "--for", "pod/"+pod.Name)
 		for _, obstacle := range obstacles {
 			if !strings.Contains(strings.ToLower(reasons), obstacle.phrase) {

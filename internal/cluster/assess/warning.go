@@ -70,7 +70,8 @@ func parseWarning(message string, written time.Time) (w warning, ok bool) {
 }
 
 // conditionWarning reads the pod's condition PodStuck. Only the event with the same message tells when that was written.
-func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (warning, bool) {
+// ok is false if there is none, or if the pod's status contradicts it.
+func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (w warning, ok bool) {
 	stuck := condition.Of(pod)
 	if stuck.Status != corev1.ConditionTrue {
 		return warning{}, false
@@ -80,7 +81,7 @@ func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (warning, bool) {
 	if event != nil {
 		written = LastSeen(event)
 	}
-	w, ok := parseWarning(stuck.Message, written)
+	w, ok = parseWarning(stuck.Message, written)
 	if !ok {
 		w.pod.Cause = &view.Cause{Code: view.Code(condition.Code(stuck.Reason)), Summary: w.message}
 	}
@@ -89,21 +90,23 @@ func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (warning, bool) {
 	if !ok || event == nil && passed.Sub(w.pod.Since) > 5*time.Second {
 		w.pod.Since, w.pod.AtLeast = passed, true
 	}
-	return w, true
+	return w, !w.contradictedBy(pod)
 }
 
-// eventWarning finds a warning that still holds, for a crilens that writes no condition.
-func (o Objects) eventWarning(events []*corev1.Event) (warning, bool) {
+// eventWarning finds the newest warning if it still holds, for a crilens that writes no condition.
+func (o Objects) eventWarning(pod *corev1.Pod, events []*corev1.Event) (warning, bool) {
 	by := func(reasons ...string) *corev1.Event {
 		return latest(events, func(e *corev1.Event) bool {
 			return e.Source.Component == component && slices.Contains(reasons, e.Reason)
 		})
 	}
 	warned, finished := by("StepOverBudget", "StatusMismatch"), by("StepFinished")
-	if warned == nil || o.Now.Sub(LastSeen(warned)) > warningLife || finished != nil && !LastSeen(finished).Before(LastSeen(warned)) {
+	if warned == nil || condition.Of(pod).Type != "" || o.Now.Sub(LastSeen(warned)) > warningLife ||
+		finished != nil && !LastSeen(finished).Before(LastSeen(warned)) {
 		return warning{}, false
 	}
-	return parseWarning(warned.Message, LastSeen(warned))
+	w, ok := parseWarning(warned.Message, LastSeen(warned))
+	return w, ok && !w.contradictedBy(pod)
 }
 
 func (w warning) fill(v *view.Pod) {
