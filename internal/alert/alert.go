@@ -23,10 +23,6 @@ const (
 	causeWait = 1200 * time.Millisecond
 	// unwitnessedWait is how long a wait that began unseen is watched before it is reported. It may be just ending.
 	unwitnessedWait = 10 * time.Second
-	// steadyAfter is how long a new cause must hold before it is reported in place of another.
-	steadyAfter = 4 * time.Second
-	// recovery is how long a pod may go on failing after its fault has cleared: the kubelet retries with back-off.
-	recovery = time.Minute
 	// heldAfter is how long the runtime has to let go of a call.
 	heldAfter = 2 * time.Second
 )
@@ -35,14 +31,8 @@ const (
 type Alerts struct {
 	findings *diagnose.Findings
 	steps    map[*timeline.Clock]*Said
-	pods     map[*timeline.Pod]*podRecord
-}
-
-// podRecord is what has been said of a pod, over all its steps.
-type podRecord struct {
-	cuts int32
-	// explained is when one of its steps was last over budget with a cause that is more than a symptom.
-	explained time.Time
+	// cuts counts the calls of each pod that were cut, or would have been.
+	cuts map[*timeline.Pod]int32
 }
 
 // Said is what has been said of one step. It is saved for the next observer.
@@ -61,7 +51,7 @@ type Said struct {
 
 // New returns alerts that take their causes from findings.
 func New(findings *diagnose.Findings) *Alerts {
-	return &Alerts{findings: findings, steps: map[*timeline.Clock]*Said{}, pods: map[*timeline.Pod]*podRecord{}}
+	return &Alerts{findings: findings, steps: map[*timeline.Clock]*Said{}, cuts: map[*timeline.Pod]int32{}}
 }
 
 // Due returns what is to be said of a step now.
@@ -82,7 +72,7 @@ func (as *Alerts) Due(c *timeline.Clock, now time.Time) (due []Notification) {
 	if c.Abandoned != nil {
 		due = a.stillHeld(c, f, now)
 	}
-	if c.Over(now) && !as.recovering(c, f, now) {
+	if c.Over(now) {
 		due = append(due, a.overBudget(c, f, now)...)
 	}
 	// Each interval is as long as the step had run at the last event.
@@ -100,37 +90,21 @@ func (as *Alerts) Due(c *timeline.Clock, now time.Time) (due []Notification) {
 	return due
 }
 
-func (as *Alerts) pod(p *timeline.Pod) *podRecord {
-	if as.pods[p] == nil {
-		as.pods[p] = &podRecord{}
-	}
-	return as.pods[p]
-}
-
-// recovering reports whether a step that is over its budget shows only the aftermath of a fault that was explained.
-func (as *Alerts) recovering(c *timeline.Clock, f diagnose.Finding, now time.Time) bool {
-	pod := as.pod(c.Pod)
-	if !f.Reported().Is(diagnose.Symptom) {
-		pod.explained = now
-		return false
-	}
-	return c.Pod.Ref.UID != "" && now.Sub(pod.explained) < recovery
-}
-
 func (a *Said) overBudget(c *timeline.Clock, f diagnose.Finding, now time.Time) []Notification {
 	if a.Passed.IsZero() {
 		a.Passed = now
 	}
 	cause := f.Reported()
 	switch code := cause.Code; {
+	case f.Cause != nil && f.Cause.Is(diagnose.Silent):
+		return nil
 	case a.Warned.IsZero():
 		// The warning waits for a cause, but not for long, and not beyond the life of a hook that is being abandoned.
 		fresh := f.At.After(a.Passed.Add(-inspect.Lead))
 		if (!fresh || code == diagnose.Unknown || cause.Is(diagnose.Provisional)) && now.Sub(a.Passed) < causeWait {
 			return nil
 		}
-	case code != a.Warning.Cause && code != diagnose.Unknown &&
-		(a.Warning.Cause == diagnose.Unknown || f.Steady() >= steadyAfter):
+	case code != a.Warning.Cause:
 		a.Warning.Count = 0
 	case now.Sub(a.Warned) >= Refresh:
 	case code == a.Warning.Cause && c.Pod.Deleted.After(a.Warned) && f.At.After(c.Pod.Deleted):
@@ -183,7 +157,9 @@ func (as *Alerts) ClockStopped(c *timeline.Clock, at time.Time) (due []Notificat
 		}
 		// It ended between two turns of the loop, or while its warning was waiting for a cause.
 		a.Passed = at.Add(-causeWait)
-		due = a.overBudget(c, as.findings.Of(c), at)
+		if due = a.overBudget(c, as.findings.Of(c), at); due == nil {
+			return nil
+		}
 	}
 	text := fmt.Sprintf("%s finished after %s", a.Title, age(c, at))
 	if outcome := c.Last.Outcome; outcome != step.OK {
@@ -196,10 +172,10 @@ func (as *Alerts) ClockStopped(c *timeline.Clock, at time.Time) (due []Notificat
 
 // Cut tells of a call that was cut, or under reportOnly would have been. cause may be nil.
 func (as *Alerts) Cut(reason Reason, s *timeline.Step, cause *diagnose.Cause, message string) Notification {
-	as.pod(s.Pod).cuts++
+	as.cuts[s.Pod]++
 	n := Notification{
 		Reason: reason, Pod: s.Pod.Ref, Step: s.Name, Container: s.Container, Topic: topic(s),
-		ForPod: message, ForNode: message, PodOnly: s.Name.Is(step.Workload), Count: as.pod(s.Pod).cuts,
+		ForPod: message, ForNode: message, PodOnly: s.Name.Is(step.Workload), Count: as.cuts[s.Pod],
 	}
 	if cause != nil {
 		n.Cause, n.ForNode = cause.Code, message+Details(*cause)
@@ -208,13 +184,15 @@ func (as *Alerts) Cut(reason Reason, s *timeline.Step, cause *diagnose.Cause, me
 }
 
 // PodForgotten forgets a pod.
-func (as *Alerts) PodForgotten(p *timeline.Pod) { delete(as.pods, p) }
+func (as *Alerts) PodForgotten(p *timeline.Pod) { delete(as.cuts, p) }
 
-// Warning returns the latest warning for a step that still holds the pod up, or nil.
+// Warning returns the latest warning for a step that still holds the pod up, for the same cause; or nil.
 func (as *Alerts) Warning(p *timeline.Pod, now time.Time) *Notification {
 	var latest *Said
 	for c := range p.Clocks() {
-		if a := as.steps[c]; a != nil && !a.Warned.IsZero() && c.Live(now) && c.Over(now) && (latest == nil || a.Warned.After(latest.Warned)) {
+		a := as.steps[c]
+		holds := a != nil && a.Warning.Cause == as.findings.Of(c).Reported().Code && c.Live(now) && c.Over(now)
+		if holds && (latest == nil || a.Warned.After(latest.Warned)) {
 			latest = a
 		}
 	}

@@ -100,17 +100,20 @@ func TestOnlyTheNodeReadsTheEvidence(t *testing.T) {
 	}
 }
 
-func TestWarningIsRepeatedOnlyForACauseThatStays(t *testing.T) {
+func TestWarningFollowsTheCauseThatStands(t *testing.T) {
 	h := newHangingCall(t, "")
 	h.pass(time.Minute)
 	for _, seen := range []struct {
 		code  diagnose.Code
 		lasts time.Duration
-	}{{"disk-saturated", 2 * time.Second}, {diagnose.Unknown, 28 * time.Second}, {"mount-blocked", time.Minute}} {
+	}{{"disk-saturated", 2 * time.Second}, {"cni-hung", 8 * time.Second}, {diagnose.Unknown, 20 * time.Second}, {"mount-blocked", time.Minute}} {
 		h.cause.Code = seen.code
 		h.pass(seen.lasts)
+		if got := h.alerts.Warning(h.Clock.Pod, h.Now).Cause; got != h.findings.Of(h.Clock).Cause.Code {
+			t.Errorf("after %s was found, the pod's condition would say %s", seen.code, got)
+		}
 	}
-	h.require(t, StepOverBudget, "30s cni-hung", "1m35s mount-blocked")
+	h.require(t, StepOverBudget, "30s cni-hung", "1m15s unknown", "1m31s mount-blocked")
 }
 
 func TestWarningWaitsBrieflyForACause(t *testing.T) {
@@ -123,7 +126,7 @@ func TestWarningWaitsBrieflyForACause(t *testing.T) {
 }
 
 func TestWarningWaitsBrieflyForADeeperCause(t *testing.T) {
-	for next, want := range map[diagnose.Trait]string{diagnose.Provisional: "32s", diagnose.Sampled: "31s"} {
+	for next, want := range map[diagnose.Trait]string{diagnose.Provisional: "32s", diagnose.HoldsCall: "31s"} {
 		h := newHangingCall(t, "")
 		h.cause = diagnose.Cause{Code: "first", Traits: diagnose.Provisional}
 		h.pass(30 * time.Second)
@@ -197,12 +200,28 @@ func TestStepWithinItsBudgetIsNotCalledHung(t *testing.T) {
 	}
 }
 
-func TestRecoveringPodGetsNoNewWarning(t *testing.T) {
+func TestPodThatAwaitsItsRetryGetsNoNewWarning(t *testing.T) {
 	h := newHangingCall(t, "")
 	h.pass(time.Minute)
+	h.End(step.Timeout)
 	h.cause = diagnose.Cause{Code: "retry-loop", Traits: diagnose.Symptom}
-	h.pass(2 * time.Minute)
-	h.require(t, StepOverBudget, "30s cni-hung", "2m0s retry-loop")
+	h.pass(time.Minute)
+	h.require(t, StepOverBudget, "30s cni-hung")
+	h.Retry()
+	h.End(step.Error)
+	h.pass(10 * time.Second)
+	h.require(t, StepOverBudget, "30s cni-hung", "2m5.001s retry-loop")
+}
+
+func TestTimeBetweenAttemptsCountsWhileAFaultIsProven(t *testing.T) {
+	for traits, want := range map[diagnose.Trait][]string{0: {"30s cni-hung"}, diagnose.Symptom: nil} {
+		h := newHangingCall(t, "")
+		h.cause.Traits = traits
+		h.pass(2 * time.Second)
+		h.End(step.Error)
+		h.pass(40 * time.Second)
+		h.require(t, StepOverBudget, want...)
+	}
 }
 
 func TestOnlyAWastedGracePeriodIsTold(t *testing.T) {

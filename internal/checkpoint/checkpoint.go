@@ -19,6 +19,7 @@ import (
 	"github.com/crilens/crilens/internal/evidence"
 	"github.com/crilens/crilens/internal/report/events"
 	"github.com/crilens/crilens/internal/report/slowsteps"
+	"github.com/crilens/crilens/internal/step"
 	"github.com/crilens/crilens/internal/timeline"
 )
 
@@ -40,8 +41,7 @@ type State struct {
 
 // Step is what was found and said of one step.
 type Step struct {
-	Key       timeline.StepKey
-	Since     time.Time
+	ID        step.ID
 	Cause     *diagnose.Cause
 	Inspected time.Time
 	Said      alert.Said

@@ -20,13 +20,27 @@ func stopNotBegun(s evidence.Snapshot) bool {
 		(s.Step.Is(step.Assumed) || s.Step == step.PreStopHook || s.Step == step.StopContainer && s.MayHide(step.StopContainer))
 }
 
-// busyWorker returns the kubelet's goroutine for the pod, if that is seen waiting in the middle of a sync.
-func busyWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
+// podWorker returns the kubelet's goroutine for the pod, if that was seen.
+func podWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
 	for _, g := range s.Work {
-		_, worker := g.In(".podWorkerLoop")
-		if _, syncing := g.In(").SyncPod", ").SyncTerminat"); worker && syncing {
+		if _, worker := g.In(".podWorkerLoop"); worker && !g.Holds {
 			return g, true
 		}
 	}
 	return evidence.Goroutine{}, false
+}
+
+// busyWorker is podWorker, if that is waiting in the middle of a sync.
+func busyWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
+	worker, _ := podWorker(s)
+	if _, syncing := worker.In(").SyncPod", ").SyncTerminat"); syncing {
+		return worker, true
+	}
+	return evidence.Goroutine{}, false
+}
+
+// workerIsHeldUp reports whether the pod's worker has stood still in a sync. It then acts on nothing, and writes no status.
+func workerIsHeldUp(s evidence.Snapshot) bool {
+	worker, busy := busyWorker(s)
+	return busy && worker.Still >= hangsAfter
 }

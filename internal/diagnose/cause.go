@@ -43,12 +43,12 @@ const (
 	HoldsCall
 	// Hang names what the step waits for, which is a fault only once the step has taken too long.
 	Hang
-	// Sampled is proven from samples of /proc, any one of which can miss.
-	Sampled
 	// Provisional may give way to a deeper cause at the next inspection, so a first warning waits briefly for that.
 	Provisional
 	// Symptom says how a step fails and not why.
 	Symptom
+	// Guess is a step that nothing witnesses, and that may be a healthy pod's. It raises no event and sets no condition.
+	Guess
 	// Stalled is a step whose progress is measured, and has stopped.
 	Stalled
 	// Mismatch is a disagreement between the API server and the runtime, which has an event reason of its own.
@@ -90,9 +90,9 @@ type Cause struct {
 	// Culprit is equal for pods that are held up by the same thing, such as one plugin, lock, mount or pull. It is
 	// empty when the cause concerns this pod alone. It is compared, never shown.
 	Culprit string
-	// Volume is the pod's volume that the cause is about, if any. RetriedWithin is how long the kubelet may wait before
-	// it repeats the call that proves the cause. For that long, the cause stays while the same volume is awaited.
-	Volume        string
+	// Volume is the pod's volume that the cause is about, if any.
+	Volume string
+	// RetriedWithin is how long it may take to prove the cause again, where a call proves it that no relay sees.
 	RetriedWithin time.Duration
 	// Step is the step that the evidence shows the pod to be in, and Since when it began; either may be unset. They
 	// name a wait for which no call was seen.

@@ -7,7 +7,7 @@ import (
 	"github.com/crilens/crilens/internal/evidence"
 )
 
-var cgroupFrozen = Kind{Code: "cgroup-frozen", Traits: Sampled, Prove: proveCgroupFrozen}
+var cgroupFrozen = Kind{Code: "cgroup-frozen", Prove: proveCgroupFrozen}
 
 // proveCgroupFrozen explains a step that waits for a frozen container. A frozen task handles no signal, and under
 // cgroup v1 does not even die of SIGKILL.

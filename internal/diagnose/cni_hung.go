@@ -8,7 +8,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var cniHung = Kind{Code: "cni-hung", Traits: HoldsCall | Hang | Sampled, Prove: proveCNIHung}
+var cniHung = Kind{Code: "cni-hung", Traits: HoldsCall | Hang, Prove: proveCNIHung}
 
 // proveCNIHung explains a sandbox that waits for its network. The runtime reads a plugin's output to the end, so a child
 // that outlives the plugin holds up the call just as well, even after the call was cancelled.

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/crilens/crilens/internal/evidence"
@@ -17,7 +16,7 @@ import (
 
 // Waiting for a processor is no fault until the step has taken too long, so both are of the trait Hang.
 var (
-	cpuStarved    = Kind{Code: "cpu-starved", Traits: Hang | Sampled, Prove: proveCPUStarved}
+	cpuStarved    = Kind{Code: "cpu-starved", Traits: Hang, Prove: proveCPUStarved}
 	daemonStarved = Kind{Code: cpuStarved.Code, Traits: Hang | Symptom, Prove: proveDaemonStarved}
 )
 
@@ -92,17 +91,7 @@ func awaitedWorkload(s evidence.Snapshot, p evidence.Process) (string, bool) {
 	case !p.Main:
 		return "the hook of " + container, true
 	}
-	// Only an HTTP hook waits for the container's own process.
-	return container, slices.ContainsFunc(s.Specs(), func(c corev1.Container) bool {
-		if c.Name != s.Container || c.Lifecycle == nil {
-			return false
-		}
-		hook := c.Lifecycle.PostStart
-		if s.Step == step.PreStopHook {
-			hook = c.Lifecycle.PreStop
-		}
-		return hook != nil && hook.HTTPGet != nil
-	})
+	return container, true // the hook is an HTTP request to it
 }
 
 // pausesOnPurpose finds a command such as sleep, which more CPU for the processes beside it would not end.

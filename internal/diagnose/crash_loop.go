@@ -34,7 +34,8 @@ func proveCrashLoop(s evidence.Snapshot) (Cause, bool) {
 		Evidence: kubeletSays(s, reason),
 	}
 	if oomKilled(s) {
-		cause.noteOOMKill(s)
+		how := cause.noteOOMKill(s)
+		cause.Summary = fmt.Sprintf("container %s was %s (%d restarts), and the kubelet is backing off", s.Container, how, restarts)
 	}
 	return cause, true
 }

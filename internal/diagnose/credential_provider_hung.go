@@ -10,7 +10,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var credentialProviderHung = Kind{Code: "credential-provider-hung", Traits: Sampled, Prove: proveCredentialProviderHung}
+var credentialProviderHung = Kind{Code: "credential-provider-hung", Prove: proveCredentialProviderHung}
 
 // proveCredentialProviderHung explains a pod whose pull has not begun, as the kubelet waits for a login. It goes on to
 // explain the failure of the pull that the kubelet then makes without one.

@@ -11,7 +11,7 @@ import (
 	"github.com/crilens/crilens/internal/safetext"
 )
 
-var csiHung = Kind{Code: "csi-hung", Traits: Hang | Sampled, Prove: proveCSIHung}
+var csiHung = Kind{Code: "csi-hung", Traits: Hang, Prove: proveCSIHung}
 
 // The kubelet gives a CSI call up after csiTimeout. It then waits for csiFirstPause, and twice as long each time.
 const csiTimeout, csiFirstPause, csiLongestPause = 2 * time.Minute, 500 * time.Millisecond, 122 * time.Second
@@ -123,6 +123,5 @@ func childrenServeOthers(s evidence.Snapshot, driver evidence.Plugin, handler ev
 
 // csiPause bounds the time from one hung call to the proof of the next, for a wait of that age.
 func csiPause(age time.Duration) time.Duration {
-	const reproven = 12 * time.Second // by two inspections
-	return min(csiFirstPause<<min(max(age, 0)/csiTimeout, 8), csiLongestPause) + reproven
+	return min(csiFirstPause<<min(max(age, 0)/csiTimeout, 8), csiLongestPause) + reprovenWithin
 }

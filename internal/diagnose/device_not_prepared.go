@@ -10,7 +10,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var deviceNotPrepared = Kind{Code: "device-not-prepared", Traits: Sampled, Prove: proveDeviceNotPrepared}
+var deviceNotPrepared = Kind{Code: "device-not-prepared", Prove: proveDeviceNotPrepared}
 
 // proveDeviceNotPrepared explains a pod that waits for a DRA driver. The kubelet has claims prepared after the volumes
 // are mounted and before it makes a sandbox, and released after the pod has stopped and before the volumes are unmounted.

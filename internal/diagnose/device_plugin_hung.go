@@ -9,7 +9,7 @@ import (
 	"github.com/crilens/crilens/internal/evidence"
 )
 
-var devicePluginHung = Kind{Code: "device-plugin-hung", Traits: Sampled, Prove: proveDevicePluginHung}
+var devicePluginHung = Kind{Code: "device-plugin-hung", Prove: proveDevicePluginHung}
 
 // proveDevicePluginHung explains a pod that waits for the kubelet's call to a device plugin. The kubelet allocates
 // devices in its main loop and with no time limit, so meanwhile it takes in no new pod and no deletion. Only its stacks

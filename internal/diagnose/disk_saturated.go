@@ -10,7 +10,7 @@ import (
 // saturatedAt is the I/O pressure, in percent, from which the disk rather than the work sets the pace.
 const saturatedAt = 40
 
-var diskSaturated = Kind{Code: "disk-saturated", Traits: Sampled | WholeNode | StallsNodeIfStarting, Prove: proveDiskSaturated}
+var diskSaturated = Kind{Code: "disk-saturated", Traits: WholeNode | StallsNodeIfStarting, Prove: proveDiskSaturated}
 
 // proveDiskSaturated needs pressure, and a thread of the runtime or the pod's shim caught waiting for the disk: pressure
 // alone may come from a volume that the step has nothing to do with.

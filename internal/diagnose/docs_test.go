@@ -7,12 +7,16 @@ import (
 	"testing"
 )
 
-func TestEveryCodeIsDocumented(t *testing.T) {
+func causesPage(t *testing.T) string {
 	page, err := os.ReadFile("../../docs/causes.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	parts := strings.Split(string(page), "\n## ")
+	return string(page)
+}
+
+func TestEveryCodeIsDocumented(t *testing.T) {
+	parts := strings.Split(causesPage(t), "\n## ")
 	index, sections := parts[0], map[string]string{}
 	for _, section := range parts[1:] {
 		code, text, _ := strings.Cut(section, "\n")

@@ -143,10 +143,10 @@ func TestCSIHungStaysWhileTheKubeletBacksOff(t *testing.T) {
 		findings.Note(clock, s, Explain(s), now)
 		s.Node.Stacks.Kubelet, s.Volumes.Unready[0].Name = nil, test.awaited
 		for range 2 {
-			findings.Note(clock, s, Explain(s), now)
+			findings.Note(clock, s, Explain(s), now.Add(test.pause-holdFor))
 		}
-		if got := findings.Note(clock, s, Explain(s), now.Add(test.pause)); got.Code != test.want {
-			t.Errorf("%+v: got %s", test, got.Code)
+		if got := findings.Note(clock, s, Explain(s), now.Add(test.pause)); got.Cause.Code != test.want {
+			t.Errorf("%+v: got %s", test, got.Cause.Code)
 		}
 	}
 }

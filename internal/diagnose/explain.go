@@ -15,13 +15,16 @@ const maxEvidence = 12
 
 // Explain returns the deepest cause that the snapshot proves, or Unknown with what was seen.
 func Explain(s evidence.Snapshot) Cause {
-	cause, proven := firstProven(kinds, s)
+	cause, proven := firstProven(kinds, withoutUnwitnessedPull(s))
 	if !proven {
 		cause = unknown(s)
 	}
 	name := s.Step
 	if s.MayHide(cause.Step) {
 		name = cause.Step
+	}
+	if s.MayHide(cause.Step) && name.Is(step.Retried) && cause.Is(HoldsCall) {
+		cause.RetriedWithin = evidence.RetryPause + reprovenWithin
 	}
 	if s.Deleting && name.Is(step.HoldsDeletion) {
 		cause.Summary += "; this holds up the pod's deletion"

@@ -78,7 +78,8 @@ func TestExplain(t *testing.T) {
 		}
 		httpHook = func(s *evidence.Snapshot) {
 			s.API.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/s3cret"}}}
-			s.Container, s.Node.Runtime.Pods["u"].Containers[1].State = "app", evidence.Created
+			held := s.Node.Runtime.Pods["u"]
+			s.Container, held.Containers, s.Work = "app", held.Containers[:1], workerIn("lifecycle.(*handlerRunner).runHTTPHandler", "(*Kubelet).SyncPod")
 		}
 		withInit = func(s *evidence.Snapshot) { s.API.Spec.InitContainers = []corev1.Container{{Name: "setup"}} }
 		dead     = func(policy corev1.RestartPolicy) func(*evidence.Snapshot) {
@@ -116,7 +117,7 @@ func TestExplain(t *testing.T) {
 	}{
 		"hook before a container":   {inWait(step.PostStartHook, httpHook), "hook-hung", "it holds up container side and would hold up the pod's deletion"},
 		"hook of a deleted pod":     {inWait(step.PostStartHook, httpHook, deleted), "hook-hung", "has not returned; this holds up the pod's deletion"},
-		"preStop hook":              {inWait(step.PreStopHook, about("app"), deleted), "hook-hung", "the preStop hook of container app"},
+		"preStop hook":              {inWait(step.PreStopHook, about("app"), deleted, calling), "hook-hung", "the preStop hook of container app"},
 		"hook on a mount":           {inWait(step.PostStartHook, nested), "mount-blocked", "blocked on volume inner,"},
 		"init container runs":       {inWait(step.InitContainer, about("app")), "init-running", "init container app has not exited"},
 		"init container has exited": {inWait(step.InitContainer, about("app"), nothing), Unknown, ""},

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,30 +12,122 @@ import (
 	"github.com/crilens/crilens/internal/timeline/timelinetest"
 )
 
-func TestFinishedStepKeepsTheCauseThatHeldLongest(t *testing.T) {
-	for outcome, want := range map[step.Outcome]Code{step.OK: "cni-hung", step.Error: "oci-runtime-hung"} {
-		call, findings := timelinetest.Begin(t, "", step.RunPodSandbox), NewFindings()
-		attempt := call.Clock.Last
-		for _, code := range []Code{"cni-hung", "cni-hung", "oci-runtime-hung"} {
-			call.Pass(time.Second)
-			findings.Note(call.Clock, evidence.Snapshot{}, Cause{Code: code}, call.Now)
-		}
-		call.End(outcome)
-		if got := findings.StepEnded(attempt).Code; got != want {
-			t.Errorf("after the outcome %s the cause is %s", outcome, got)
+func causeOf(kind Kind) Cause {
+	return Cause{Code: kind.Code, Traits: kind.Traits, Summary: "it is so"}
+}
+
+var noCause = Cause{Code: Unknown, Traits: Symptom}
+
+// watched is a call that is inspected every second.
+type watched struct {
+	*timelinetest.Call
+	findings *Findings
+}
+
+func watch(t *testing.T, method step.Name) watched {
+	return watched{timelinetest.Begin(t, "", method), NewFindings()}
+}
+
+// find has each of so many inspections find the cause, and requires the codes that stand, each named once in a row.
+func (w watched) find(t *testing.T, found Cause, inspections int, want ...Code) Cause {
+	t.Helper()
+	var got []Code
+	for range inspections {
+		w.Pass(time.Second)
+		got = append(got, w.findings.Note(w.Clock, evidence.Snapshot{}, found, w.Now).Cause.Code)
+	}
+	if !slices.Equal(slices.Compact(slices.Clone(got)), want) {
+		t.Errorf("while %s is found, the causes are %s; want %s", found.Code, got, want)
+	}
+	return *w.findings.Of(w.Clock).Cause
+}
+
+func TestAttemptIsRememberedByWhatTookItsTime(t *testing.T) {
+	for began, want := range map[time.Duration]bool{0: true, 4900 * time.Millisecond: false} {
+		w := watch(t, step.RunPodSandbox)
+		attempt, pull := w.Clock.Last, causeOf(pullSlow)
+		pull.Since = w.Began.Add(began)
+		w.Pass(4 * time.Second)
+		w.find(t, pull, 1, "pull-slow")
+		w.End(step.OK)
+		if got := w.findings.StepEnded(attempt); (got != nil) != want {
+			t.Errorf("a sandbox took 5s, and its pull began after %s: the cause is %+v", began, got)
 		}
 	}
 }
 
-func TestCauseLastsFromOneAbandonedAttemptToTheNext(t *testing.T) {
-	call, findings := timelinetest.Begin(t, "", step.RunPodSandbox), NewFindings()
-	call.OnStepEnded = func(s *timeline.Step) { findings.StepEnded(s) }
-	findings.Note(call.Clock, evidence.Snapshot{}, Cause{Code: "cni-hung"}, call.Now)
-	call.End(step.Timeout)
-	findings.Note(call.Clock, evidence.Snapshot{}, Cause{Code: Unknown, Traits: Symptom}, call.Now)
-	if got := findings.Lasting(call.Clock).Code; got != "cni-hung" {
-		t.Errorf("between the attempts the cause is %s", got)
+func TestRetryThatSucceedsAtOnceHasNoCause(t *testing.T) {
+	w := watch(t, step.RunPodSandbox)
+	w.find(t, causeOf(mountBlocked), 40, "mount-blocked")
+	w.End(step.Timeout)
+	w.Retry()
+	retry := w.Clock.Last
+	w.find(t, noCause, 1, "mount-blocked")
+	if got := w.findings.StepEnded(retry); got != nil {
+		t.Errorf("its cause is %+v", got)
 	}
+}
+
+func TestCauseLastsUntilTheNextAttemptCouldHaveShownIt(t *testing.T) {
+	w := watch(t, step.RunPodSandbox)
+	hung := causeOf(cniHung)
+	hung.Advice, hung.OperatorAdvice, hung.Command = "ask the node's operator to check the plugin", "end it (on the node): kill 7", "kill 7"
+	w.find(t, hung, 3, "cni-hung")
+	w.End(step.Cut)
+	past := w.find(t, causeOf(cutByDeadline), 14, "cni-hung")
+	if past.Summary != "it is so; that was in an earlier attempt, which crilens cut" || past.Command != "" || strings.Contains(past.AdviceForOperator(), "kill") {
+		t.Errorf("between the attempts the cause is %+v", past)
+	}
+	w.Retry()
+	w.find(t, noCause, 2, "cni-hung")
+	if again := w.find(t, hung, 1, "cni-hung"); again.Command != "kill 7" {
+		t.Errorf("proven again, the cause is %+v", again)
+	}
+	w.End(step.Timeout)
+	w.Retry()
+	w.find(t, noCause, 12, "cni-hung", Unknown)
+}
+
+func TestAttemptThatFailsOtherwiseEndsTheCause(t *testing.T) {
+	w := watch(t, step.RunPodSandbox)
+	w.find(t, causeOf(cniHung), 3, "cni-hung")
+	w.End(step.Timeout)
+	w.Retry()
+	w.End(step.Error)
+	w.find(t, causeOf(stepFailed), 6, "cni-hung", "step-failed")
+}
+
+func TestFailingCallIsNotUnknownAsItsRetryBegins(t *testing.T) {
+	w := watch(t, step.RunPodSandbox)
+	w.End(step.Error)
+	w.find(t, causeOf(stepFailed), 10, "step-failed")
+	w.Retry()
+	w.find(t, noCause, 3, "step-failed")
+	w.find(t, noCause, 3, "step-failed", Unknown)
+}
+
+func TestPullStaysStalledUntilARetryMoves(t *testing.T) {
+	at := func(kind Kind, done int64) Cause {
+		c := causeOf(kind)
+		c.Progress = &Progress{Done: done, Total: 100}
+		return c
+	}
+	backOff := causeOf(cutByDeadline)
+	backOff.Traits |= Silent
+	w := watch(t, step.PullImage)
+	for range 3 {
+		w.find(t, at(pullStalled, 50), 1, "pull-stalled")
+		w.End(step.Cut)
+		w.find(t, backOff, 20, "pull-stalled")
+		w.Retry()
+		w.find(t, at(pullSlow, 50), 25, "pull-stalled")
+	}
+	for done := range int64(4) {
+		w.find(t, at(pullSlow, 51+done), 1, "pull-stalled")
+	}
+	w.find(t, at(pullSlow, 60), 1, "pull-slow")
+	w.End(step.Cut)
+	w.find(t, backOff, 1, "cut-by-deadline") // a pull that moved was at no fault
 }
 
 func TestStopThatRanOutItsGracePeriodKeepsItsCause(t *testing.T) {
@@ -69,7 +162,7 @@ func TestCauseChangesWithTheEvidenceAndNotWithOneSample(t *testing.T) {
 		var got []string
 		for _, found := range []Cause{hook, mount, hook, hook, mount, hook, hook, hook, hook, hook} {
 			call.Pass(gap)
-			got = append(got, string(findings.Note(call.Clock, evidence.Snapshot{}, found, call.Now).Code[0]))
+			got = append(got, string(findings.Note(call.Clock, evidence.Snapshot{}, found, call.Now).Cause.Code[0]))
 		}
 		if text := strings.Join(got, ""); text != want {
 			t.Errorf("with an inspection every %s, the causes are %s", gap, text)

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -36,26 +37,20 @@ func signalled(s evidence.Snapshot) iter.Seq2[string, evidence.Process] {
 	}
 }
 
-// gotSigterm rules out a container with another stop signal and, with no call to go by, one that may not have been
-// signalled yet: a sidecar, or one with a preStop hook.
+// gotSigterm rules out a container with another stop signal, and one that may not have been signalled yet.
 func gotSigterm(s evidence.Snapshot, name string) bool {
-	if s.API == nil {
-		return true
-	}
-	named := func(c corev1.Container) bool { return c.Name == name }
-	all := slices.Concat(s.API.Spec.Containers, s.API.Spec.InitContainers)
-	i := slices.IndexFunc(all, named)
-	if i < 0 {
-		return true
-	}
-	var life corev1.Lifecycle
-	if all[i].Lifecycle != nil {
-		life = *all[i].Lifecycle
-	}
-	if life.StopSignal != nil && *life.StopSignal != corev1.SIGTERM {
+	hooks := lifecycleOf(s, name)
+	if hooks.StopSignal != nil && *hooks.StopSignal != corev1.SIGTERM {
 		return false
 	}
-	return !s.Call.IsZero() || life.PreStop == nil && all[i].RestartPolicy == nil
+	id, stage := stageSeen(s, name)
+	switch stage = cmp.Or(stage, s.Stages[id]); {
+	case !s.Call.IsZero(), stage == evidence.Signalled:
+		return true
+	case slices.ContainsFunc(s.API.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name }):
+		return false // a sidecar waits for its turn
+	}
+	return stage == evidence.PastPreStop || hooks.PreStop == nil && (stage == evidence.StageUnseen || stage == evidence.PastPostStart)
 }
 
 // killed is the cause of a stop that took its whole grace period. during is what was found meanwhile, and may be nil.

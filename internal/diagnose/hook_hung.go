@@ -18,36 +18,28 @@ var hookHung = Kind{Code: "hook-hung", Traits: Workload | Hang, Prove: proveHook
 // proveHookHung explains a lifecycle hook that has not returned. The kubelet runs a pod's hooks in the same worker that
 // starts its other containers and stops it, and gives a postStart hook no time limit.
 func proveHookHung(s evidence.Snapshot) (Cause, bool) {
-	if s.Step != step.PostStartHook && s.Step != step.PreStopHook {
+	witness, seen := hookWitness(s)
+	if !seen {
 		return Cause{}, false
 	}
-	kind, hook, after := "postStart", (*corev1.LifecycleHandler)(nil), []string(nil)
-	if s.Step == step.PreStopHook {
-		kind = "preStop"
-	}
-	specs := s.Specs()
+	hook, specs, after := hookOf(s), s.Specs(), []string(nil)
 	if i := slices.IndexFunc(specs, func(c corev1.Container) bool { return c.Name == s.Container }); i >= 0 {
-		if l := specs[i].Lifecycle; l != nil && s.Step == step.PreStopHook {
-			hook = l.PreStop
-		} else if l != nil {
-			hook = l.PostStart
-			for _, later := range specs[i+1:] {
-				if c, ok := s.InRuntime().Latest(later.Name); !ok || c.State != evidence.Running {
-					after = append(after, later.Name)
-				}
+		for _, later := range specs[i+1:] {
+			if c, ok := s.InRuntime().Latest(later.Name); !ok || c.State != evidence.Running {
+				after = append(after, later.Name)
 			}
 		}
 	}
 
-	summary := fmt.Sprintf("the %s hook of container %s%s has not returned", kind, s.Container, describeHook(s.Executable, hook))
+	summary := hookTitle(s) + " has not returned"
 	advice := "the kubelet abandons the hook when the grace period ends; make it return sooner"
-	holder, ended := outputHolder(s, hook)
+	holder, ended := outputHolder(s)
 	if ended {
 		summary = strings.TrimSuffix(summary, "has not returned") + "has ended, but " + holder.Name + " keeps its output open, and the kubelet waits for that"
 	}
 	if s.Step == step.PostStartHook {
 		advice = "make the hook return or give it a time limit, as the kubelet sets none; ending its process frees the pod"
-		if hook != nil && hook.Exec == nil {
+		if hook.HTTPGet != nil || hook.Sleep != nil {
 			advice = "make the hook return, as the kubelet sets it no time limit; change it in the pod's template"
 		}
 		switch {
@@ -59,11 +51,7 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 		}
 	}
 
-	seen := "the kubelet's call that runs the hook is still in flight"
-	if s.Call.IsZero() {
-		seen = fmt.Sprintf("container %s runs and has a %s hook, and the kubelet has not gone past it", s.Container, kind)
-	}
-	facts := []Fact{{Text: seen}}
+	facts := []Fact{{Text: witness}}
 	var traits Trait
 	if ended {
 		advice = "redirect the output of what the hook starts in the background, as with >/dev/null 2>&1"
@@ -73,6 +61,22 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 		traits = Provisional
 	}
 	return Cause{Traits: traits, Summary: summary, Advice: advice + "; to see the hook", Command: showSpec(s, s.Container, "lifecycle"), Evidence: facts}, true
+}
+
+// hookWitness says what shows the step's hook to be running.
+func hookWitness(s evidence.Snapshot) (witness string, seen bool) {
+	in := map[step.Name]evidence.Stage{step.PostStartHook: evidence.InPostStart, step.PreStopHook: evidence.InPreStop}[s.Step]
+	c, _ := s.InRuntime().Latest(s.Container)
+	switch _, stage := stageSeen(s, s.Container); {
+	case in == evidence.StageUnseen:
+		return "", false
+	case !s.Call.IsZero():
+		return "the kubelet's call that runs the hook is still in flight", true
+	case stage == in && stageByStacks(s, c) == in:
+		return "the kubelet's goroutine for the container is running the hook", true
+	default:
+		return "a process that the runtime started in container " + s.Container + " when the hook was due is still there", stage == in
+	}
 }
 
 // seenAtRest reports whether the processes that the hook waits for have been found, and each of their threads has slept
@@ -92,8 +96,8 @@ func seenAtRest(s evidence.Snapshot) (found bool) {
 
 // outputHolder finds what an exec hook that has ended left behind with its output. An exec's own process is a child of
 // the shim, and its orphans go to the PID 1 of the container or the sandbox.
-func outputHolder(s evidence.Snapshot, hook *corev1.LifecycleHandler) (holder evidence.Process, found bool) {
-	if s.Executable == "" && (hook == nil || hook.Exec == nil) {
+func outputHolder(s evidence.Snapshot) (holder evidence.Process, found bool) {
+	if s.Executable == "" && hookOf(s).Exec == nil {
 		return holder, false
 	}
 	for _, p := range s.Host.Processes {
@@ -109,13 +113,19 @@ func outputHolder(s evidence.Snapshot, hook *corev1.LifecycleHandler) (holder ev
 	return holder, found && s.Host.Omitted == 0
 }
 
+func hookTitle(s evidence.Snapshot) string {
+	kind := "postStart"
+	if s.Step == step.PreStopHook {
+		kind = "preStop"
+	}
+	return fmt.Sprintf("the %s hook of container %s%s", kind, s.Container, describeHook(s.Executable, hookOf(s)))
+}
+
 // describeHook says what a hook does, without its arguments or its URL.
-func describeHook(executable string, hook *corev1.LifecycleHandler) string {
+func describeHook(executable string, hook corev1.LifecycleHandler) string {
 	switch {
 	case executable != "":
 		return " (" + executable + ")"
-	case hook == nil:
-		return ""
 	case hook.Exec != nil && len(hook.Exec.Command) > 0 && hook.Exec.Command[0] != "":
 		return " (" + hook.Exec.Command[0] + ")"
 	case hook.HTTPGet != nil:

@@ -49,7 +49,7 @@ func TestHookIsProvisionalUntilItsProcessesWereSeenAtRest(t *testing.T) {
 		"it sleeps beside a busy app": {[]evidence.Process{main, asleep(hangsAfter)}, false},
 	} {
 		s := evidence.Snapshot{Node: &evidence.Node{}, Host: evidence.Host{Processes: c.processes}}
-		s.Subject = evidence.Subject{Step: step.PostStartHook, Container: "app", ContainerID: "c", Executable: "sh"}
+		s.Subject = evidence.Subject{Step: step.PostStartHook, Container: "app", ContainerID: "c", Executable: "sh", Call: probedAt}
 		if cause, _ := proveHookHung(s); cause.Is(Provisional) != c.want {
 			t.Errorf("%s: provisional is %t", name, !c.want)
 		}

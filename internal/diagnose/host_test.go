@@ -57,7 +57,7 @@ func but(p evidence.Process, change func(*evidence.Process)) evidence.Process {
 func hostCause(s evidence.Snapshot) Cause {
 	cause, _ := firstProven([]Kind{
 		mountBlocked, cgroupFrozen, cniHung, shimUnresponsive, ociRuntimeHung, processUnkillable, runtimeFileWalk,
-		runtimeDown, runtimeStalled, kubeletStalled, sigtermIgnored, diskSaturated, criOAtNetwork, criOAtRuntime, criOAtAnyStage, retryLoop,
+		runtimeDown, runtimeStalled, kubeletStalled, sigtermIgnored, diskSaturated, retryLoop,
 	}, s)
 	return cause
 }
@@ -90,6 +90,7 @@ func TestHostCauses(t *testing.T) {
 		failing = func(runtime string, repeats int, text string) func(*evidence.Snapshot) {
 			return func(s *evidence.Snapshot) {
 				s.Node.Runtime.Name, s.Repeats, s.LastError, s.ErrorClass = runtime, repeats, text, step.ClassOf(text)
+				s.Call = probedAt
 			}
 		}
 		silentKubelet = func(s *evidence.Snapshot) { s.Node.Kubelet.LastRelist = probedAt.Add(-long) }
@@ -177,13 +178,10 @@ func TestHostCauses(t *testing.T) {
 
 		"three like failures":        {inCall(step.RunPodSandbox, failing("containerd", 3, "open /run/flannel/subnet.env: no such file")), "retry-loop", "3 times in a row: open <path>"},
 		"a long error keeps its end": {inCall(step.RunPodSandbox, failing("containerd", 3, strings.Repeat("failed to start: ", 40)+"no space left")), "retry-loop", "start: no space left[{"},
-		"name is reserved":           {inCall(step.RunPodSandbox, failing("containerd", 3, `failed to reserve sandbox name "x": name "x" is reserved for "y"`)), "retry-loop", "still at work on an earlier RunPodSandbox"},
+		"name is reserved":           {inCall(step.RunPodSandbox, failing("containerd", 3, `failed to reserve sandbox name "x": name "x" is reserved for "y"`)), "retry-loop", "an earlier attempt may still hold it"},
 		"a pod quotes that":          {inCall(step.RunPodSandbox, failing("containerd", 3, `failed to write sysctl = "name is reserved"`)), "retry-loop", "3 times in a row"},
 		"two failures":               {inCall(step.RunPodSandbox, failing("containerd", 2, "no address left")), "", ""},
-		"CRI-O at the network":       {inCall(step.RunPodSandbox, failing(criO, 1, fmt.Sprintf(stage, "sandbox network creation"))), "cni-hung", "CRI-O says"},
-		"CRI-O at the runtime":       {inCall(step.CreateContainer, failing(criO, 1, fmt.Sprintf(stage, "container runtime creation"))), "oci-runtime-hung", "CRI-O says"},
-		"CRI-O at the volumes":       {inCall(step.CreateContainer, failing(criO, 1, fmt.Sprintf(stage, "container volume configuration"))), "retry-loop", "stage of container volume configuration"},
-		"a pod quotes CRI-O":         {inCall(step.CreateContainer, failing("containerd", 1, fmt.Sprintf(stage, "sandbox network creation"))), "", ""},
+		"an error's words alone":     {inCall(step.RunPodSandbox, failing(criO, 1, fmt.Sprintf(stage, "sandbox network creation"))), "", ""},
 	} {
 		cause := hostCause(c.seen)
 		if all := fmt.Sprint(cause.Summary, cause.Evidence, cause.OperatorAdvice, ": ", cause.Command); cause.Code != c.code || !strings.Contains(all, c.says) {

@@ -9,7 +9,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var kubeletBlocked = Kind{Code: "kubelet-blocked", Traits: Hang | Sampled, Prove: proveKubeletBlocked}
+var kubeletBlocked = Kind{Code: "kubelet-blocked", Traits: Hang, Prove: proveKubeletBlocked}
 
 // proveKubeletBlocked explains a pod whose goroutine in the kubelet stands still, outside any call to the runtime.
 func proveKubeletBlocked(s evidence.Snapshot) (Cause, bool) {
@@ -17,7 +17,7 @@ func proveKubeletBlocked(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	for _, t := range trails(s.Work, evidence.AsKubelet) {
-		if t, stands := t.standing(); stands && !kubeletWaitsByDesign(t.own().last()) {
+		if t, stands := t.standing(); stands && !kubeletWaitsByDesign(s, t.own().last()) {
 			return blockedIn(s, "the kubelet", t), true
 		}
 	}
@@ -43,7 +43,11 @@ var patient = []string{
 	"ImagePuller).", "(*imageManager).pullImage", "(*imageManager).EnsureImageExists",
 }
 
-func kubeletWaitsByDesign(g evidence.Goroutine) bool {
+func kubeletWaitsByDesign(s evidence.Snapshot, g evidence.Goroutine) bool {
+	// Every sync waits for the next relist, so two looks can find two such waits. It is one only if the relist stands too.
+	if _, awaitsRelist := g.In(").GetNewerThan"); awaitsRelist {
+		return longestStill(s.Node.Stacks.Kubelet, func(g evidence.Goroutine) bool { _, in := g.In("PLEG).Relist"); return in }) == nil
+	}
 	isPatient := slices.ContainsFunc(patient, func(part string) bool { return strings.Contains(functionOf(g).Function, part) })
 	return g.Idle() || g.Pauses() || criCall(g) != "" || isPatient && !neverByDesign(g)
 }

@@ -74,7 +74,7 @@ func proveLimitTooLow(s evidence.Snapshot) (Cause, bool) {
 func findFailedStart(s evidence.Snapshot) (failedStart, bool) {
 	reason, backOff := backingOff(s)
 	f, exit := s.Failure, lastExit(s)
-	retrying := s.Step == f.Step && s.Repeats >= evidence.LoopsAfter
+	retrying := s.Step == f.Step && keepsFailing(s)
 	switch {
 	case s.Deleting:
 	case f.Outcome == step.Error && (retrying || afterFailure(s, longestBackOff)) &&

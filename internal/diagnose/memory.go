@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,10 +44,18 @@ func memoryLimit(s evidence.Snapshot, container string) (limit resource.Quantity
 			limit, name, ok = own, "its memory limit of "+own.String(), true
 		}
 	}
-	// The kernel rounds a limit down to whole pages.
+	// The kernel rounds a limit down to whole pages, so that the cgroup shows nothing of one that is less than a page.
+	if i := slices.IndexFunc(s.Specs(), limitInThousandths); i >= 0 && (!ok || s.Specs()[i].Name == container) {
+		c := s.Specs()[i]
+		limit = c.Resources.Limits[corev1.ResourceMemory]
+		return limit, fmt.Sprintf("the memory limit of %s of container %s, where m stands for milli", &limit, c.Name), true
+	}
 	const largestPage = 64 << 10
 	if pod := s.Limits.Memory; pod != nil && pod.Max != evidence.Unlimited && (!ok || pod.Max < limit.Value()-largestPage) {
 		limit = *resource.NewQuantity(pod.Max, resource.BinarySI)
+		if pod.Max == 0 {
+			return limit, "the pod's memory limit, which is less than one page", true
+		}
 		return limit, "the pod's memory limit of " + limit.String(), true
 	}
 	return limit, name, ok
@@ -84,9 +93,9 @@ func killedInEarlierSandbox(s evidence.Snapshot) bool {
 	return len(sandboxes) > 0 && !exit.FinishedAt.IsZero() && sandboxes[len(sandboxes)-1].Created.After(exit.FinishedAt.Add(time.Second))
 }
 
-// noteOOMKill rewrites a crash loop whose container was killed for memory, although its limit let it start.
-func (c *Cause) noteOOMKill(s evidence.Snapshot) {
-	how := "OOMKilled"
+// noteOOMKill gives the advice and the evidence for a container that was killed for memory, and says how that came about.
+func (c *Cause) noteOOMKill(s evidence.Snapshot) (how string) {
+	how = "OOMKilled"
 	if ran := ranFor(s); ran > 0 {
 		how += " after " + safetext.Duration(ran)
 	}
@@ -106,9 +115,8 @@ func (c *Cause) noteOOMKill(s evidence.Snapshot) {
 		how += ", at " + limit + " or because the node ran out of memory"
 		c.Advice = "compare its use of memory with the limit; see what it was doing"
 	}
-	c.Summary = fmt.Sprintf("container %s was %s (%d restarts), and the kubelet is backing off",
-		s.Container, how, evidence.StatusOf(s.API, s.Container).RestartCount)
 	c.Evidence = append(c.Evidence, memoryFacts(s)...)
+	return how
 }
 
 func memoryFacts(s evidence.Snapshot) []Fact {

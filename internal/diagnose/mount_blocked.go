@@ -12,7 +12,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var mountBlocked = Kind{Code: "mount-blocked", Traits: HoldsCall | Sampled, Prove: proveMountBlocked}
+var mountBlocked = Kind{Code: "mount-blocked", Traits: HoldsCall, Prove: proveMountBlocked}
 
 // proveMountBlocked explains a step by a thread that works for the pod and does not wake from a call into a filesystem
 // that is frozen, whose device is suspended, or whose server is gone.

@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	nodeExhausted = Kind{Code: "node-exhausted", Traits: Sampled | WholeNode | StallsNodeIfStarting, Prove: proveNodeExhausted}
+	nodeExhausted = Kind{Code: "node-exhausted", Traits: WholeNode | StallsNodeIfStarting, Prove: proveNodeExhausted}
 	// exhaustedBeforeSandbox has no error to go by, and so yields to whatever else the pod is seen to wait for.
 	exhaustedBeforeSandbox = Kind{Code: nodeExhausted.Code, Traits: nodeExhausted.Traits &^ WholeNode, Prove: proveExhaustedBeforeSandbox}
 )
@@ -19,7 +19,7 @@ func proveNodeExhausted(s evidence.Snapshot) (Cause, bool) {
 	switch {
 	case s.Step == "":
 		return nodeLacks(s)
-	case f.Outcome == step.Error && (s.Step == f.Step || afterFailure(s, longestBackOff)):
+	case f.Outcome == step.Error && (s.Step == f.Step && !outlivesFailure(s) || afterFailure(s, longestBackOff)):
 		if cause, ok := lacks(s, f.Step, string(f.Step)+" fails", func(r evidence.Resource) bool { return f.HintsAt(r.Kind) }); ok {
 			cause.Evidence = append(cause.Evidence, failureFact(s))
 			return cause, true

@@ -7,7 +7,7 @@ import (
 	"github.com/crilens/crilens/internal/evidence"
 )
 
-var nriPluginHung = Kind{Code: "nri-plugin-hung", Traits: HoldsCall | Hang | Sampled, Prove: proveNRIPluginHung}
+var nriPluginHung = Kind{Code: "nri-plugin-hung", Traits: HoldsCall | Hang, Prove: proveNRIPluginHung}
 
 // Parts of the names of functions in the NRI library, which containerd and CRI-O share.
 const (

@@ -10,7 +10,10 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var ociRuntimeHung = Kind{Code: "oci-runtime-hung", Traits: HoldsCall | Hang | Sampled, Prove: proveOCIRuntimeHung}
+// criO is the name that CRI-O gives in its Version reply.
+const criO = "cri-o"
+
+var ociRuntimeHung = Kind{Code: "oci-runtime-hung", Traits: HoldsCall | Hang, Prove: proveOCIRuntimeHung}
 
 // proveOCIRuntimeHung explains a call that waits for runc, for a stand-in, or for an OCI hook that one of them runs.
 func proveOCIRuntimeHung(s evidence.Snapshot) (Cause, bool) {

@@ -56,6 +56,8 @@ var kinds = []Kind{
 	// The pod's own state.
 	hookHung,
 	initRunning,
+	nameReserved,
+	containerFailed,
 	sandboxNotRetried,
 	statusMismatch,
 	finalizer,
@@ -66,9 +68,6 @@ var kinds = []Kind{
 	// What is true of the step, yet may be only a symptom of the above.
 	exhaustedBeforeSandbox,
 	diskSaturated,
-	criOAtNetwork,
-	criOAtRuntime,
-	criOAtAnyStage,
 	retryLoop,
 	stepFailed,
 

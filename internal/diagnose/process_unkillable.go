@@ -8,7 +8,7 @@ import (
 	"github.com/crilens/crilens/internal/safetext"
 )
 
-var processUnkillable = Kind{Code: "process-unkillable", Traits: Sampled, Prove: proveProcessUnkillable}
+var processUnkillable = Kind{Code: "process-unkillable", Prove: proveProcessUnkillable}
 
 // proveProcessUnkillable explains a container that was killed, yet whose process sleeps on in the kernel.
 func proveProcessUnkillable(s evidence.Snapshot) (Cause, bool) {

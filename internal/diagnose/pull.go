@@ -32,6 +32,18 @@ func StalledFor(p evidence.Pull) time.Duration {
 	return min(p.Idle, p.NodeIdle)
 }
 
+// withoutUnwitnessedPull leaves out a pull that no call and no download of its own shows the pod to wait for, if it may
+// be another pod's, or the pod's worker is seen at other work.
+func withoutUnwitnessedPull(s evidence.Snapshot) evidence.Snapshot {
+	worker, seen := podWorker(s)
+	_, pulling := worker.In("kubelet/images.")
+	inferred := s.Call.IsZero() && (s.Pull.Phase == evidence.PullInQueue || s.Pull.Phase == evidence.PullUnseen)
+	if s.Pull.Contested || inferred && seen && !pulling {
+		s.Pull = evidence.Pull{Image: s.Pull.Image}
+	}
+	return s
+}
+
 // behindStalled reports whether the pull waits for others, none of which is getting anywhere.
 func behindStalled(p evidence.Pull) bool {
 	for _, ahead := range p.Ahead {

@@ -67,7 +67,7 @@ func awaitsPull(s evidence.Snapshot) bool {
 	if s.Pull.Phase != evidence.PullInQueue {
 		return s.Pull.Phase != ""
 	}
-	return s.Node.Now.Sub(s.Pull.SandboxMade) >= queuedAfter && (!s.Pull.Retry || retryOverdue(s))
+	return s.Node.Now.Sub(s.Pull.NotBefore) >= queuedAfter && (!s.Pull.Retry || retryOverdue(s))
 }
 
 // retryOverdue reports whether the pod has made no call for longer than the kubelet can be backing off. That starts at

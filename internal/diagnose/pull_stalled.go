@@ -13,7 +13,8 @@ var pullStalled = Kind{Code: "pull-stalled", Traits: Stalled, Prove: provePullSt
 // provePullStalled explains a pull that waits for no other and gets nowhere.
 func provePullStalled(seen evidence.Snapshot) (Cause, bool) {
 	p := seen.Pull
-	if !stalled(p) {
+	// The operator may hold a pull to be stalled sooner, and have it cut.
+	if !stalled(p) && (seen.PullStall == 0 || StalledFor(p) < seen.PullStall) {
 		return Cause{}, false
 	}
 	idle := safetext.Duration(p.Idle)

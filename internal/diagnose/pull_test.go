@@ -80,7 +80,7 @@ func TestPullIsQueuedOnlyOnceItIsOverdue(t *testing.T) {
 	} {
 		s := evidence.Snapshot{Subject: evidence.Subject{API: &corev1.Pod{}, Quiet: time.Now()}}
 		s.API.CreationTimestamp.Time, s.Node = s.Quiet.Add(-tc.age), &evidence.Node{Now: s.Quiet.Add(tc.quiet)}
-		s.Pull = evidence.Pull{Phase: evidence.PullInQueue, Ahead: []evidence.Pull{{}}, SandboxMade: s.Quiet.Add(-tc.age), Retry: tc.retry}
+		s.Pull = evidence.Pull{Phase: evidence.PullInQueue, Ahead: []evidence.Pull{{}}, NotBefore: s.Quiet.Add(-tc.age), Retry: tc.retry}
 		if _, got := provePullQueued(s); got != tc.want {
 			t.Errorf("%+v: got %t", tc, got)
 		}

@@ -16,6 +16,8 @@ const (
 	hangsAfter = 1500 * time.Millisecond
 	// provenWithin is how long an attempt may run before the inspections have shown what holds it up.
 	provenWithin = 5 * time.Second
+	// reprovenWithin is how long two inspections can take to come round to a step that has long been stuck.
+	reprovenWithin = 12 * time.Second
 )
 
 // starvedFor is how long a process that lacks only a processor is given to get on.
@@ -56,7 +58,7 @@ func awaits(s evidence.Snapshot, p evidence.Process) bool {
 	}
 	switch s.Step {
 	case step.PostStartHook, step.PreStopHook, step.ExecSync:
-		return !p.Main || s.Executable == "" // an HTTP hook waits for the container itself
+		return !p.Main || hookOf(s).HTTPGet != nil // an HTTP hook waits for the container itself
 	case step.InitContainer:
 		return true
 	}

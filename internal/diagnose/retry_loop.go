@@ -19,7 +19,7 @@ var retryLoop = Kind{Code: "retry-loop", Traits: Symptom, Prove: proveRetryLoop}
 
 // proveRetryLoop explains a step whose attempts all fail alike. It comes last, as the error is often a mere symptom.
 func proveRetryLoop(s evidence.Snapshot) (Cause, bool) {
-	if s.Repeats < evidence.LoopsAfter || s.LastError == "" {
+	if !keepsFailing(s) || s.LastError == "" {
 		return Cause{}, false
 	}
 	failure := safetext.Message(s.LastError)
@@ -30,11 +30,7 @@ func proveRetryLoop(s evidence.Snapshot) (Cause, bool) {
 		Evidence: []Fact{{Text: fmt.Sprintf("the last %d attempts failed with: %s", s.Repeats, failure)}},
 	}
 	if s.ErrorClass == step.NameReserved {
-		cause.Summary = fmt.Sprintf("the runtime is still at work on an earlier %s, and has refused %d retries", s.Step, s.Repeats)
-		cause.Advice = "wait for the first attempt to end, or ask the node's operator to restart the runtime"
-		cause.Evidence = append(cause.Evidence, workFacts(s)...)
-		cause.OperatorAdvice = "have the runtime dump its goroutines with SIGUSR1 to see what the first attempt waits for, then restart it"
-		return cause, true
+		return refusedRetries(s, cause), true
 	}
 	return withError(s, cause, failure), true
 }

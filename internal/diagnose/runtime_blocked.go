@@ -7,7 +7,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var runtimeBlocked = Kind{Code: "runtime-blocked", Traits: HoldsCall | Hang | Sampled, Prove: proveRuntimeBlocked}
+var runtimeBlocked = Kind{Code: "runtime-blocked", Traits: HoldsCall | Hang, Prove: proveRuntimeBlocked}
 
 // proveRuntimeBlocked explains a call whose goroutine in the runtime stands still.
 func proveRuntimeBlocked(s evidence.Snapshot) (Cause, bool) {

@@ -24,6 +24,9 @@ func proveSandboxNotRetried(s evidence.Snapshot) (Cause, bool) {
 		s.Node.APIStale || !s.Node.ListedAnew() || len(pod.Sandboxes) == 0 || pod.Alive() || s.Age() < max(sandboxPatience, s.Granted) {
 		return Cause{}, false
 	}
+	if _, busy := busyWorker(s); busy {
+		return Cause{}, false // it may be about to make one
+	}
 	never := s.API.Spec.RestartPolicy == corev1.RestartPolicyNever
 	// A pod whose containers have all run is about to be marked finished, and one that may restart gets a new sandbox
 	// unless the relay shows that the kubelet asks for none.

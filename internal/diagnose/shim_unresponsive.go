@@ -9,7 +9,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var shimUnresponsive = Kind{Code: "shim-unresponsive", Traits: Sampled, Prove: proveShimUnresponsive}
+var shimUnresponsive = Kind{Code: "shim-unresponsive", Prove: proveShimUnresponsive}
 
 // proveShimUnresponsive explains a call that has to pass through a shim that does not answer. That includes the calls
 // for the whole node's statistics, which ask every shim and wait for the last.

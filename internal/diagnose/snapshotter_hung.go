@@ -11,7 +11,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var snapshotterHung = Kind{Code: "snapshotter-hung", Traits: Hang | Sampled, Prove: proveSnapshotterHung}
+var snapshotterHung = Kind{Code: "snapshotter-hung", Traits: Hang, Prove: proveSnapshotterHung}
 
 // Parts of the names of containerd's functions.
 const (

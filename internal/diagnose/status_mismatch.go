@@ -22,7 +22,7 @@ func proveStatusMismatch(s evidence.Snapshot) (Cause, bool) {
 
 func findMismatch(s evidence.Snapshot) (Cause, bool) {
 	pod := s.InRuntime()
-	if s.Step != step.KubeletWait || s.API == nil || s.Deleting || s.Node.APIStale || !s.Node.ListedAnew() {
+	if s.Step != step.KubeletWait || s.API == nil || s.Deleting || s.Node.APIStale || !s.Node.ListedAnew() || workerIsHeldUp(s) {
 		return Cause{}, false
 	}
 	// Lag is ruled out by having watched the disagreement for long enough. If its start was missed, the age of a

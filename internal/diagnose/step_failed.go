@@ -45,6 +45,16 @@ func afterFailure(s evidence.Snapshot, within time.Duration) bool {
 		(!s.Deleting || !f.Step.Is(step.Starts))
 }
 
+// keepsFailing reports whether the step's attempts fail alike, and any that is in flight may yet do the same.
+func keepsFailing(s evidence.Snapshot) bool {
+	return s.Repeats >= evidence.LoopsAfter && !outlivesFailure(s)
+}
+
+// outlivesFailure reports whether the attempt in flight has run for well longer than the last took to fail.
+func outlivesFailure(s evidence.Snapshot) bool {
+	return !s.Call.IsZero() && s.Node.Now.Sub(s.Call) > s.Failure.Took+provenWithin
+}
+
 func failureFact(s evidence.Snapshot) Fact {
 	f := s.Failure
 	return Fact{Text: fmt.Sprintf("%s failed %s ago: %s", f.Step, safetext.Duration(s.Node.Now.Sub(f.At)), f.Error)}

@@ -11,7 +11,7 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-var systemdUnresponsive = Kind{Code: "systemd-unresponsive", Traits: WholeNode | StallsNode | Sampled, Prove: proveSystemdUnresponsive}
+var systemdUnresponsive = Kind{Code: "systemd-unresponsive", Traits: WholeNode | StallsNode, Prove: proveSystemdUnresponsive}
 
 // systemdSilentFor is longer than a daemon-reload keeps systemd from answering on a busy node.
 const systemdSilentFor = 4 * time.Second

@@ -27,7 +27,17 @@ func unknown(s evidence.Snapshot) Cause {
 		cause.Summary = fmt.Sprintf("the %s is asleep in the kernel on one of the pod's files, for a reason that crilens does not recognise", s.Host.Blocked[asleep].Role)
 		cause.OperatorAdvice = "look in the kernel stack for the filesystem, driver or scanner that holds the file"
 		cause.Command = fmt.Sprintf("cat /proc/%d/task/%d/stack", s.Host.Blocked[asleep].Of.PID, s.Host.Blocked[asleep].TID)
+	case s.Pull.Contested:
+		cause.Summary = "the pod may be pulling an image, or queued behind another pod's pull; nothing shows whose the pull under way is"
+		cause.Evidence = slices.Insert(cause.Evidence, 0, Fact{Text: describePull(s.Pull, s.Node)})
+		cause.OperatorAdvice, cause.Command = "the runtime's log names the image of each pull that it has begun", runtimeLog(s, "PullImage")
 	case !s.Call.IsZero():
+	case s.Step.Is(step.Hook):
+		cause.Summary = hookTitle(s) + " may be running; nothing that crilens can see shows whether it has returned"
+		cause.OperatorAdvice, cause.Command = "search the kubelet's log for the pod", kubeletLog(s, s.Pod.String())
+		if s.Step == step.PreStopHook && s.MayHide(step.StopContainer) {
+			cause.Traits |= Guess // the container may only be using its grace period
+		}
 	case s.Failure.Outcome.Abandoned() && s.Step != step.KubeletWait:
 		cause.Summary = "the last attempt got no answer, and the kubelet is yet to try again: " + quoteForPod(s.Failure.Error)
 	case s.NoCall():

@@ -11,7 +11,6 @@ import (
 )
 
 func TestBlockedGoroutines(t *testing.T) {
-	type change = func(*evidence.Snapshot)
 	const (
 		k, c   = "k8s.io/kubernetes/pkg/kubelet", "github.com/containerd/containerd/v2/internal/cri/server.(*criService)."
 		worker = k + ".(*podWorkers).podWorkerLoop"

@@ -14,6 +14,8 @@ type Stacks struct {
 	Plugins []Goroutine
 	// MainLoop is the kubelet's syncLoop while it is not waiting for work, followed by those that it waits for.
 	MainLoop []Goroutine
+	// Pulling names the images that the runtime's goroutines are pulling, of those that a pod needs.
+	Pulling []string
 	// Blind says why a program could not be looked into.
 	Blind []string
 }
@@ -31,6 +33,8 @@ type Goroutine struct {
 	Still time.Duration
 	// Pod is the UID of the pod that it works for, if that is clear. Unlike a frame's Names, it rests on no single slot.
 	Pod string
+	// Container is the ID of the container that a goroutine of the kubelet is stopping, if that is clear.
+	Container string
 
 	// In Snapshot.Work, Depth is the number of goroutines that wait for it, one through the other. Holds is set if the
 	// last of them waits for a lock that this one appears to hold, and otherwise that one has started it.

@@ -77,9 +77,13 @@ const (
 	PodGone     PodState = "gone"     // nothing of it runs any more
 )
 
-// RetryWindow is how long after a failure a step still counts as being retried. The kubelet tries again within 15 s, and
-// syncs each pod at least every 90 s.
-const RetryWindow = 100 * time.Second
+const (
+	// RetryPause is how soon the kubelet repeats a call that has failed, unless it backs off.
+	RetryPause = 15 * time.Second
+	// RetryWindow is how long after a failure a step still counts as being retried. The kubelet syncs each pod at least
+	// every 90 s.
+	RetryWindow = 100 * time.Second
+)
 
 // ResourceClaims names the ResourceClaims of a pod, as far as they have been made.
 func ResourceClaims(pod *corev1.Pod) (names []string) {

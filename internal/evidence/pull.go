@@ -63,6 +63,8 @@ type Pull struct {
 	Unseen string
 	// Guessed is set when the downloads could also be those of another pull that began at the same time.
 	Guessed bool
+	// Contested is set when the pod may as well be queued behind the pull. Pod is then zero, and Image the repository.
+	Contested bool
 
 	// Layers are those that the node did not have already.
 	Layers []Layer
@@ -77,10 +79,10 @@ type Pull struct {
 
 	// Ahead are the pulls that this one waits for, oldest first.
 	Ahead []Pull
-	// In the queue, SandboxMade is the earliest that the pod can have joined it. Retry is set if the pod's last pull
+	// In the queue, NotBefore is the earliest that the pod can have joined it. Retry is set if the pod's last pull
 	// failed, so that the kubelet may only be backing off.
-	SandboxMade time.Time
-	Retry       bool
+	NotBefore time.Time
+	Retry     bool
 }
 
 // Layer is one layer of an image on its way to the node.

@@ -39,7 +39,10 @@ type Sandbox struct {
 	ID      string
 	Ready   bool
 	Handler string
+	Attempt uint32
 	Created time.Time
+	// Foreign is set if it lacks the label by which the kubelet finds a pod's sandboxes and containers.
+	Foreign bool
 }
 
 // ContainerState is the CRI's state of a container.
@@ -59,6 +62,7 @@ type Container struct {
 	Attempt             uint32
 	State               ContainerState
 	Created             time.Time
+	Foreign             bool // as for a sandbox
 }
 
 // Latest returns the newest attempt of a container.

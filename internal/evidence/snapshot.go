@@ -28,9 +28,34 @@ type Activity struct {
 	Since time.Time
 	// Explained is set if the evidence shows why the step goes on, and Expected if that is no fault to report.
 	Explained, Expected bool
-	// Stalled is set if the step's progress has stopped.
-	Stalled bool
+	// Stalled is set if the step's progress has stopped, and Faulted if no attempt can succeed until a fault is mended.
+	Stalled, Faulted bool
+	// Guessed is set if nothing shows that the pod is in the step, or held up at all.
+	Guessed bool
+	// Stages has what was seen of the pod's running containers.
+	Stages Stages
 }
+
+// A Stage is how far the kubelet has come with a running container, as its goroutines or the container's processes
+// show. The spec says only that there is a hook, and not when it begins or ends.
+type Stage int
+
+// The stages, in order.
+const (
+	StageUnseen Stage = iota
+	InPostStart
+	PastPostStart
+	// StopNotBegun is a container of a deleted pod that the kubelet has not turned to.
+	StopNotBegun
+	InPreStop
+	// PastPreStop is a container that may yet wait for its turn, as a sidecar does.
+	PastPreStop
+	// Signalled is a container that the runtime has been asked to stop.
+	Signalled
+)
+
+// Stages has containers' stages by their IDs.
+type Stages map[string]Stage
 
 // Snapshot is all that is known about one step at one moment.
 type Snapshot struct {
@@ -71,6 +96,10 @@ type Subject struct {
 	Claims map[string]PersistentVolume
 	// Deleting is set once the pod has been deleted, with or without force.
 	Deleting bool
+	// Stages are those that earlier inspections have seen.
+	Stages Stages
+	// PullStall is the pod's enforce.pullStall, or zero.
+	PullStall time.Duration
 
 	Step step.Name
 	// Hidden are the steps that may be going on behind Step. There are none while the kubelet's calls are seen;
@@ -118,6 +147,7 @@ type Failure struct {
 	Error    string
 	ExitCode int32
 	At       time.Time
+	Took     time.Duration
 }
 
 // Node is what is known about the whole node. Snapshots of one moment share it and do not change it.

@@ -104,6 +104,10 @@ func TestRecordsOfOneStepAreJoined(t *testing.T) {
 		r.Step, r.Since, r.Seconds, r.Outcome, r.Cause.Code = name, night.Add(time.Duration(since*1e9)), seconds, outcome, code
 		return r
 	}
+	id := func(id step.ID, r Record) Record {
+		r.ID = id
+		return r
+	}
 	const sandbox = step.RunPodSandbox
 	for name, c := range map[string]struct {
 		records []Record
@@ -115,6 +119,19 @@ func TestRecordsOfOneStepAreJoined(t *testing.T) {
 		"the old observer lags": {[]Record{at(sandbox, 0.1, 90, "ok", "cni-hung"), at(sandbox, 0, 89, "", "cni-hung")}, "RunPodSandbox 90 ok cni-hung;"},
 		"a new one knows less":  {[]Record{at(sandbox, 0, 30, "", "cni-hung"), at(sandbox, 10, 80, "ok", "unknown")}, "RunPodSandbox 90 ok cni-hung;"},
 		"a wait is renamed":     {[]Record{at(step.KubeletWait, 0, 60, "", "unknown"), at(step.VolumeSetup, 0, 200, "ok", "csi-hung")}, "VolumeSetup 200 ok csi-hung;"},
+		"a cause is taken back": {
+			[]Record{id("a", at(step.KubeletWait, 0, 60, "", "kubelet-stalled")), id("a", at(step.KubeletWait, 0, 90, "", "unknown"))}, "KubeletWait 90  unknown;",
+		},
+		"a step is renamed": {
+			[]Record{id("a", at(step.KubeletWait, 0, 60, "", "unknown")), id("a", at(step.PullImage, 1, 89, "ok", "pull-stalled"))}, "PullImage 90 ok pull-stalled;",
+		},
+		"two steps overlap": {
+			[]Record{id("a", at(sandbox, 0, 30, "", "cni-hung")), id("b", at(sandbox, 0, 40, "ok", "unknown"))}, "RunPodSandbox 30  cni-hung;RunPodSandbox 40 ok unknown;",
+		},
+		"an upgrade brings IDs": {
+			[]Record{at(sandbox, 0, 30, "", "cni-hung"), id("a", at(sandbox, 0, 40, "", "cni-hung")), at(sandbox, 0, 35, "", "cni-hung"), id("a", at(sandbox, 0, 50, "ok", "cni-hung"))},
+			"RunPodSandbox 50 ok cni-hung;",
+		},
 		"one wait follows another": {
 			[]Record{at(step.VolumeSetup, 0, 200, "ok", "csi-hung"), at(step.KubeletWait, 199.9, 60, "ok", "unknown")},
 			"VolumeSetup 200 ok csi-hung;KubeletWait 60 ok unknown;",
@@ -160,7 +177,7 @@ func TestAQuerySelectsAndAddsUp(t *testing.T) {
 	dir, beside, other, stuck := t.TempDir(), record(1), record(2), record(0)
 	beside.Step, beside.Since = step.PullImage, beside.Since.Add(30*time.Second)
 	other.Ref.Namespace, other.Cause.Code, other.Seconds = "mail", "pull-slow", 600
-	stuck.Outcome = ""
+	stuck.ID, stuck.Outcome = "stuck", ""
 	write(t, dir, 1<<20, other, record(1), beside, stuck)
 
 	want := []view.Total{{Code: "pull-slow", Seconds: 600, Steps: 1, Pods: 1}, {Code: "cni-hung", Seconds: 110, Steps: 3, Pods: 2}}
@@ -175,7 +192,7 @@ func TestAQuerySelectsAndAddsUp(t *testing.T) {
 		t.Errorf("since: %v", got)
 	}
 	q.Status = func() (view.Status, error) {
-		return view.Status{Header: view.Header{Time: night.Add(time.Hour)}, Pods: []view.Pod{{Ref: stuck.Ref, Step: stuck.Step, Since: stuck.Since}}}, nil
+		return view.Status{Header: view.Header{Time: night.Add(time.Hour)}, Pods: []view.Pod{{Ref: stuck.Ref, StepID: stuck.ID}}}, nil
 	}
 	if s := read(t, dir, q).Steps[0]; !s.Ongoing || s.Seconds != 3600 {
 		t.Errorf("the step that goes on is %+v", s)

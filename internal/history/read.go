@@ -14,9 +14,6 @@ import (
 	"github.com/crilens/crilens/internal/step"
 )
 
-// sameStart allows for two observers' estimates of when a step began.
-const sameStart = time.Second
-
 // Query selects steps. The zero value selects all.
 type Query struct {
 	// Since leaves out the steps that had ended by then.
@@ -173,28 +170,34 @@ func bySince(a, b view.SlowStep) int {
 	return cmp.Or(cmp.Compare(a.Ref.UID, b.Ref.UID), cmp.Compare(a.Step, b.Step), cmp.Compare(a.Container, b.Container))
 }
 
-// same reports whether a later record of a pod is of the same step as an earlier one. They go by time, as observers
-// that never heard of each other may have written them. Evidence may have renamed a wait in between.
+// same reports whether a later record of a pod is of the same step as an earlier one.
 func same(earlier, later view.SlowStep) bool {
+	if earlier.ID == "" || later.ID == "" {
+		return sameWithoutID(earlier, later)
+	}
+	return earlier.ID == later.ID
+}
+
+// sameWithoutID is for a record from before steps had IDs, which only its times tie to the others of its step. Two
+// observers' estimates of the start may differ, and evidence may have renamed a wait.
+func sameWithoutID(earlier, later view.SlowStep) bool {
 	if (earlier.Step != later.Step || earlier.Container != later.Container) && (!earlier.Step.Is(step.Wait) || !later.Step.Is(step.Wait)) {
 		return false
 	}
 	overlap := later.Since.Before(earlier.End()) && !later.End().Before(earlier.Since)
-	return overlap && (earlier.Outcome == "" || later.Since.Sub(earlier.Since).Abs() < sameStart)
+	return overlap && (earlier.Outcome == "" || later.Since.Sub(earlier.Since).Abs() < time.Second)
 }
 
-func supersedes(later, earlier view.SlowStep) bool {
-	return later.Outcome != "" || earlier.Outcome == ""
-}
-
-// join keeps the earliest start and the cause, which an observer that has just started may not know.
+// join takes the later record, unless that is from an observer that lagged behind the step's end. It keeps the earliest
+// start, which an observer that has just started may not know.
 func join(earlier, later view.SlowStep) view.SlowStep {
-	if !supersedes(later, earlier) {
+	if later.Outcome == "" && earlier.Outcome != "" {
 		return earlier
 	}
-	if later.Cause.Code == view.Code(diagnose.Unknown) && earlier.Cause.Code != view.Code(diagnose.Unknown) {
-		later.Cause = earlier.Cause
+	if later.ID == "" && later.Cause.Code == view.Code(diagnose.Unknown) && earlier.Cause.Code != later.Cause.Code {
+		later.Cause = earlier.Cause // such records never took a cause back
 	}
+	later.ID = cmp.Or(later.ID, earlier.ID)
 	later.Deleted = later.Deleted || earlier.Deleted // an inferred step may go on into the termination
 	if lost := later.Since.Sub(earlier.Since); lost > 0 {
 		later.Since, later.AtLeast, later.Seconds = earlier.Since, earlier.AtLeast, later.Seconds+lost.Seconds()
@@ -204,18 +207,15 @@ func join(earlier, later view.SlowStep) view.SlowStep {
 
 // markOngoing brings the steps that the node's status still shows up to its time.
 func markOngoing(list []view.SlowStep, status view.Status) {
-	now := map[string][]view.SlowStep{}
-	going := func(uid string, name step.Name, container string, since time.Time) {
-		now[uid] = append(now[uid], view.SlowStep{Step: name, Container: container, Since: since, Seconds: status.Time.Sub(since).Seconds()})
-	}
+	going := map[step.ID]bool{}
 	for _, p := range status.Pods {
-		going(p.Ref.UID, p.Step, p.Container, p.Since)
+		going[p.StepID] = true
 	}
 	for _, c := range status.NodeCauses {
-		going("", c.Step, "", c.Since)
+		going[c.StepID] = true
 	}
 	for i, s := range list {
-		if s.Outcome == "" && slices.ContainsFunc(now[s.Ref.UID], func(current view.SlowStep) bool { return same(s, current) }) {
+		if s.Outcome == "" && s.ID != "" && going[s.ID] {
 			list[i].Ongoing, list[i].Seconds = true, status.Time.Sub(s.Since).Round(time.Millisecond).Seconds()
 		}
 	}

@@ -26,7 +26,7 @@ import (
 const listLimit, readLimit, stackLimit = 400 * time.Millisecond, 700 * time.Millisecond, 500 * time.Millisecond
 
 // Stages has all the probes. The first stage lists what the node should have, the second reads how that is doing, and
-// the third looks into the processes that the second has found.
+// the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is.
 func Stages(cfg *config.Config, api claims.API, nodeLease lease.Lookup) ([]Stage, error) {
 	runtime, err := cri.New(cfg.RuntimeEndpoint)
 	if err != nil {
@@ -49,7 +49,6 @@ func Stages(cfg *config.Config, api claims.API, nodeLease lease.Lookup) ([]Stage
 		}},
 		{readLimit, []Named{
 			{"processes", host.New()},
-			{"pulls", pulls.New(cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))},
 			{"ports", ports.New()},
 			{"volumes", volumes.New()},
 			{"limits", limits.New()},
@@ -59,5 +58,6 @@ func Stages(cfg *config.Config, api claims.API, nodeLease lease.Lookup) ([]Stage
 			{"goroutines", goroutines.New(cfg.Probes.Goroutines)},
 			{"resources", resources.New()},
 		}},
+		{readLimit, []Named{{"pulls", pulls.New(cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))}}},
 	}, nil
 }

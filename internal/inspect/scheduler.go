@@ -28,7 +28,7 @@ const (
 	Lead, followUp = 3500 * time.Millisecond, 1500 * time.Millisecond
 
 	// Fresh is the age up to which an inspection of a step with progress still shows its present state.
-	Fresh = progressGap + listLimit + readLimit + stackLimit
+	Fresh = progressGap + listLimit + 2*readLimit + stackLimit
 )
 
 // Priority says how much an inspection is needed.

@@ -55,7 +55,7 @@ func (h *Health) Stalls(now time.Time) []Stall {
 		all[s.key()] = &s
 	}
 	for _, c := range h.Stuck(now) {
-		cause := h.findings.Lasting(c)
+		cause := h.findings.Of(c).Reported()
 		s := cmp.Or(all[stallKey{code: cause.Code}], all[stallKey{cause.Code, cause.Culprit}])
 		if s == nil && cause.Culprit == "" {
 			continue

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/checkpoint"
+	"github.com/crilens/crilens/internal/evidence"
 	"github.com/crilens/crilens/internal/probe/try"
 	"github.com/crilens/crilens/internal/report/events"
+	"github.com/crilens/crilens/internal/step"
 	"github.com/crilens/crilens/internal/timeline"
 )
 
@@ -35,7 +37,7 @@ type handover struct {
 
 	// replay has the inherited calls, and inherited the steps until their clocks turn up.
 	replay    *timeline.Replay
-	inherited map[timeline.StepKey]checkpoint.Step
+	inherited map[step.ID]checkpoint.Step
 	// missed is set if calls may have gone unseen since the inherited checkpoint.
 	missed bool
 	from   time.Time
@@ -51,23 +53,24 @@ func (p *pipeline) inherit(files []string) {
 	h.replay, h.from, h.missed = p.timeline.Inherit(s.Timeline, s.At), s.At, s.Relay != p.health.Route.Serving
 	p.downloads = s.Downloads
 	p.slow.Inherit(s.Slow)
-	for _, step := range s.Steps {
-		h.inherited[step.Key] = step
+	for _, saved := range s.Steps {
+		h.inherited[saved.ID] = saved
 	}
 }
 
 // resume gives a clock what the predecessor found and said of its step.
 func (p *pipeline) resume(c *timeline.Clock, now time.Time) {
 	h := &p.handover
-	saved, ok := h.inherited[c.Key()]
-	if !ok || !c.Continues(saved.Since) {
+	saved, ok := h.inherited[c.ID]
+	if !ok {
 		return
 	}
-	delete(h.inherited, saved.Key)
+	delete(h.inherited, c.ID)
 	p.alerts.Inherit(c, saved.Said)
 	if saved.Cause != nil {
-		if p.findings.Inherit(c, p.timeline.Subject(c), *saved.Cause, saved.Inspected); c.Running() {
-			p.timeline.Observe(c, saved.Cause.Activity(), now)
+		seen := evidence.Snapshot{Subject: p.timeline.Subject(c), Node: &evidence.Node{}}
+		if f := p.findings.Note(c, seen, *saved.Cause, saved.Inspected); c.Running() {
+			p.timeline.Observe(c, f.Activity(), now)
 		}
 	}
 }
@@ -93,7 +96,7 @@ func (p *pipeline) saveIfDue(log *slog.Logger, now time.Time) {
 	if now.Sub(h.from) > timeline.InheritFor {
 		h.replay = nil
 	}
-	maps.DeleteFunc(h.inherited, func(_ timeline.StepKey, s checkpoint.Step) bool { return now.Sub(s.Inspected) > timeline.InheritFor })
+	maps.DeleteFunc(h.inherited, func(_ step.ID, s checkpoint.Step) bool { return now.Sub(s.Inspected) > timeline.InheritFor })
 	since := now.Sub(h.saved)
 	if h.recorder == nil || h.writing.Outstanding() || since < time.Duration(h.steps)*perStep || !h.changed && (h.steps == 0 || since < keepFresh) {
 		return
@@ -137,5 +140,5 @@ func (p *pipeline) state(now time.Time) checkpoint.State {
 
 func (p *pipeline) saved(c *timeline.Clock) (s checkpoint.Step, inspected bool) {
 	f := p.findings.Of(c)
-	return checkpoint.Step{Key: c.Key(), Since: c.Since, Cause: f.Cause, Inspected: f.At, Said: p.alerts.Said(c)}, !f.At.IsZero()
+	return checkpoint.Step{ID: c.ID, Cause: f.Cause, Inspected: f.At, Said: p.alerts.Said(c)}, !f.At.IsZero()
 }

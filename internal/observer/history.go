@@ -1,14 +1,11 @@
 package observer
 
 import (
-	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/alert"
 	"github.com/crilens/crilens/internal/history"
 	"github.com/crilens/crilens/internal/report/metrics"
 	"github.com/crilens/crilens/internal/report/slowsteps"
-	"github.com/crilens/crilens/internal/timeline"
 )
 
 // keepHistory sends slow steps to the log and, unless it is switched off, to the history. Call stop after the loop.
@@ -30,12 +27,4 @@ func (o *observer) historyError() string {
 		return ""
 	}
 	return text(o.history.Err())
-}
-
-// slowStepStopped tells the tracker of a clock that has stopped, if its step was reported. said is from before due.
-func (p *pipeline) slowStepStopped(c *timeline.Clock, said alert.Said, due []alert.Notification, at time.Time) {
-	if i := slices.IndexFunc(due, func(n alert.Notification) bool { return n.Reason == alert.StepFinished }); i >= 0 {
-		said.Warning = due[i] // it may have passed its budget and ended between two turns of the loop
-	}
-	p.slow.Stopped(c, said.Warning.Cause, at)
 }

@@ -123,9 +123,12 @@ func (o *observer) inspected(in inspection, at time.Time) {
 	for i, c := range in.clocks {
 		if c.Running() {
 			before := o.findings.Of(c).Cause
-			cause := o.findings.Note(c, in.Steps[i], in.causes[i], began)
-			o.handover.changed = o.handover.changed || before == nil || before.Code != cause.Code || cause.Progress != nil
-			o.timeline.Observe(c, cause.Activity(), at)
+			f := o.findings.Note(c, in.Steps[i], in.causes[i], began)
+			o.handover.changed = o.handover.changed || before == nil || before.Code != f.Cause.Code || f.Cause.Progress != nil
+			if f.Fading() && c.Over(at) {
+				o.scheduler.Request(inspect.Urgent) // what was reported may no longer be true
+			}
+			o.timeline.Observe(c, f.Activity(), at)
 		}
 	}
 	o.health.Note(runtime, in.nodeCauses, began)

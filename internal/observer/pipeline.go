@@ -49,7 +49,7 @@ type outputs struct {
 }
 
 func newPipeline(cfg *config.Config, out outputs) *pipeline {
-	p := &pipeline{findings: diagnose.NewFindings(), handover: handover{inherited: map[timeline.StepKey]checkpoint.Step{}}, outputs: out}
+	p := &pipeline{findings: diagnose.NewFindings(), handover: handover{inherited: map[step.ID]checkpoint.Step{}}, outputs: out}
 	p.timeline, p.alerts = timeline.New(cfg, p), alert.New(p.findings)
 	p.health, p.slow = nodehealth.New(p.timeline, p.findings), slowsteps.New(p.timeline, p.findings)
 	return p
@@ -78,7 +78,9 @@ func (p *pipeline) act(cut func(call feed.Key, message string), now time.Time) {
 			}
 		}
 		p.reportStep(c, p.alerts.Due(c, now), now)
-		p.slow.Running(c, p.alerts.Said(c).Warning.Cause, now)
+		if !p.alerts.Said(c).Warned.IsZero() {
+			p.slow.Running(c, now)
+		}
 	}
 	p.slow.Advance(now)
 }
@@ -114,7 +116,7 @@ func (p *pipeline) checkNode(o Options, now time.Time) {
 	p.markStuckPods(o.Config.Events.PodCondition, now)
 	stuck := map[metrics.Stuck]int{}
 	for _, c := range p.health.Stuck(now) {
-		stuck[metrics.Stuck{Step: c.Step, Cause: p.findings.Lasting(c).Code}]++
+		stuck[metrics.Stuck{Step: c.Step, Cause: p.findings.Of(c).Reported().Code}]++
 	}
 	p.metrics.Set(metrics.Gauges{
 		InFlight: metrics.InFlight(p.timeline.Calls()), Stuck: stuck, Stall: cmp.Or(verdict, &nodehealth.Verdict{}).Cause,
@@ -149,13 +151,15 @@ func (p *pipeline) ClockStopped(c *timeline.Clock, at time.Time) {
 	}
 	if saved, inspected := p.saved(c); inspected {
 		if p.handover.changed = true; at.IsZero() {
-			p.handover.inherited[saved.Key] = saved // for the clock under which the step goes on
+			p.handover.inherited[c.ID] = saved // for the clock under which the step goes on
 		}
 	}
-	said := p.alerts.Said(c)
+	warned := !p.alerts.Said(c).Warned.IsZero()
 	due := p.alerts.ClockStopped(c, at)
-	p.reportStep(c, due, at)
-	p.slowStepStopped(c, said, due, at)
+	// It may have passed its budget and ended between two turns of the loop.
+	if p.reportStep(c, due, at); warned || len(due) > 0 {
+		p.slow.Stopped(c, at)
+	}
 	p.scheduler.ClockStopped(c)
 	p.enforcer.ClockStopped(c)
 	p.findings.ClockStopped(c)

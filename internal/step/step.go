@@ -72,3 +72,6 @@ const (
 
 // Abandoned reports whether the caller left before the runtime answered, so that the runtime may still be at work.
 func (o Outcome) Abandoned() bool { return o == Canceled || o == Timeout || o == Cut }
+
+// ID tells one step of one pod, with all its attempts, from any other. It outlasts a reload.
+type ID string

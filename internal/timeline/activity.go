@@ -12,16 +12,73 @@ import (
 // assumed. The clock must be running.
 func (t *Timeline) Observe(c *Clock, seen evidence.Activity, now time.Time) {
 	first, was := !c.observed, c.Expected()
-	c.observed, c.expected, c.stalled = true, seen.Expected, seen.Stalled
-	c.blind = c.IsWait() && !seen.Explained && c.Pod.API != nil && !t.sources.API
-	if was || c.Excused() {
+	c.observed, c.expected, c.stalled, c.faulted, c.guessed = true, seen.Expected, seen.Stalled, seen.Faulted, seen.Guessed
+	c.apiUnavailable = c.IsWait() && !seen.Explained && c.Pod.API != nil && !t.sources.API
+	if was || c.Expected() || c.apiUnavailable {
 		c.excused = now
+	}
+	// A call that has failed once may not be made again, so it is the wait after it that is inspected.
+	for _, failed := range c.Pod.clocks {
+		failed.faulted = failed.faulted || c.IsWait() && seen.Faulted && failed.Step == seen.Step && failed.Failed != nil
+	}
+	if t.noteStages(c.Pod, seen.Stages, now); !c.Running() {
+		return
 	}
 	// Where calls are seen, a call is a step only if it was.
 	possible := seen.Step == "" || seen.Step.Is(step.Wait|step.Hook) || t.hides(seen.Step)
 	if s := c.Pod.wait; s != nil && s.Clock == c && s.basis.name.Is(step.Assumed) && possible {
 		t.refine(s, seen, first, now)
 	}
+}
+
+// noteStages corrects the hook that the pod was assumed to be in. If no inspection saw it in that hook, the time goes
+// to the wait that it is in instead.
+func (t *Timeline) noteStages(p *Pod, stages evidence.Stages, now time.Time) {
+	assumed, witnessed := p.wait, false
+	for _, c := range p.containers {
+		stage := stages[c.id]
+		if stage == evidence.StageUnseen {
+			continue
+		}
+		if assumed != nil && assumed.Container == c.name {
+			witnessed = c.stage == evidence.InPostStart || c.stage == evidence.InPreStop
+		}
+		if stage == evidence.StopNotBegun || c.stage == evidence.InPostStart && stage != c.stage {
+			p.startEnded = now
+		}
+		c.stage = stage
+	}
+	if assumed != nil && assumed.Name.Is(step.Hook) && !witnessed && t.waitOf(p, now) != assumed.basis {
+		t.withdraw(assumed, now)
+	}
+	if len(stages) > 0 {
+		t.settle(p, now)
+	}
+}
+
+// withdraw takes back a wait that the pod was never in.
+func (t *Timeline) withdraw(s *Step, now time.Time) {
+	p := s.Pod
+	t.endWait(p, s.Start)
+	t.stopClock(s.Clock, s.Start)
+	if t.settle(p, now); p.wait != nil && p.wait.Clock != nil && p.wait.Start.After(s.Start) {
+		p.wait.Start, p.wait.AtLeast = s.Start, s.AtLeast
+		if c := p.wait.Clock; c.Since.After(s.Start) {
+			c.Since, c.AtLeast, c.Noticed = s.Start, s.AtLeast, s.Clock.Noticed
+		}
+	}
+}
+
+func (p *Pod) stages() (stages evidence.Stages) {
+	for _, c := range p.containers {
+		if c.stage != evidence.StageUnseen {
+			if stages == nil {
+				stages = evidence.Stages{}
+			}
+			stages[c.id] = c.stage
+		}
+	}
+	return stages
 }
 
 // refine renames an assumed wait. A name that evidence has given before changes only on the second contradiction.

@@ -47,6 +47,9 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 	// The spec tells what kind of hook each command is, and that an image is for a debug container.
 	var unplaced []*Step
 	for _, c := range p.clocks {
+		if c.Step == step.PullImage && !c.IsWait() && c.Container == "" {
+			c.nameContainer(p.needing(c.Last.Image))
+		}
 		for _, s := range c.InFlight() {
 			if before == nil && s.Call.Hook() || s.Name == step.PullImage && s.Container == "" && p.ephemeral(p.needing(s.Image)) {
 				unplaced = append(unplaced, s)
@@ -60,6 +63,19 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 		t.replace(s)
 	}
 	t.settle(p, at)
+}
+
+// nameContainer says whose image a pull is for, which a call does not. A debug container's pull has a phase of its own.
+func (c *Clock) nameContainer(name string) {
+	if c.Pod.ephemeral(name) {
+		return
+	}
+	c.Container = name
+	for _, s := range c.Pod.Steps() {
+		if s.Clock == c {
+			s.Container = name
+		}
+	}
 }
 
 // Unready lists the API server's copies of the pods that run and are not Ready.

@@ -274,6 +274,7 @@ func (t *Timeline) replace(s *Step) {
 		s.Phase.remove(s)
 	}
 	if c.Open = slices.DeleteFunc(c.Open, func(open *Step) bool { return open == s }); len(c.Open) == 0 {
+		t.continued[s.Key] = c.ID
 		t.stopClock(c, time.Time{})
 	} else {
 		c.Last, c.Since = c.Open[len(c.Open)-1], c.Open[0].Start

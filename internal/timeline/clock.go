@@ -18,6 +18,7 @@ const (
 
 // Clock times one step of one pod or container, over all its attempts, until it succeeds or no longer matters.
 type Clock struct {
+	ID        step.ID
 	Pod       *Pod
 	Step      step.Name
 	Container string
@@ -45,10 +46,14 @@ type Clock struct {
 	excused time.Time
 	// observed is set once the step has been inspected, and expected while that shows it to be no fault.
 	observed, expected bool
-	// stalled is set while the step's progress stands still.
-	stalled bool
-	// blind is set for a wait with no cause while the API server is away. It may be only for news from there.
-	blind bool
+	// stalled is set while the step's progress stands still, and faulted while a fault is proven to hold it up.
+	stalled, faulted bool
+	// apiUnavailable is set for a wait with no cause while the API server is away. It may be only for news from there.
+	apiUnavailable bool
+	// guessed is set for a wait that may be no step at all.
+	guessed bool
+	// missed is set if calls went unseen since the last attempt, among which the next may have succeeded.
+	missed bool
 	// contradicted is set when one inspection has shown a wait to be another step.
 	contradicted bool
 }
@@ -62,7 +67,7 @@ func (c *Clock) IsWait() bool { return c.Last.Call == nil }
 // Live reports whether the step is going on, or being retried. A wait counts only when no call explains it.
 func (c *Clock) Live(now time.Time) bool {
 	if !c.IsWait() {
-		retried := c.repeats > 1 || c.Abandoned != nil
+		retried := (c.repeats > 1 || c.Abandoned != nil || c.faulted) && !c.missed
 		return len(c.Open) > 0 || retried && now.Sub(c.Last.End) < evidence.RetryWindow
 	}
 	if len(c.Open) == 0 {
@@ -98,12 +103,16 @@ func (c *Clock) Ran(now time.Time) time.Duration {
 	return now.Sub(c.Since) - c.between
 }
 
-// Failing is for how long the attempts have kept failing alike; zero unless that is a loop.
+// Failing is for how long the attempts have kept failing, with the time between them. It is zero unless a fault is
+// proven, or they have failed alike often enough to be a loop.
 func (c *Clock) Failing(now time.Time) time.Duration {
-	if c.repeats < evidence.LoopsAfter {
-		return 0
+	switch {
+	case c.faulted && c.Failed != nil:
+		return now.Sub(c.Since)
+	case c.repeats >= evidence.LoopsAfter:
+		return now.Sub(c.failingSince)
 	}
-	return now.Sub(c.failingSince)
+	return 0
 }
 
 // Counted is the time that counts against the budget. A loop of quick failures is stuck too, so it counts whole.
@@ -128,7 +137,7 @@ func (c *Clock) RanOutOfGrace(end time.Time) bool {
 }
 
 // Excused reports whether the step is Expected, or may not be waiting at all.
-func (c *Clock) Excused() bool { return c.blind || c.Expected() }
+func (c *Clock) Excused() bool { return c.apiUnavailable || c.guessed || c.Expected() }
 
 // Expected reports whether the step waits for a reason that the kubelet reports by itself.
 func (c *Clock) Expected() bool { return c.expected && len(c.InFlight()) == 0 }
@@ -169,17 +178,25 @@ func (t *Timeline) attempt(s *Step, noticed time.Time) {
 		return !c.IsWait() && c.Step == s.Name && c.Container == s.Container && c.Last.Image == s.Image &&
 			(s.Name.Is(step.Starts) || c.Last.ContainerID == s.ContainerID && c.Last.SandboxID == s.SandboxID)
 	})
+	if i >= 0 && p.clocks[i].missed && p.moved.After(p.clocks[i].Last.End) {
+		t.stopClock(p.clocks[i], time.Time{}) // an attempt that was not seen got through
+		i = -1
+	}
 	if i < 0 {
 		i = len(p.clocks)
 		p.clocks = append(p.clocks, &Clock{
-			Pod: p, Step: s.Name, Container: s.Container, Since: s.Start, AtLeast: s.AtLeast, Noticed: noticed,
+			ID: newID(s), Pod: p, Step: s.Name, Container: s.Container, Since: s.Start, AtLeast: s.AtLeast, Noticed: noticed,
 		})
 	}
 	c := p.clocks[i]
+	if id, ok := t.continued[s.Key]; ok && s.Call != nil {
+		c.ID = id
+		delete(t.continued, s.Key)
+	}
 	if s.Call == nil {
 		s.Name, c.Attempts = c.Step, 0 // the same wait, resumed after a call that changed nothing
 	} else {
-		c.expected = false
+		c.expected, c.missed = false, false
 	}
 	if last := c.Last; s.Call != nil && last != nil && len(c.Open) == 0 {
 		// The kubelet reports a pull that fails. A first stop that was interrupted, as by a restart of the kubelet, gets its
@@ -231,6 +248,9 @@ func retried(s *Step) bool {
 }
 
 func (t *Timeline) stopClock(c *Clock, at time.Time) {
+	if c.missed {
+		at = time.Time{}
+	}
 	c.Pod.clocks = slices.DeleteFunc(c.Pod.clocks, func(other *Clock) bool { return other == c })
 	t.listener.ClockStopped(c, at)
 }

@@ -23,6 +23,8 @@ type container struct {
 
 	started               time.Time // when its StartContainer succeeded, if that was seen
 	hookEnded, stopCalled bool      // its postStart hook's call has ended; a StopContainer has begun
+	// stage is the latest that an inspection has seen.
+	stage evidence.Stage
 	// failedCall is its StartContainer or postStart hook that failed, and failedHook when its status said so of that hook.
 	failedCall *Step
 	failedHook time.Time
@@ -87,7 +89,7 @@ func (c *container) runs() bool { return c != nil && c.state() == evidence.Runni
 // pastPostStart reports whether the container's postStart hook, if it has one, is over. The kubelet waits for that hook
 // before it writes the container's status, and before it turns to another container.
 func (c *container) pastPostStart() bool {
-	if _, shown := c.status(); shown || c.hookEnded {
+	if _, shown := c.status(); shown || c.hookEnded || c.stage > evidence.InPostStart {
 		return true
 	}
 	if next := c.pod.lastStart; next != nil && next.ContainerID != c.id && !next.Start.Before(c.created) {

@@ -2,6 +2,10 @@ package timeline
 
 import (
 	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
 	"slices"
 	"time"
 
@@ -12,10 +16,10 @@ import (
 const (
 	// maxSavedCalls is how many of a pod's latest calls another observer gets.
 	maxSavedCalls = 64
+	// idLength gives an ID 60 bits.
+	idLength = 12
 	// InheritFor is for how long what an observer saved is of use.
 	InheritFor = 2 * time.Minute
-	// sameStart allows for two observers' estimates of when a call began.
-	sameStart = time.Second
 )
 
 // Saved is what another observer needs to go on with the steps that this one was timing. The relay has the calls in
@@ -23,6 +27,14 @@ const (
 type Saved struct {
 	Calls []SavedCall
 	Waits []SavedWait
+	// Attempts has the latest attempt of each step that makes calls.
+	Attempts []SavedAttempt
+}
+
+// SavedAttempt ties a call to its step.
+type SavedAttempt struct {
+	Call feed.Key
+	Step step.ID
 }
 
 // SavedCall is a call that has ended.
@@ -34,27 +46,31 @@ type SavedCall struct {
 
 // SavedWait is a wait that was going on.
 type SavedWait struct {
-	Key            StepKey
+	ID  step.ID
+	Key WaitKey
+	// Name is what evidence has shown the wait to be.
+	Name           step.Name
 	Stage          int
 	Attempt        uint32
 	Since, Excused time.Time
 	AtLeast        bool
 }
 
-// StepKey names a step in the same way for every observer.
-type StepKey struct {
+// WaitKey names a wait in the same way for every observer.
+type WaitKey struct {
 	UID       string
-	Step      step.Name // of a wait, as it was first assumed
+	Step      step.Name // as it was first assumed
 	Container string
 }
 
-// Key names the clock's step.
-func (c *Clock) Key() StepKey {
-	return StepKey{c.Pod.Ref.UID, cmp.Or(c.Last.basis.name, c.Step), c.Container}
+// newID returns the ID of the step that begins with s. Observers that see the same call agree on it.
+func newID(s *Step) step.ID {
+	if s.Call == nil {
+		return step.ID(rand.Text()[:idLength])
+	}
+	sum := sha256.Sum256(fmt.Append(nil, s.Key, s.Call.Start))
+	return step.ID(base32.StdEncoding.EncodeToString(sum[:])[:idLength])
 }
-
-// Continues reports whether the clock times the step that began then, and not a later one with the same key.
-func (c *Clock) Continues(since time.Time) bool { return c.Since.Sub(since).Abs() < sameStart }
 
 // Save returns the pods that are in a step. The result shares nothing that changes.
 func (t *Timeline) Save() (saved Saved) {
@@ -78,7 +94,15 @@ func (t *Timeline) Save() (saved Saved) {
 		slices.SortFunc(calls, func(a, b SavedCall) int { return a.Start.Compare(b.Start) })
 		saved.Calls = append(saved.Calls, calls[max(len(calls)-maxSavedCalls, 0):]...)
 		if w := p.wait; w != nil && w.Clock != nil {
-			saved.Waits = append(saved.Waits, SavedWait{w.Clock.Key(), w.basis.stage, w.basis.attempt, w.Clock.Since, w.Clock.excused, w.Clock.AtLeast})
+			saved.Waits = append(saved.Waits, SavedWait{
+				ID: w.Clock.ID, Key: p.keyOf(w.basis), Name: w.Name, Stage: w.basis.stage, Attempt: w.basis.attempt,
+				Since: w.Clock.Since, Excused: w.Clock.excused, AtLeast: w.Clock.AtLeast,
+			})
+		}
+		for _, c := range p.clocks {
+			if !c.IsWait() {
+				saved.Attempts = append(saved.Attempts, SavedAttempt{c.Last.Key, c.ID})
+			}
 		}
 	}
 	return saved
@@ -86,7 +110,10 @@ func (t *Timeline) Save() (saved Saved) {
 
 // Inherit takes over the waits that another observer saved at that time, and returns its calls for replay.
 func (t *Timeline) Inherit(saved Saved, at time.Time) *Replay {
-	t.inherited, t.inheritedAt = map[StepKey]SavedWait{}, at
+	t.inherited, t.inheritedAt = map[WaitKey]SavedWait{}, at
+	for _, a := range saved.Attempts {
+		t.continued[a.Call] = a.Step
+	}
 	for _, w := range saved.Waits {
 		t.inherited[w.Key] = w
 	}
@@ -100,15 +127,20 @@ func (t *Timeline) Inherit(saved Saved, at time.Time) *Replay {
 	return r
 }
 
-// takeInherited returns the saved wait that w goes on from, unless the pod has made a call since.
-func (t *Timeline) takeInherited(p *Pod, w wait) (SavedWait, bool) {
-	key := StepKey{p.Ref.UID, w.name, w.container}
-	saved, ok := t.inherited[key]
-	if !ok || w.unknown || saved.Stage != w.stage || saved.Attempt != w.attempt {
-		return SavedWait{}, false
-	}
-	delete(t.inherited, key)
-	return saved, p.last == nil || p.last.End.Before(t.inheritedAt)
+func (p *Pod) keyOf(w wait) WaitKey { return WaitKey{p.Ref.UID, w.name, w.container} }
+
+// inheritedWait returns the saved wait that w goes on from, unless the pod has made a call since.
+func (t *Timeline) inheritedWait(p *Pod, w wait) (SavedWait, bool) {
+	saved, ok := t.inherited[p.keyOf(w)]
+	return saved, ok && !w.unknown && saved.Stage == w.stage && saved.Attempt == w.attempt && (p.last == nil || p.last.End.Before(t.inheritedAt))
+}
+
+// resume puts a wait that has just begun in the state in which another observer left it.
+func (t *Timeline) resume(s *Step, saved SavedWait) {
+	delete(t.inherited, saved.Key)
+	c := s.Clock
+	c.ID, c.Since, c.excused = cmp.Or(saved.ID, c.ID), saved.Since, saved.Excused
+	s.rename(cmp.Or(saved.Name, s.Name))
 }
 
 // Replay joins saved calls to those that the relays still have. A nil Replay has none.

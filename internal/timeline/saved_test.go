@@ -53,3 +53,51 @@ func TestSavedCallThatTheRelayStillHasCountsOnce(t *testing.T) {
 		t.Errorf("the changes are %+v", got)
 	}
 }
+
+func TestStepKeepsItsIDOverAReload(t *testing.T) {
+	pull := feed.Target{Image: "web:1"}
+	for name, begin := range map[step.Name]func(*rig){
+		step.InitContainer: func(r *rig) {
+			r.publish(func(pod *corev1.Pod) { pod.Spec.InitContainers = []corev1.Container{{Name: "setup"}} })
+			r.do(step.CreateContainer, feed.Target{SandboxID: "sandbox", Container: "setup"}, "setup-0")
+			r.do(step.StartContainer, feed.Target{SandboxID: "sandbox", Container: "setup", ContainerID: "setup-0"}, "")
+		},
+		step.PullImage: func(r *rig) {
+			for range 2 * maxSavedCalls { // the first attempt is forgotten
+				end := r.call(step.PullImage, pull)
+				r.pass(2 * time.Second)
+				end(feed.End{Outcome: step.Cut})
+			}
+		},
+	} {
+		r := newRig(t, "budgets: {InitContainer: never, PullImage: never}", everything)
+		r.publish(nil)
+		r.do(step.RunPodSandbox, feed.Target{}, "sandbox")
+		begin(r)
+		r.pass(time.Second)
+		before := r.requireCurrent(name, false)
+		r.Observe(before, evidence.Activity{Explained: true}, r.now)
+
+		r = r.successor()
+		r.Missed()
+		if r.publish(nil); name == step.PullImage {
+			r.call(name, pull)
+		}
+		if c := r.pod().Current(r.now); c.ID != before.ID || c.Step != name || c.Container != before.Container {
+			t.Errorf("%s %s of %q goes on as %s %s of %q", name, before.ID, before.Container, c.Step, c.ID, c.Container)
+		}
+	}
+}
+
+func TestStepIsNewIfAnUnseenAttemptGotThrough(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.call(step.RunPodSandbox, feed.Target{})(feed.End{Outcome: step.Timeout})
+	before := r.requireCurrent(step.RunPodSandbox, false)
+	r.Missed()
+	r.pass(time.Minute)
+	r.SetLists(map[string]*evidence.RuntimePod{uid: {Pod: r.pod().Ref, Sandboxes: []evidence.Sandbox{{ID: "died", Created: r.now}}}}, r.now, r.now)
+	r.call(step.RunPodSandbox, feed.Target{})
+	if c := r.requireCurrent(step.RunPodSandbox, false); c.ID == before.ID || c.Attempts != 1 {
+		t.Errorf("it is attempt %d of step %s, which was %s", c.Attempts, c.ID, before.ID)
+	}
+}

@@ -66,7 +66,7 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	}
 	t.endWait(p, at)
 	t.stopIdleClocks(p, at, func(c *Clock) bool { return c.IsWait() && c.Last.basis != w })
-	saved, inherited := t.takeInherited(p, w)
+	saved, inherited := t.inheritedWait(p, w)
 	if inherited {
 		since, atLeast = saved.Since, saved.AtLeast
 	}
@@ -101,7 +101,7 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 		t.attempt(s, at)
 	}
 	if inherited {
-		s.Clock.Since, s.Clock.excused = saved.Since, saved.Excused
+		t.resume(s, saved)
 	} else if w.name == step.PreStopHook {
 		s.Clock.Since = p.stopBegan() // beside any other container's
 	}

@@ -148,3 +148,60 @@ func TestAbandonedRemovalEndsWhenTheRuntimeHasFinishedIt(t *testing.T) {
 		}
 	}
 }
+
+func TestInferredHookAgreesWithWhatIsSeen(t *testing.T) {
+	deleted := func() *rig {
+		r := newRig(t, "", everything)
+		r.runWith(corev1.Container{Lifecycle: httpPreStop})
+		r.SetSources(Sources{API: true})
+		r.publish(r.deleted)
+		return r
+	}
+	see := func(r *rig, stage evidence.Stage) {
+		r.pass(5 * time.Second)
+		r.Observe(r.pod().Current(r.now), evidence.Activity{Stages: evidence.Stages{"other-0": stage}}, r.now)
+	}
+	t.Run("never seen", func(t *testing.T) {
+		r := deleted()
+		see(r, evidence.Signalled)
+		r.pass(25 * time.Second)
+		r.requireCurrent(step.KubeletWait, false)
+		r.requireSteps("KubeletWait 30s")
+	})
+	t.Run("seen, and then over", func(t *testing.T) {
+		r := deleted()
+		see(r, evidence.InPreStop)
+		see(r, evidence.Signalled)
+		r.pass(time.Second)
+		r.requireSteps("PreStopHook 10s", "KubeletWait 1s")
+	})
+	t.Run("begun late", func(t *testing.T) {
+		r := deleted()
+		see(r, evidence.StopNotBegun)
+		see(r, evidence.InPreStop)
+		r.pass(20 * time.Second)
+		r.requireCurrent(step.PreStopHook, false)
+		r.pass(5 * time.Second)
+		r.requireCurrent(step.PreStopHook, true)
+	})
+	t.Run("guessed", func(t *testing.T) {
+		r := deleted()
+		r.pass(30 * time.Second)
+		r.Observe(r.requireCurrent(step.PreStopHook, true), evidence.Activity{Guessed: true}, r.now)
+		r.requireCurrent(step.PreStopHook, false)
+	})
+}
+
+func TestStopThatFailedOnceGoesOnWhileAFaultIsProven(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.runWith(corev1.Container{})
+	r.publish(r.deleted)
+	end := r.call(step.StopContainer, granted(app, time.Second))
+	r.pass(2 * time.Second)
+	end(feed.End{Outcome: step.Error})
+	r.pass(5 * time.Second)
+	r.Observe(r.requireCurrent(step.KubeletWait, false), evidence.Activity{Step: step.StopContainer, Explained: true, Faulted: true}, r.now)
+	r.requireCurrent(step.StopContainer, false)
+	r.pass(4 * time.Second)
+	r.requireCurrent(step.StopContainer, true)
+}

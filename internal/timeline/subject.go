@@ -11,7 +11,7 @@ import (
 func (t *Timeline) Subject(c *Clock) evidence.Subject {
 	p, s := c.Pod, c.Last
 	subject := evidence.Subject{
-		Pod: p.Ref, API: p.API, Deleting: p.deleting(),
+		Pod: p.Ref, API: p.API, Deleting: p.deleting(), Stages: p.stages(), PullStall: p.Policy().PullStall,
 		Step: c.Step, Hidden: t.hidden, Since: c.Since, AtLeast: c.AtLeast, Granted: s.Granted,
 		Container: c.Container, ContainerID: s.ContainerID, SandboxID: s.SandboxID, Image: s.Image,
 		Failure: c.failure(), Expected: c.Expected(),
@@ -56,5 +56,5 @@ func (c *Clock) failure() evidence.Failure {
 	if s == nil {
 		return evidence.Failure{}
 	}
-	return evidence.Failure{Step: s.Name, Image: s.Image, Outcome: s.Outcome, Error: s.Error, ExitCode: s.Call.End.ExitCode, At: s.End}
+	return evidence.Failure{Step: s.Name, Image: s.Image, Outcome: s.Outcome, Error: s.Error, ExitCode: s.Call.End.ExitCode, At: s.End, Took: s.End.Sub(s.Start)}
 }

@@ -61,7 +61,8 @@ func (t *Timeline) waitForPreStop(p *Pod, now time.Time) wait {
 		inTurn := i >= len(p.API.Spec.InitContainers) || !othersRun
 		othersRun = true
 		switch {
-		case hook == nil, c.stopCalled, !inTurn, isExec(hook) && !t.hides(step.PreStopHook):
+		case hook == nil, c.stopCalled, isExec(hook) && !t.hides(step.PreStopHook):
+		case c.stage == evidence.StopNotBegun, c.stage > evidence.InPreStop, !inTurn && c.stage != evidence.InPreStop:
 		case hook.Sleep == nil || elapsed <= declaredSleep(hook)+stopLag:
 			return wait{name: step.PreStopHook, container: spec.Name, granted: declaredSleep(hook)}
 		}

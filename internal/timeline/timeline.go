@@ -28,8 +28,8 @@ const (
 type Listener interface {
 	StepEnded(*Step)
 	PhaseEnded(*Phase)
-	// ClockStopped says that the step is over for good, with the outcome of its latest attempt. If at is zero, it goes
-	// on under another clock.
+	// ClockStopped says that the step is over for good, with the outcome of its latest attempt. If at is zero, its end
+	// was not seen: it may go on under another clock with the same ID.
 	ClockStopped(c *Clock, at time.Time)
 	// PodForgotten says that the timeline no longer holds the pod.
 	PodForgotten(*Pod)
@@ -61,8 +61,10 @@ type Timeline struct {
 	complete  time.Time // when all of the API server's pods were last taken in
 	replaying bool      // the change being applied is one that an earlier observer has reported
 	// inherited has the waits that another observer saved at inheritedAt, until they are seen to go on.
-	inherited   map[StepKey]SavedWait
+	inherited   map[WaitKey]SavedWait
 	inheritedAt time.Time
+	// continued has the IDs of the steps that calls were attempts of, until those calls are put on a new clock.
+	continued map[feed.Key]step.ID
 
 	pullEnded time.Time // the end of the latest pull
 }
@@ -87,7 +89,7 @@ type identity struct {
 func New(cfg *config.Config, listener Listener) *Timeline {
 	t := &Timeline{
 		config: cfg, listener: listener,
-		pods: map[string]*Pod{}, ids: map[string]identity{}, calls: map[feed.Key]*Step{},
+		pods: map[string]*Pod{}, ids: map[string]identity{}, calls: map[feed.Key]*Step{}, continued: map[feed.Key]step.ID{},
 	}
 	t.node = t.newPod(evidence.PodRef{})
 	t.SetSources(Sources{})
@@ -120,18 +122,19 @@ func (t *Timeline) Advance(now time.Time) {
 	}
 	if now.Sub(t.inheritedAt) > InheritFor {
 		t.inherited = nil
+		clear(t.continued)
 	}
 	for len(t.gone) > maxGone {
 		t.forget(t.gone[0], now)
 	}
 }
 
-// Missed notes that calls went unseen. A step that was being retried may have succeeded among them, so it counts anew
-// from its next attempt.
+// Missed notes that calls went unseen. A step that was being retried may have succeeded among them, so it goes on only
+// if another attempt comes before the pod has moved.
 func (t *Timeline) Missed() {
 	t.epoch++
-	for _, p := range t.pods {
-		t.stopIdleClocks(p, time.Time{}, func(c *Clock) bool { return !c.IsWait() })
+	for c := range t.Clocks() {
+		c.missed = c.missed || !c.IsWait() && len(c.Open) == 0
 	}
 }
 

@@ -45,10 +45,15 @@ func (t *Timeline) waitByState(p *Pod, now time.Time) wait {
 		return t.waitToRun(p, now)
 	}
 	// A deletion does not end a call of the start that was inferred, any more than one that was seen.
-	if s := p.wait; s != nil && s.Name.Is(step.HoldsDeletion) && s.Name != s.basis.name {
-		if w := t.waitToRun(p, now); w == s.basis {
-			return w
-		}
+	starting := t.waitToRun(p, now)
+	shown := starting.name
+	if s := p.wait; s != nil && s.basis == starting {
+		shown = s.Name
+	} else if saved, ok := t.inheritedWait(p, starting); ok {
+		shown = saved.Name
+	}
+	if shown.Is(step.HoldsDeletion) && shown != starting.name {
+		return starting
 	}
 	w := t.waitToStop(p, now)
 	if w.name == step.KubeletWait && p.sandbox.ready && (p.last == nil || p.last.Name.Is(step.Starts)) {

@@ -3,6 +3,7 @@ package scripted
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -61,8 +62,15 @@ func (p *Pod) Do(ctx context.Context, steps ...Step) error {
 func (p *Pod) config() *cri.PodSandboxConfig {
 	return &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Namespace: p.Namespace, Name: p.Name, Uid: string(p.UID)},
-		Labels:   p.Labels, Annotations: map[string]string{"kubernetes.io/config.source": p.source},
+		Labels:   p.labels(), Annotations: map[string]string{"kubernetes.io/config.source": p.source},
 	}
+}
+
+// labels are the pod's own, and the one by which a kubelet finds what it has made.
+func (p *Pod) labels() map[string]string {
+	labels := map[string]string{"io.kubernetes.pod.uid": string(p.UID)}
+	maps.Copy(labels, p.Labels)
+	return labels
 }
 
 // Create adds the pod to the API. Without it, the pod is a static one.
@@ -85,7 +93,7 @@ func (p *Pod) Pull(ctx context.Context) error {
 
 func (p *Pod) CreateContainer(ctx context.Context) error {
 	spec := p.Spec.Containers[0]
-	config := &cri.ContainerConfig{Metadata: &cri.ContainerMetadata{Name: spec.Name}}
+	config := &cri.ContainerConfig{Metadata: &cri.ContainerMetadata{Name: spec.Name}, Labels: p.labels()}
 	if spec.Lifecycle != nil && spec.Lifecycle.PreStop != nil {
 		config.Annotations = map[string]string{"io.kubernetes.container.preStopHandler": "{}"}
 	}

@@ -145,7 +145,9 @@ func (r *Runtime) CreateContainer(_ context.Context, request *cri.CreateContaine
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id := r.newID()
-	r.containers[id] = &cri.Container{Id: id, PodSandboxId: request.PodSandboxId, Metadata: request.Config.Metadata, CreatedAt: time.Now().UnixNano()}
+	r.containers[id] = &cri.Container{
+		Id: id, PodSandboxId: request.PodSandboxId, Metadata: request.Config.Metadata, Labels: request.Config.Labels, CreatedAt: time.Now().UnixNano(),
+	}
 	return &cri.CreateContainerResponse{ContainerId: id}, nil
 }
 
@@ -156,7 +158,7 @@ func (r *Runtime) setState(id string, state cri.ContainerState) error {
 	if c == nil {
 		return status.Error(codes.NotFound, "no such container")
 	}
-	r.containers[id] = &cri.Container{Id: id, PodSandboxId: c.PodSandboxId, Metadata: c.Metadata, CreatedAt: c.CreatedAt, State: state}
+	r.containers[id] = &cri.Container{Id: id, PodSandboxId: c.PodSandboxId, Metadata: c.Metadata, Labels: c.Labels, CreatedAt: c.CreatedAt, State: state}
 	return nil
 }
 

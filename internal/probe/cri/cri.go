@@ -26,6 +26,7 @@ const (
 	tryLimit = 2 * time.Minute
 
 	sourceAnnotation = "kubernetes.io/config.source"
+	uidLabel         = "io.kubernetes.pod.uid"
 )
 
 // Prober lists the runtime, with at most one try outstanding. It is not safe for concurrent use.
@@ -149,7 +150,8 @@ func group(sandboxes []*api.PodSandbox, containers []*api.Container) map[string]
 		pod.Labels, pod.FromAPI = s.GetLabels(), s.GetAnnotations()[sourceAnnotation] == "api"
 		pod.Sandboxes = append(pod.Sandboxes, evidence.Sandbox{
 			ID: safetext.Name(s.GetId()), Ready: s.GetState() == api.PodSandboxState_SANDBOX_READY,
-			Handler: safetext.Name(s.GetRuntimeHandler()), Created: time.Unix(0, s.GetCreatedAt()),
+			Handler: safetext.Name(s.GetRuntimeHandler()), Attempt: m.GetAttempt(), Created: time.Unix(0, s.GetCreatedAt()),
+			Foreign: s.GetLabels()[uidLabel] != m.GetUid(),
 		})
 		bySandbox[s.GetId()] = pod
 	}
@@ -159,6 +161,7 @@ func group(sandboxes []*api.PodSandbox, containers []*api.Container) map[string]
 				ID: safetext.Name(c.GetId()), SandboxID: safetext.Name(c.GetPodSandboxId()),
 				Name: safetext.Name(c.GetMetadata().GetName()), Attempt: c.GetMetadata().GetAttempt(),
 				State: cmp.Or(states[c.GetState()], evidence.UnknownState), Created: time.Unix(0, c.GetCreatedAt()),
+				Foreign: c.GetLabels()[uidLabel] != pod.Pod.UID,
 			})
 		}
 	}

@@ -13,12 +13,14 @@ type known struct {
 	names gomem.Names
 	// pods has the pod's UID for each name that only one pod has.
 	pods map[string]string
+	// containers has each container's ID under itself, and images each image under the name that the kubelet gives it.
+	containers, images map[string]string
 	// wanted has the UIDs of the pods with a step to explain.
 	wanted map[string]bool
 }
 
 func knownIn(in evidence.Inspection) known {
-	k := known{pods: map[string]string{}, wanted: map[string]bool{}}
+	k := known{pods: map[string]string{}, containers: map[string]string{}, images: map[string]string{}, wanted: map[string]bool{}}
 	var names []string
 	for uid, pod := range in.Node.Runtime.Pods {
 		k.pods[uid] = uid
@@ -26,7 +28,7 @@ func knownIn(in evidence.Inspection) known {
 			k.pods[s.ID] = uid
 		}
 		for _, c := range pod.Containers {
-			k.pods[c.ID] = uid
+			k.pods[c.ID], k.containers[c.ID] = uid, c.ID
 		}
 	}
 	for _, s := range in.Steps {
@@ -34,9 +36,9 @@ func knownIn(in evidence.Inspection) known {
 			k.pods[uid], k.pods[s.SandboxID], k.pods[s.ContainerID] = uid, uid, uid
 			k.wanted[uid] = k.wanted[uid] || !s.Expected
 		}
-		names = append(names, s.Image)
+		k.images[s.Image] = s.Image
 		for _, c := range s.Specs() {
-			names = append(names, c.Image)
+			k.images[c.Image], k.images[c.Image+":latest"] = c.Image, c.Image
 		}
 		for _, v := range s.Claims {
 			names = append(names, v.Name)
@@ -48,6 +50,6 @@ func knownIn(in evidence.Inspection) known {
 	for _, p := range in.Node.Plugins {
 		names = append(names, p.Name, p.Socket)
 	}
-	k.names = gomem.NewNames(slices.AppendSeq(names, maps.Keys(k.pods)))
+	k.names = gomem.NewNames(slices.Concat(names, slices.Collect(maps.Keys(k.pods)), slices.Collect(maps.Keys(k.images))))
 	return k
 }

@@ -87,7 +87,7 @@ func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(
 	}
 	kubelet := lookInto(in.Node.Host.Kubelet.Ref(), evidence.AsKubelet)
 	runtime := lookInto(in.Node.Host.Runtime.Ref(), evidence.AsRuntime)
-	stacks.Kubelet, stacks.MainLoop, stacks.Runtime = kubelet.all, kubelet.mainLoop, runtime.all
+	stacks.Kubelet, stacks.MainLoop, stacks.Runtime, stacks.Pulling = kubelet.all, kubelet.mainLoop, runtime.all, runtime.pulling
 	for _, plugin := range called(in, slices.Concat(kubelet.all, runtime.all)) {
 		stacks.Plugins = append(stacks.Plugins, lookInto(plugin, "").all...)
 	}

@@ -17,7 +17,9 @@ type look struct {
 	work map[string][]evidence.Goroutine
 	// mainLoop is for Stacks.MainLoop.
 	mainLoop []evidence.Goroutine
-	err      error
+	// pulling is for Stacks.Pulling.
+	pulling []string
+	err     error
 }
 
 type place struct{ goroutine, stack uint64 }
@@ -40,6 +42,12 @@ var handlers = []string{
 
 // watchers are parts of the names of the functions that wait for as long as a container runs.
 var watchers = []string{"(*service).Wait", "ExitMonitor", "waitSandboxExit", "(*criService).GetContainerEvents"}
+
+// Endings of the names of the functions that are given the container to stop, and the image to pull.
+var (
+	stopsContainer = []string{").killContainer", ").executePreStopHook", ").StopContainer"}
+	pullsImage     = []string{").PullImage", ").pullImage"}
+)
 
 // study turns goroutines into evidence.
 func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identity, known known) look {
@@ -72,6 +80,10 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 		}
 		if seen.all[i].Pod = podOf(search, all[i], known); known.wanted[seen.all[i].Pod] {
 			heads = append(heads, i)
+		}
+		seen.all[i].Container = argumentOf(search, all[i], known.containers, stopsContainer...)
+		if image := argumentOf(search, all[i], known.images, pullsImage...); image != "" && id.role == evidence.AsRuntime {
+			seen.pulling = append(seen.pulling, image)
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(depths[b], depths[a]) })
@@ -111,6 +123,25 @@ func name(search *gomem.Search, g gomem.Goroutine, frames []evidence.Frame, hops
 			}
 		}
 	}
+}
+
+// argumentOf returns the one among the names that the goroutine has passed to any of the functions; empty unless there is
+// exactly one.
+func argumentOf(search *gomem.Search, g gomem.Goroutine, among map[string]string, functions ...string) (found string) {
+	for _, f := range g.Frames {
+		if !slices.ContainsFunc(functions, func(ending string) bool { return strings.HasSuffix(f.Function, ending) }) {
+			continue
+		}
+		for _, m := range search.Mentions(f, 0) {
+			if name := among[m.Name]; name != "" && m.Argument {
+				if found != "" && found != name {
+					return ""
+				}
+				found = name
+			}
+		}
+	}
+	return found
 }
 
 // podOf returns the UID of the pod that a handler works for. As a stale slot can name any pod, the frames from the

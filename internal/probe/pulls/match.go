@@ -10,14 +10,15 @@ import (
 )
 
 // match gives each transfer to the want that it serves. Nothing in containerd names the pod or the tag, so it goes
-// by what a transfer's manifest says of its repository and by when the transfer began, and marks what is left to chance.
-func match(wants []*want, transfers []*transfer) {
+// by what a transfer's manifest says of its repository, by when the transfer began and by the images that the runtime's
+// goroutines are pulling, and marks what is left to chance.
+func match(wants []*want, transfers []*transfer, pulling []string) {
 	if len(transfers) == 0 {
 		return
 	}
 	sources := make(map[*want]source, len(wants))
 	for _, w := range wants {
-		sources[w] = sourceOf(w.image)
+		sources[w], w.witnessed = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
 	}
 	candidates := func(t *transfer) []*want {
 		var named, doubtful, sandboxes []*want
@@ -28,8 +29,8 @@ func match(wants []*want, transfers []*transfer) {
 				if w.lacking || slices.ContainsFunc(t.repositories, namedPause) {
 					sandboxes = append(sandboxes, w)
 				}
-			case !sources[w].fits(t):
-			case w.doubtful:
+			case !sources[w].fits(t), !w.witnessed && len(pulling) >= len(transfers):
+			case w.doubtful && !w.witnessed:
 				doubtful = append(doubtful, w)
 			default:
 				named = append(named, w)
@@ -71,6 +72,17 @@ func match(wants []*want, transfers []*transfer) {
 				t.owner, w.transfer = w, t
 				// Pulls of one image need the same layers, so it does not matter which is whose.
 				w.guessed = slices.ContainsFunc(fitting, func(other *want) bool { return other.image != w.image })
+			}
+		}
+	}
+	// A want that is left over may be the true owner, and the one that got the transfer only queued.
+	for _, t := range transfers {
+		if t.owner == nil || !t.owner.guessed || t.owner.witnessed {
+			continue
+		}
+		for _, rival := range candidates(t) {
+			if rival.transfer == nil && rival.kind == maybeInCall {
+				t.owner.contest, rival.contest = t, t
 			}
 		}
 	}

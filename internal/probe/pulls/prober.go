@@ -64,14 +64,14 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 	p.store.failure, p.store.downloads = nil, node.Downloads
 	transfers, unseen := p.transfers(ctx, node)
 	wants = p.images.unmet(ctx, imageService, node.Now, wants, transfers)
-	match(wants, transfers)
+	match(wants, transfers, node.Stacks.Pulling)
 
 	for _, w := range wants {
 		if w.retry {
 			w.found.Image = w.certainImage()
 		}
 		switch {
-		case w.transfer != nil:
+		case w.transfer != nil, w.contest != nil:
 			w.found = w.pull()
 		case w.doubtful:
 		case w.shared:

@@ -340,8 +340,8 @@ func TestNothingIsQueuedWhileTheKubeletHasRoom(t *testing.T) {
 	n.Kubelet.PullLimit = 2
 	a, b := n.calling("a", "r.test/a"), n.calling("b", "r.test/b")
 	c := n.waiting("c", "r.test/c")
-	if got := n.inspect(a, b, c)[2]; !got.SandboxMade.Equal(n.now) {
-		t.Errorf("a pod that has just got its sandbox has had it since %s", got.SandboxMade)
+	if got := n.inspect(a, b, c)[2]; !got.NotBefore.Equal(n.now) {
+		t.Errorf("a pod that has just got its sandbox has had it since %s", got.NotBefore)
 	}
 	if got := n.after(time.Minute, c)[0]; got.Phase != evidence.PullInQueue {
 		t.Errorf("with every place taken it is %q", got.Phase)
@@ -531,4 +531,34 @@ func TestPullWithNoDownloadOpenIsNotPutDownToTheRegistry(t *testing.T) {
 	check(evidence.PullUnpacking, 10*mib)
 	pull.receive(1, 0)
 	expect(t, n.inspect(pod)[0], evidence.PullDownloading, 10*mib, 40*mib)
+}
+
+func TestWhoseAnUnnamedPullIsWithoutTheCalls(t *testing.T) {
+	for name, c := range map[string]struct {
+		// initEnded is when the older pod came back from its init container, counted from the start of the pull.
+		initEnded time.Duration
+		pulling   []string
+		want      string
+	}{
+		"the older pod came later":  {time.Second, nil, "pull-queued pull-stalled"},
+		"the stacks name its image": {-time.Second, []string{"r.test/culprit"}, "pull-queued pull-stalled"},
+		"nothing tells":             {-time.Second, nil, "unknown unknown"},
+	} {
+		n := newNode(t)
+		n.hidden, n.Stacks.Pulling = step.With(step.Lifecycle), c.pulling
+		older := n.waiting("older", "r.test/older")
+		n.pass(time.Minute)
+		culprit := n.waiting("culprit", "r.test/culprit")
+		older.API.Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(n.now.Add(c.initEnded))},
+		}}}
+		n.begin()
+		var codes []string
+		for _, p := range n.after(time.Minute, older, culprit) {
+			codes = append(codes, string(diagnose.Explain(evidence.Snapshot{Node: &n.Node, Pull: p}).Code))
+		}
+		if got := strings.Join(codes, " "); got != c.want {
+			t.Errorf("%s: the causes are %s, want %s", name, got, c.want)
+		}
+	}
 }

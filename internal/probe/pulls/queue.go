@@ -61,8 +61,8 @@ func (q *queue) place(wants []*want, transfers []*transfer, storeRead bool) {
 	}
 	slices.SortStableFunc(ahead, func(a, b evidence.Pull) int { return a.Since.Compare(b.Since) })
 	for _, w := range wants {
-		if (w.kind == beforeCall || w.kind == maybeInCall) && w.transfer == nil && !w.doubtful {
-			w.found = evidence.Pull{Pod: w.pod, Image: w.certainImage(), Phase: evidence.PullInQueue, Ahead: ahead, SandboxMade: w.since, Retry: w.retry}
+		if (w.kind == beforeCall || w.kind == maybeInCall) && w.transfer == nil && w.contest == nil && !w.doubtful {
+			w.found = evidence.Pull{Pod: w.pod, Image: w.certainImage(), Phase: evidence.PullInQueue, Ahead: ahead, NotBefore: w.since, Retry: w.retry}
 		}
 	}
 }

@@ -44,7 +44,10 @@ type want struct {
 
 	transfer *transfer
 	guessed  bool
-	found    evidence.Pull
+	// witnessed is set if the runtime was seen to pull the image, and contest is a transfer that may be this want's or another's.
+	witnessed bool
+	contest   *transfer
+	found     evidence.Pull
 }
 
 // findWants returns the wants of subjects and of the node's other calls, oldest first; none if no subject has any.
@@ -104,7 +107,7 @@ func wantOf(node *evidence.Node, s evidence.Subject) *want {
 	if w.needs = needsOf(s); len(w.needs) == 0 {
 		return nil
 	}
-	w.kind, w.since = beforeCall, sandbox.Created
+	w.kind, w.since = beforeCall, lastMoved(node, s, sandbox)
 	if s.MayHide(step.PullImage) {
 		w.kind = maybeInCall
 	}
@@ -131,6 +134,22 @@ func readySandbox(node *evidence.Node, s evidence.Subject) (evidence.Sandbox, bo
 	return evidence.Sandbox{}, false
 }
 
+// lastMoved is when the pod was last seen to get on. The kubelet does one thing at a time for it, so its pull began later.
+func lastMoved(node *evidence.Node, s evidence.Subject, sandbox evidence.Sandbox) time.Time {
+	times := []time.Time{sandbox.Created}
+	for _, c := range node.Runtime.Pods[s.Pod.UID].Containers {
+		times = append(times, c.Created)
+	}
+	if s.API != nil {
+		for _, init := range s.API.Status.InitContainerStatuses {
+			if exit := init.State.Terminated; exit != nil && exit.ExitCode == 0 {
+				times = append(times, exit.FinishedAt.Time)
+			}
+		}
+	}
+	return slices.MaxFunc(times, time.Time.Compare)
+}
+
 // certainImage is empty if the pod may be waiting for another of its images.
 func (w *want) certainImage() string {
 	if w.ambiguous {
@@ -141,6 +160,11 @@ func (w *want) certainImage() string {
 
 // pull describes the want's transfer.
 func (w *want) pull() evidence.Pull {
+	if w.contest != nil {
+		pull := w.contest.Pull
+		pull.Guessed, pull.Contested = true, true
+		return pull
+	}
 	pull := w.transfer.Pull
 	pull.Pod, pull.Guessed, pull.Sandbox = w.pod, w.guessed, w.kind == inSandbox
 	pull.Image = cmp.Or(w.certainImage(), pull.Image)

@@ -82,7 +82,7 @@ func (n Node) podView(p *timeline.Pod, now time.Time) view.Pod {
 		return v
 	}
 	v.Step, v.Container, v.Since, v.AtLeast, v.Attempts, v.OverBudget = c.Step, c.Container, c.Since, c.AtLeast, c.Attempts, c.Over(now)
-	if c.Attempts > 1 {
+	if v.StepID = c.ID; c.Attempts > 1 {
 		v.RanSeconds = c.Ran(now).Round(time.Millisecond).Seconds()
 	}
 	if budget, ok := c.Budget(); ok {
@@ -135,7 +135,7 @@ func (n Node) nodeCauses(now time.Time) []view.NodeCause {
 	}
 	for c := range n.Timeline.Clocks() {
 		if cause := n.Findings.Of(c).Reported(); c.Pod.Ref.UID == "" && c.Over(now) && !shown[cause.Code] {
-			causes = append(causes, view.NodeCause{Cause: causeView(cause), Step: c.Step, Since: c.Since})
+			causes = append(causes, view.NodeCause{Cause: causeView(cause), Step: c.Step, StepID: c.ID, Since: c.Since})
 		}
 	}
 	return causes

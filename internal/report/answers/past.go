@@ -23,9 +23,7 @@ func PastCause(cause diagnose.Cause) view.Cause {
 func WithPast(e view.Explanation, asked string, pods []history.Past) view.Explanation {
 	if i := slices.IndexFunc(pods, func(p history.Past) bool { return p.Last.Ref.UID == e.Ref.UID }); i >= 0 {
 		// The step that the pod is in now has the headline.
-		e.History = slices.DeleteFunc(slices.Clone(pods[i].Steps), func(s view.SlowStep) bool {
-			return s.Outcome == "" && s.Step == e.Step && s.Container == e.Container && s.End().After(e.Since)
-		})
+		e.History = slices.DeleteFunc(slices.Clone(pods[i].Steps), func(s view.SlowStep) bool { return s.ID != "" && s.ID == e.StepID })
 		if e.State == evidence.PodGone && !e.Finished && e.Step == "" && e.Cause == nil {
 			e = recalled(e, pods[i].Longest)
 		}

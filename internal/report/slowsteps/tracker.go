@@ -46,7 +46,6 @@ type Tracker struct {
 // Saved is a step that is being followed, as the next observer gets it.
 type Saved struct {
 	view.SlowStep
-	Key timeline.StepKey
 	// Phase is the trace of the phase in which the step passed its budget; zero if it had none.
 	Phase traceid.Trace
 	// Stopped is set when the step is over, and Logged when its phase has been logged.
@@ -66,27 +65,35 @@ func New(t *timeline.Timeline, findings *diagnose.Findings) *Tracker {
 	return &Tracker{timeline: t, findings: findings, pods: map[string][]*slowStep{}}
 }
 
-// Running follows a step that is going on. warned is the cause in its latest warning, and empty if it has had none.
-func (t *Tracker) Running(c *timeline.Clock, warned diagnose.Code, now time.Time) {
-	if warned == "" || t.Log == nil {
+// Running follows a step that has had a warning, and goes on.
+func (t *Tracker) Running(c *timeline.Clock, now time.Time) {
+	if t.Log == nil {
 		return
 	}
-	s := t.follow(c)
+	s, cause := t.follow(c), t.fault(c)
 	lasted := c.Live(now) && now.Sub(s.Recorded) >= max(rewriteAfter, s.Recorded.Sub(s.Since)/4)
-	if s.Recorded.IsZero() || lasted || s.Step != c.Step || view.Code(warned) != s.Cause.Code && warned != diagnose.Unknown {
-		t.update(s, warned, now)
+	if s.Recorded.IsZero() || lasted || s.Step != c.Step || cause != nil && view.Code(cause.Code) != s.Cause.Code {
+		t.update(s, now)
 		t.record(s, c.Pod, now)
 	}
 }
 
-// Stopped records the end of a step. If at is zero, the step goes on under another clock.
-func (t *Tracker) Stopped(c *timeline.Clock, warned diagnose.Code, at time.Time) {
-	if warned == "" || t.Log == nil {
+// fault returns the cause that stands. It is nil while the step is only backing off, which is not why it was slow.
+func (t *Tracker) fault(c *timeline.Clock) *diagnose.Cause {
+	if cause := t.findings.Of(c).Cause; cause != nil && !cause.Is(diagnose.Silent) {
+		return cause
+	}
+	return nil
+}
+
+// Stopped records the end of a step that has had a warning. If at is zero, its end was not seen.
+func (t *Tracker) Stopped(c *timeline.Clock, at time.Time) {
+	if t.Log == nil {
 		return
 	}
 	s := t.follow(c)
 	if !at.IsZero() {
-		t.update(s, warned, at)
+		t.update(s, at)
 		if s.Stopped = true; !c.Last.Lost {
 			s.Outcome, s.Error = c.Last.Outcome, c.Last.Error
 		}
@@ -99,12 +106,13 @@ func (t *Tracker) follow(c *timeline.Clock) *slowStep {
 	uid := c.Pod.Ref.UID
 	steps := t.pods[uid]
 	for _, s := range steps {
-		if s.clock == c || s.clock == nil && !s.Stopped && s.Key == c.Key() && c.Continues(s.Since) {
+		if s.ID == c.ID {
 			s.clock, s.orphaned = c, time.Time{}
 			return s
 		}
 	}
-	s := &slowStep{Saved: Saved{Key: c.Key()}, clock: c}
+	s := &slowStep{clock: c}
+	s.ID = c.ID
 	if c.Last.Phase != nil {
 		s.Phase = c.Last.Phase.Trace
 	}
@@ -115,9 +123,8 @@ func (t *Tracker) follow(c *timeline.Clock) *slowStep {
 	return s
 }
 
-// update copies from the step's clock. The cause is the one that its events gave: the last inspection often comes after
-// the fault has cleared.
-func (t *Tracker) update(s *slowStep, warned diagnose.Code, now time.Time) {
+// update copies from the step's clock.
+func (t *Tracker) update(s *slowStep, now time.Time) {
 	c, end := s.clock, now
 	if !c.IsWait() && len(c.Open) == 0 {
 		end = c.Last.End
@@ -128,12 +135,8 @@ func (t *Tracker) update(s *slowStep, warned diagnose.Code, now time.Time) {
 	if phase := s.phaseIn(c.Pod); phase != nil {
 		s.Deleted = phase.Interrupted && !c.Pod.Deleted.IsZero()
 	}
-	switch found, kept := t.findings.Of(c).Reported(), diagnose.Code(s.Cause.Code); {
-	case warned == diagnose.Unknown && kept != "" && kept != warned:
-	case found.Code == warned:
-		s.Cause = answers.PastCause(found)
-	case kept != warned:
-		s.Cause = view.Cause{Code: view.Code(warned), Summary: "its details were lost when crilens restarted"}
+	if t.fault(c) != nil || s.Cause.Code == "" {
+		s.Cause = answers.PastCause(t.findings.Of(c).Reported())
 	}
 }
 
@@ -241,7 +244,7 @@ func (t *Tracker) RecordRunning(now time.Time) {
 	for _, steps := range t.pods {
 		for _, s := range steps {
 			if s.clock != nil {
-				t.update(s, diagnose.Code(s.Cause.Code), now)
+				t.update(s, now)
 				t.record(s, s.clock.Pod, now)
 			}
 		}
@@ -261,6 +264,6 @@ func (t *Tracker) Save() (saved []Saved) {
 // Inherit goes on with the steps that another observer saved.
 func (t *Tracker) Inherit(saved []Saved) {
 	for _, s := range saved {
-		t.pods[s.Key.UID] = append(t.pods[s.Key.UID], &slowStep{Saved: s})
+		t.pods[s.Ref.UID] = append(t.pods[s.Ref.UID], &slowStep{Saved: s})
 	}
 }

@@ -17,6 +17,8 @@ type History struct {
 
 // SlowStep is a step that passed its budget. The fields that Pod has too mean the same.
 type SlowStep struct {
+	// ID is absent from a record that an earlier release wrote.
+	ID step.ID `json:"stepID,omitempty"`
 	// Ref is zero for a call about the whole node.
 	Ref       PodRef    `json:"pod,omitzero"`
 	Source    Source    `json:"source"`

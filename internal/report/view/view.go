@@ -54,9 +54,11 @@ type Explanation struct {
 // NodeCause is trouble of the whole node, or one cause that holds up several pods.
 type NodeCause struct {
 	Cause
-	Step  step.Name `json:"step,omitempty"`
-	Since time.Time `json:"since,omitzero"`
-	Pods  []PodRef  `json:"pods,omitempty"`
+	Step step.Name `json:"step,omitempty"`
+	// StepID is set for a call about the whole node.
+	StepID step.ID   `json:"stepID,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	Pods   []PodRef  `json:"pods,omitempty"`
 }
 
 // PodRef names a pod.
@@ -75,7 +77,9 @@ type Pod struct {
 	// Finished is set for a pod that ran to its end and has not been deleted. Its state is gone.
 	Finished bool `json:"finished,omitempty"`
 
-	Step      step.Name `json:"step,omitempty"`
+	Step step.Name `json:"step,omitempty"`
+	// StepID is the same in all that tells of this step, also in the history.
+	StepID    step.ID   `json:"stepID,omitempty"`
 	Container string    `json:"container,omitempty"`
 	Since     time.Time `json:"since,omitzero"`
 	// AtLeast is set when the start of the step was not witnessed, and may be earlier than Since.

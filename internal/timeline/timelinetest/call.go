@@ -52,6 +52,13 @@ func (c *Call) End(outcome step.Outcome) {
 	c.Timeline.Apply(feed.Change{Call: c.call, At: c.Now})
 }
 
+// Retry makes the call again, a moment after it has failed.
+func (c *Call) Retry() {
+	c.Pass(time.Millisecond)
+	c.call.End = nil
+	c.Timeline.Apply(feed.Change{Call: c.call, At: c.Now})
+}
+
 type listener struct{ *Call }
 
 func (l listener) StepEnded(s *timeline.Step) {

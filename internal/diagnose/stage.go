@@ -1,0 +1,118 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/step"
+)
+
+// The functions in this file witness what the kubelet does with a container while no call shows it.
+
+// stagesSeen returns the stages that this inspection shows of the pod's running containers.
+func stagesSeen(s evidence.Snapshot) (stages evidence.Stages) {
+	for _, spec := range s.Specs() {
+		if id, stage := stageSeen(s, spec.Name); stage != evidence.StageUnseen {
+			if stages == nil {
+				stages = evidence.Stages{}
+			}
+			stages[id] = stage
+		}
+	}
+	return stages
+}
+
+func stageSeen(s evidence.Snapshot, container string) (id string, stage evidence.Stage) {
+	c, _ := s.InRuntime().Latest(container)
+	switch {
+	case c.State != evidence.Running:
+		return c.ID, evidence.StageUnseen
+	case s.Stages[c.ID] == evidence.Signalled:
+		return c.ID, evidence.Signalled
+	}
+	return c.ID, cmp.Or(stageByStacks(s, c), stageByProcesses(s, c))
+}
+
+// stageByStacks goes by the pod's worker, which runs a postStart hook itself, and has a goroutine stop each container.
+func stageByStacks(s evidence.Snapshot, c evidence.Container) evidence.Stage {
+	const inPreStop = ").executePreStopHook"
+	worker, seen := podWorker(s)
+	if _, terminating := worker.In(").SyncTerminating"); terminating {
+		work := trail(s.Work)
+		i := slices.IndexFunc(work, func(g evidence.Goroutine) bool { return g.Container == c.ID })
+		switch {
+		case i < 0 && (work.in(inPreStop) || !work.in(").killContainer")):
+			return evidence.StageUnseen
+		case i >= 0 && work[i:i+1].in(inPreStop):
+			return evidence.InPreStop
+		case i >= 0 && criCall(work[i]) == step.StopContainer:
+			return evidence.Signalled
+		}
+		return evidence.PastPreStop
+	}
+	all := s.InRuntime().Containers
+	newest := all[len(all)-1].ID == c.ID
+	_, inHook := worker.In("lifecycle.(*handlerRunner).")
+	switch {
+	case newest && inHook:
+		return evidence.InPostStart
+	case !seen, newest && (criCall(worker) == step.StartContainer || worker.Wait == "syscall"): // it is yet to come to the hook
+		return evidence.StageUnseen
+	case s.Deleting:
+		return evidence.StopNotBegun
+	}
+	return evidence.PastPostStart
+}
+
+// stageByProcesses looks for the process of an exec hook. An exec probe's is younger, and somebody's shell older.
+func stageByProcesses(s evidence.Snapshot, c evidence.Container) evidence.Stage {
+	hooks := lifecycleOf(s, c.Name)
+	hook, began, in, past := hooks.PostStart, c.Created, evidence.InPostStart, evidence.PastPostStart
+	if s.API != nil && evidence.StatusOf(s.API, c.Name).State.Running != nil {
+		if s.API.DeletionTimestamp == nil || s.API.DeletionGracePeriodSeconds == nil {
+			return evidence.StageUnseen
+		}
+		began = s.API.DeletionTimestamp.Add(-time.Duration(*s.API.DeletionGracePeriodSeconds) * time.Second)
+		hook, in, past = hooks.PreStop, evidence.InPreStop, evidence.PastPreStop
+	}
+	if hook == nil || hook.Exec == nil || s.Host.At.Sub(s.Since) < hangsAfter {
+		return evidence.StageUnseen
+	}
+	stage, unsure := evidence.StageUnseen, s.Host.Omitted > 0
+	for _, p := range s.Host.Processes {
+		switch exec := p.Head && !p.Main || p.HoldsExecOutput; {
+		case p.ContainerID != c.ID:
+		case !exec || p.Started.Before(began.Add(-time.Second)): // a process's start is known only to a tick of the clock
+			stage = past
+		case s.Host.At.Sub(p.Started) >= hangsAfter:
+			return in
+		default:
+			unsure = true
+		}
+	}
+	if unsure {
+		return evidence.StageUnseen
+	}
+	return stage
+}
+
+// lifecycleOf is zero for a container without hooks, and for one whose spec is not known.
+func lifecycleOf(s evidence.Snapshot, container string) corev1.Lifecycle {
+	for _, c := range s.Specs() {
+		if c.Name == container && c.Lifecycle != nil {
+			return *c.Lifecycle
+		}
+	}
+	return corev1.Lifecycle{}
+}
+
+// hookOf returns the hook that the step runs; zero if it is none, or its spec is not known.
+func hookOf(s evidence.Snapshot) corev1.LifecycleHandler {
+	hooks := lifecycleOf(s, s.Container)
+	hook := map[step.Name]*corev1.LifecycleHandler{step.PostStartHook: hooks.PostStart, step.PreStopHook: hooks.PreStop}[s.Step]
+	return *cmp.Or(hook, &corev1.LifecycleHandler{})
+}
