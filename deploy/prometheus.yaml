@@ -1,5 +1,6 @@
 # A scrape job for a Prometheus that runs in the cluster without the operator. Its service account must be able to list
-# and watch nodes, and crilens needs metricsAddress: ":9464".
+# and watch nodes, and crilens needs metricsAddress: ":9464". The selector is the chart's nodeSelector; without one,
+# as in observe mode, leave it out.
 scrape_configs:
   - job_name: crilens
     kubernetes_sd_configs:

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,6 +67,115 @@ func TestNodeConditionIsSteadyAndNeverStale(t *testing.T) {
 	waitCondition(t, n, corev1.ConditionTrue, "PullQueued")
 	n.Run("systemctl", "stop", "crilens")
 	waitCondition(t, n, "", "")
+}
+
+// TestConditionsInEachMode has the Node's condition, its metric and its alert agree, and then takes the conditions away.
+func TestConditionsInEachMode(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"proxy", "observe"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			n := lab.StartSystemd(t, lab.Options{Config: "metricsAddress: ':9464'\nbudgets: {RunPodSandbox: 3s, PullImage: 3s, PullQueue: 3s}\n"})
+			n.Run("crilens", "install", "--mode", mode)
+			n.Kubectl("label", "node", lab.NodeName, "crilens=enabled")
+			prometheus := startPrometheus(t, n)
+			laterPodsClearTheNode(t, prometheus)
+
+			image := n.StalledImage("head")
+			n.Create(n.Pod("head", lab.Image(image.Ref)))
+			n.WaitStalled(image)
+			var queued []*corev1.Pod
+			for _, name := range []string{"first", "second", "third"} {
+				queued = append(queued, n.Create(n.Pod(name, lab.Image(n.NewImage(name).Ref))))
+			}
+			waitCondition(t, n, corev1.ConditionTrue, "PullQueued")
+			prometheus.waitSeries(`ALERTS{alertname="CrilensNodeStalled", cause="pull-queued"}`)
+			waitPodStuck(n, queued[0], "PullQueued")
+
+			stopWithoutTheAPIServer(t, n, mode, queued[0])
+			image.Lift()
+			n.WaitRunning(queued[0])
+			n.Run("crilens", "install", "--mode", mode)
+			waitPodStuck(n, queued[0], "")
+			waitCondition(t, n, corev1.ConditionFalse, "RuntimeNotStalled")
+
+			retireWithoutTheKubelet(t, n, mode)
+		})
+	}
+}
+
+func laterPodsClearTheNode(t *testing.T, p prometheus) {
+	n := p.n
+	var hangs []*lab.Fault
+	var stuck []*corev1.Pod
+	for i := range 3 {
+		pod := n.Pod(fmt.Sprint("web-", i))
+		hangs = append(hangs, n.HangCNI(pod, lab.CNIHang{}))
+		stuck = append(stuck, n.Create(pod))
+	}
+	waitCondition(t, n, corev1.ConditionTrue, "CNIHung")
+	p.waitSeries(`ALERTS{alertname="CrilensNodeStalled", cause="cni-hung"}`)
+
+	n.RunPod("later-0")
+	n.RunPod("later-1")
+	waitCondition(t, n, corev1.ConditionFalse, "RuntimeNotStalled")
+	p.waitSeries(`absent(ALERTS{alertname="CrilensNodeStalled"})`)
+	n.Run("crilens", "reload")
+	n.WaitMetric(3, "crilens_stuck_pods", "cause=cni-hung")
+	n.Throughout(5*time.Second, "a new observer knows of the later pods too", conditionIs(t, n, corev1.ConditionFalse, "RuntimeNotStalled"))
+	for i, hang := range hangs {
+		hang.Lift()
+		n.WaitRunning(stuck[i])
+	}
+}
+
+// stopWithoutTheAPIServer uninstalls crilens, and leaves the conditions of a stalled node.
+func stopWithoutTheAPIServer(t *testing.T, n *lab.Node, mode string, stuck *corev1.Pod) {
+	frozen := n.Freeze(lab.APIServer)
+	if mode == "observe" {
+		n.Run("systemctl", "stop", "crilens")
+		n.WaitLog(lab.Crilens, `run "crilens retire"`)
+		if status := n.UnitProperty("crilens", "ExecMainStatus"); status != "1" {
+			t.Errorf("an observer that left its conditions exited with %s", status)
+		}
+	}
+	got := n.Try("crilens", "uninstall", "--no-restart")
+	if got.Status != 1 || !strings.Contains(got.Stdout, "is uninstalled") || !strings.Contains(got.Stderr, `run "crilens retire"`) {
+		t.Errorf("an uninstall that left the conditions: %+v", got)
+	}
+	frozen.Lift()
+	if podStuck(n.Get(stuck)).Type == "" {
+		t.Fatal("the pod has lost its condition, so its absence later would prove nothing")
+	}
+}
+
+func retireWithoutTheKubelet(t *testing.T, n *lab.Node, mode string) {
+	pod := n.Pod("left")
+	n.HangCNI(pod, lab.CNIHang{})
+	n.Create(pod)
+	waitPodStuck(n, pod, "CNIHung")
+	n.Run("systemctl", "stop", "kubelet")
+	const unit = lab.VendorUnits + "/kubelet.service"
+	n.Run("mv", unit, "/opt/kubelet.service")
+	n.Run("systemctl", "stop", "crilens")
+	if got := n.Try("crilens", "retire"); got.Status != 1 || !strings.Contains(got.Stderr, "--kubeconfig") || podStuck(n.Get(pod)).Type == "" {
+		t.Errorf("with no kubeconfig to be found: %+v, and the pod has %+v", got, podStuck(n.Get(pod)))
+	}
+	// One of the two ways to a kubeconfig for each node.
+	if mode == "observe" {
+		n.Run("crilens", "retire", "--kubeconfig", lab.AdminKubeconfig, "--node-name", lab.NodeName)
+	} else {
+		n.Run("mv", "/opt/kubelet.service", unit)
+		n.Run("crilens", "retire")
+	}
+	requireNoConditions(t, n, pod)
+}
+
+func requireNoConditions(t *testing.T, n *lab.Node, pod *corev1.Pod) {
+	t.Helper()
+	if onPod, onNode := podStuck(n.Get(pod)), stalledCondition(t, n); onPod.Type != "" || onNode.Type != "" {
+		t.Errorf("conditions are left: %+v, %+v", onPod, onNode)
+	}
 }
 
 // stalledCondition is zero if the Node has none.

@@ -58,6 +58,9 @@ func TestHelmChart(t *testing.T) {
 
 	c.page.run("uninstall=true")
 	c.waitNoAgent()
+	if n.Try("test", "-e", historyDir).Status == 0 {
+		t.Error("the history is left")
+	}
 	requireFiles(t, n, before)
 	if left := serviceProcesses(n); left != nil || stalledCondition(t, n).Type != "" {
 		t.Errorf("these are left: %s, and the condition %+v", left, stalledCondition(t, n))
@@ -174,16 +177,33 @@ func (c cluster) observesFromItsPod() {
 	requireMentions(t, c.inPod("explain", web.Name, "-o", "json"), `"source": "observer"`, "is waiting for a file lock")
 	requireMentions(t, c.inPod("doctor"), "they see processes, kernel stacks, locks and volumes")
 
+	hang.Lift()
+	c.Delete(c.WaitRunning(web))
+	c.WaitGone(web)
+	c.waitAgent(c.set("config.budgets.PullImage=5m"))
+	requireMentions(t, c.inPod("history"), web.Name, "cni-hung")
+
+	stuck := c.Pod("stuck")
+	hang = c.HangCNI(stuck, lab.CNIHang{})
+	c.Create(stuck)
+	waitPodStuck(c.Node, stuck, "CNIHung")
 	c.Run("helm", "uninstall", "crilens", "-n", "crilens")
 	c.waitNoAgent()
-	if left := c.Try("ls", "-d", "/run/crilens", "/var/lib/crilens").Stdout; left != "" || c.PID(lab.Kubelet) != kubelet {
+	requireNoConditions(t, c.Node, stuck)
+	requireMentions(t, c.Run("cat", historyDir+"/history.jsonl"), web.Name)
+
+	// This is what an observer leaves that could not reach the API server.
+	c.Kubectl("patch", "pod", stuck.Name, "--subresource=status", "-p", `{"status":{"conditions":[{"type":"PodStuck","status":"True"}]}}`)
+	c.Run("helm", "install", "crilens", deployPath(t, "chart"), "-n", "crilens", "--set", "mode=observe,uninstall=true,image="+chartImage+":v1")
+	c.waitAgent(nil)
+	c.Run("helm", "uninstall", "crilens", "-n", "crilens")
+	c.waitNoAgent()
+	requireNoConditions(t, c.Node, stuck)
+	if left := c.Try("ls", "-d", "/run/crilens", historyDir).Stdout; left != "" || c.PID(lab.Kubelet) != kubelet {
 		t.Errorf("the kubelet was restarted, or these are left: %s", left)
 	}
-	if left := podStuck(c.Get(web)); left.Type != "" || stalledCondition(t, c.Node).Type != "" {
-		t.Errorf("conditions outlast the chart: %+v, %+v", left, stalledCondition(t, c.Node))
-	}
 	hang.Lift()
-	c.WaitRunning(web)
+	c.WaitRunning(stuck)
 }
 
 // switchesModes takes the node's files from before crilens came.
@@ -193,6 +213,7 @@ func (c cluster) switchesModes(clean string) {
 	c.page.run("config.enforce=null")
 	observer := c.waitAgent(old)
 	requireFiles(t, c.Node, clean)
+	requireMentions(t, c.inPod("history"), "web-0", "cni-hung")
 	c.RunPod("direct")
 	requireMentions(t, c.inPod("explain", "direct", "-o", "json"), `"source": "observer"`)
 	noCallFailed()

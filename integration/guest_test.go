@@ -251,11 +251,9 @@ func observeFromTheChart(t *testing.T, n *lab.Node) {
 		})
 	}
 
-	c.Run("helm", "uninstall", "crilens", "-n", "crilens")
+	c.page.run("uninstall=true")
 	c.waitNoAgent()
-	if left := podStuck(n.Get(hung[0].pod)); left.Type != "" || stalledCondition(t, n).Type != "" {
-		t.Errorf("conditions outlast the chart: %+v, %+v", left, stalledCondition(t, n))
-	}
+	requireNoConditions(t, n, hung[0].pod)
 	for _, h := range hung {
 		h.lift()
 		h.waitMovedOn(n)

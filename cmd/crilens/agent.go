@@ -29,13 +29,17 @@ func agentCommand() *cobra.Command {
 		a := &agent.Agent{Log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
 		o := install.Options{Timeout: kubeletTimeout, Prefix: *prefix}
 		text := []byte(os.Getenv("CRILENS_AGENT_CONFIG"))
-		switch {
+		cfg, err := config.Parse("the chart's config", text)
+		switch mode := config.Mode(cmd.Flags().Lookup("mode").Value.String()); {
 		case *uninstall:
-			a.Apply = func(ctx context.Context) error { return agent.Uninstall(ctx, withNode(o, cmd, configOrDefault(cmd))) }
-		case cmd.Flags().Lookup("mode").Value.String() == string(config.Observe):
+			// The proxy runs with the node's file. An observer had only the chart's, which may name its kubeconfig.
+			if mode != config.Observe || err != nil {
+				cfg = configOrDefault(cmd, addConfigFlags(cmd))
+			}
+			a.Apply = func(ctx context.Context) error { return agent.Uninstall(ctx, withNode(o, cmd, cfg), mode) }
+		case mode == config.Observe:
 			observeInPod(a, withNode(o, cmd, config.Default()), flags, text)
 		default:
-			cfg, err := config.Parse("the chart's config", text)
 			o = withNode(o, cmd, cfg)
 			a.Check = o.CheckKubelet
 			a.Apply = func(ctx context.Context) error {

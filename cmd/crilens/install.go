@@ -86,7 +86,7 @@ func uninstallCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show the plan and change nothing")
 	cmd.Flags().BoolVar(&o.NoRestart, "no-restart", false, "leave the kubelet running, on a link to the runtime that lasts until the next boot")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return install.Uninstall(cmd.Context(), withNode(o, cmd, configOrDefault(cmd)))
+		return install.Uninstall(cmd.Context(), withNode(o, cmd, configOrDefault(cmd, addConfigFlags(cmd))))
 	}
 	return cmd
 }
@@ -107,7 +107,7 @@ func bypassCommand() *cobra.Command {
 		if err := checkTimeout(*timeout); err != nil {
 			return err
 		}
-		o := withNode(install.Options{Timeout: *timeout}, cmd, configOrDefault(cmd))
+		o := withNode(install.Options{Timeout: *timeout}, cmd, configOrDefault(cmd, addConfigFlags(cmd)))
 		if args[0] == "on" {
 			return install.BypassOn(cmd.Context(), o)
 		}
@@ -118,14 +118,18 @@ func bypassCommand() *cobra.Command {
 	return cmd
 }
 
-// retireCommand is for the units to run once the kubelet's link has failed open.
+// retireCommand is also what the units run once the kubelet's link has failed open.
 func retireCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "retire", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withNode(install.Options{}, cmd, configOrDefault(cmd)).RemoveCondition(cmd.Context())
-		},
+	cmd := &cobra.Command{
+		Use:   "retire",
+		Short: "Remove the conditions that a stopped crilens left on this node and its pods",
+		Args:  cobra.NoArgs,
 	}
+	flags := addConfigFlags(cmd, "kubeconfig", "node-name")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return observer.Retire(cmd.Context(), configOrDefault(cmd, flags))
+	}
+	return cmd
 }
 
 func checkTimeout(d time.Duration) error {
@@ -142,8 +146,8 @@ func withNode(o install.Options, cmd *cobra.Command, cfg *config.Config) install
 }
 
 // configOrDefault is for the commands that recover a node, which must work with a broken config too.
-func configOrDefault(cmd *cobra.Command) *config.Config {
-	cfg, err := addConfigFlags(cmd).Load()
+func configOrDefault(cmd *cobra.Command, flags *config.Flags) *config.Config {
+	cfg, err := flags.Load()
 	if err != nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning: going by the defaults:", err)
 		return config.Default()

@@ -27,12 +27,12 @@ func subcommands() []*cobra.Command {
 		uninstallCommand(),
 		reloadCommand(),
 		bypassCommand(),
+		retireCommand(),
 		doctorCommand(),
 		configCommand(),
 		versionCommand(),
 		observeCommand(),
 		detachCommand(),
-		retireCommand(),
 		agentCommand(),
 	}
 }

@@ -2,7 +2,7 @@
 image: ""
 imagePullSecrets: []
 
-# observe runs crilens in the pod: it installs nothing on the node, and leaves the kubelet alone.
+# observe runs crilens in the pod: it installs nothing, keeps only its history on the node, and leaves the kubelet alone.
 # proxy installs crilens on the node, between the kubelet and the runtime, to time every call and cut those that hang.
 mode: proxy
 
@@ -14,7 +14,7 @@ nodeSelector: {}
 # crilens from reading the memory of the kubelet and the runtime, which an intrusion detector may report.
 config: {}
 
-# true takes the proxy off the selected nodes. Nothing else does: not deleting its pods, and not "helm uninstall".
+# true takes the proxy and the history off the selected nodes. Nothing else does: not deleting its pods, and not "helm uninstall".
 uninstall: false
 
 # The folder whose bin gets the binary, for nodes with a read-only /usr. Empty means /usr/local.

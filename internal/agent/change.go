@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/history"
 	"github.com/crilens/crilens/internal/install"
 )
 
@@ -29,12 +30,17 @@ func Install(ctx context.Context, o install.Options, text []byte) error {
 	})
 }
 
-// Uninstall takes crilens off the node, and the configuration too if Install wrote it.
-func Uninstall(ctx context.Context, o install.Options) error {
-	if err := install.Uninstall(ctx, o); err != nil {
+// Uninstall takes off the node all that the chart has left there, in either mode.
+func Uninstall(ctx context.Context, o install.Options, mode config.Mode) error {
+	remove := install.Uninstall
+	if mode == config.Observe {
+		remove = MakeWay // it runs on all nodes, also on those where the install is not the chart's
+	}
+	if err := remove(ctx, o); err != nil {
 		return err
 	}
-	return removeConfig(config.DefaultFile)
+	// An observer in the pod leaves its history, and perhaps its conditions, with no install.
+	return errors.Join(removeConfig(config.DefaultFile), history.Remove(ctx, history.Dir()), o.Retire(ctx))
 }
 
 // MakeWay takes off the node what the chart has installed in proxy mode, so that the pod can observe in its place.

@@ -34,7 +34,7 @@ func (c *Client) SetPodStuck(ctx context.Context, pod *corev1.Pod, stuck corev1.
 // ClearPodStuck removes that condition from all of the node's pods.
 func (c *Client) ClearPodStuck(ctx context.Context) error {
 	var list corev1.PodList
-	err := c.pods().Param("resourceVersion", anyVersion).Timeout(requestLimit).Do(ctx).Into(&list)
+	err := c.pods().Param("resourceVersion", liveVersion).Timeout(requestLimit).Do(ctx).Into(&list)
 	for i := range list.Items {
 		if pod := &list.Items[i]; condition.Of(pod).Type != "" {
 			err = errors.Join(err, c.SetPodStuck(ctx, pod, corev1.PodCondition{}))

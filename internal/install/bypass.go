@@ -28,7 +28,6 @@ func BypassOn(ctx context.Context, o Options) error {
 	}
 	o.say(`The kubelet's new calls go straight to the runtime until "crilens bypass off".`)
 	err = awaitDirect(ctx, o.Timeout, o.CheckKubelet)
-	o.tryRemoveCondition(ctx)
 	relays, _ := control.DirFor(o.Config.AdminSocket).Relays(ctx)
 	for _, relay := range relays {
 		if len(relay.Calls) > 0 {
@@ -36,9 +35,9 @@ func BypassOn(ctx context.Context, o Options) error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf(`the bypass is on, but %w; "systemctl restart crilens" ends that, and fails its calls in flight`, err)
+		err = fmt.Errorf(`the bypass is on, but %w; "systemctl restart crilens" ends that, and fails its calls in flight`, err)
 	}
-	return nil
+	return errors.Join(err, o.Retire(ctx))
 }
 
 // awaitDirect waits until the observer no longer reports the kubelet as connected, since "bypass off", doctor, the node

@@ -150,6 +150,14 @@ func currentLayout() (*layout, error) {
 	return readLayout(unitfile.SearchPath, nil)
 }
 
+// KubeletSettings are those that the kubelet's unit will start it with; zero if there is no such unit to read.
+func KubeletSettings() kubelet.Settings {
+	if l, err := currentLayout(); err == nil {
+		return l.Settings
+	}
+	return kubelet.Settings{}
+}
+
 func findRuntime(o Options, recorded string) (string, error) {
 	if path := cmp.Or(o.Config.RuntimeEndpoint, recorded); path != "" {
 		return path, nil

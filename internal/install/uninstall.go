@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/crilens/crilens/internal/history"
 	"github.com/crilens/crilens/internal/probe/kubelet"
@@ -16,9 +15,8 @@ import (
 	"github.com/crilens/crilens/systemd"
 )
 
-const conditionLimit = 10 * time.Second
-
-// Uninstall undoes what Install did, however far that got, and deletes the history.
+// Uninstall undoes what Install did, however far that got, and deletes the history. The conditions come last, so that a
+// node can be rid of crilens while the API server is away.
 func Uninstall(ctx context.Context, o Options) error {
 	if !exists(recordFile) {
 		o.say("crilens is not installed on this node.")
@@ -53,7 +51,10 @@ func Uninstall(ctx context.Context, o Options) error {
 	}
 	o.tryRemoveHistory(ctx)
 	o.say("crilens is uninstalled, and the kubelet goes straight to the runtime.")
-	return nil
+	if !booted() {
+		return nil // an image has no Node
+	}
+	return o.Retire(ctx)
 }
 
 // checkOwnRedirect asks the running kubelet, as checkUnused cannot see flags that a wrapper script sets.
@@ -183,23 +184,5 @@ func (o Options) stopService(ctx context.Context) error {
 			_ = systemctl(ctx, "reset-failed", unit)
 		}
 	}
-	o.tryRemoveCondition(ctx)
 	return nil
-}
-
-// RemoveCondition takes crilens's condition off the Node.
-func (o Options) RemoveCondition(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, conditionLimit)
-	defer cancel()
-	if err := o.Retire(ctx); err != nil && !errors.Is(err, kubelet.ErrNotFound) {
-		return fmt.Errorf("the Node may still have crilens's condition: %w", err)
-	}
-	return nil
-}
-
-// tryRemoveCondition only warns, so that a node can be rid of crilens while the API server is away.
-func (o Options) tryRemoveCondition(ctx context.Context) {
-	if err := o.RemoveCondition(ctx); err != nil {
-		o.say("warning: %v", err)
-	}
 }

@@ -1,10 +1,20 @@
 package observer
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/apiserver"
+	"github.com/crilens/crilens/internal/install"
 	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/report/condition"
 )
+
+// retireLimit is within the time that the units have to stop.
+const retireLimit = 10 * time.Second
 
 // Connect returns a client of the API server with the credentials that an observer would use. It makes no request.
 func Connect(cfg *config.Config, process kubelet.Process) (*apiserver.Client, error) {
@@ -13,4 +23,27 @@ func Connect(cfg *config.Config, process kubelet.Process) (*apiserver.Client, er
 		return nil, err
 	}
 	return apiserver.Connect(id)
+}
+
+// Retire removes the conditions of the node and its pods, for when crilens is taken out of service. Its error says
+// what may be left, and what to run.
+func Retire(ctx context.Context, cfg *config.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, retireLimit)
+	defer cancel()
+	process, err := kubelet.Find()
+	if err != nil {
+		process.Settings = install.KubeletSettings()
+	} else if process.Kubeconfig == "" && cfg.Kubeconfig == "" {
+		return nil // with no API server there is no condition
+	}
+	client, err := Connect(cfg, process)
+	if err == nil {
+		err = errors.Join(client.RemoveCondition(ctx, condition.RuntimeStalled), client.ClearPodStuck(ctx))
+	}
+	if err != nil {
+		return fmt.Errorf("the node and its pods may keep the conditions %s and %s: %w\n"+
+			`To remove them, run "crilens retire" on the node once the API server answers, with --kubeconfig if no kubelet runs; `+
+			"or upgrade the chart with uninstall=true", condition.RuntimeStalled, condition.PodStuck, err)
+	}
+	return nil
 }

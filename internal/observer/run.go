@@ -23,7 +23,6 @@ import (
 	"github.com/crilens/crilens/internal/probe/changes"
 	"github.com/crilens/crilens/internal/probe/kubelet"
 	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/report/condition"
 	"github.com/crilens/crilens/internal/report/events"
 	"github.com/crilens/crilens/internal/report/logs"
 	"github.com/crilens/crilens/internal/report/metrics"
@@ -165,23 +164,6 @@ func (o *observer) watchAWhile(ctx context.Context) error {
 		}
 		beat.Sleep(ctx, inspect.MinGap/2)
 	}
-}
-
-// Retire removes the conditions of the node and its pods, for when crilens is taken out of service.
-func Retire(ctx context.Context, cfg *config.Config) error {
-	process, err := kubelet.Find()
-	if err != nil && cfg.Kubeconfig == "" {
-		return err
-	}
-	id, err := identity(cfg, process)
-	if err != nil {
-		return nil //nolint:nilerr // with no API server there is no condition
-	}
-	client, err := apiserver.Connect(id)
-	if err != nil {
-		return err
-	}
-	return errors.Join(client.RemoveCondition(ctx, condition.RuntimeStalled), client.ClearPodStuck(ctx))
 }
 
 // client-go logs straight to stderr, which may block. What matters of it comes back as errors.

@@ -21,7 +21,6 @@ import (
 const (
 	// The observer is asked for its health every checkEvery. After missedChecks in a row, the process gives up.
 	checkEvery, missedChecks = 10 * time.Second, 3
-	retireLimit              = 5 * time.Second
 )
 
 // Observer is what RunObserver runs.
@@ -70,12 +69,7 @@ func RunObserver(ctx context.Context, opts Options, observer Observer) (err erro
 	}
 	s.stopObserver()
 	// Nothing says that another observer will come, and a condition that nobody keeps would soon be false.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), retireLimit)
-	defer cancel()
-	if err := observer.Retire(ctx, s.cfg); err != nil {
-		s.Log.Warn("the node or its pods may keep a condition of crilens", "error", err)
-	}
-	return nil
+	return observer.Retire(context.WithoutCancel(ctx), s.cfg)
 }
 
 func (s *standalone) listen() error {

@@ -57,19 +57,21 @@ spec:
             {{- if .Values.uninstall }}
             - --uninstall
             {{- end }}
-            {{- if $observes }}
+            {{- if $observeMode }}
             - --mode=observe
-          # All that the observer writes goes here. From the node's namespaces, /proc/self/cwd is the way to it.
-          workingDir: /var/lib/crilens
+            {{- end }}
+            {{- if $observes }}
+          # All that the observer writes goes here, except the history, which stays on the node in /var/lib/crilens. From
+          # the node's namespaces, /proc/self/cwd is the way to this volume.
+          workingDir: /run/crilens
           volumeMounts:
-            - {name: state, mountPath: /var/lib/crilens}
+            - {name: state, mountPath: /run/crilens}
             {{- end }}
           env:
             {{- if $observes }}
             - {name: CRILENS_JOIN_HOST, value: "true"}
             - {name: CRILENS_CONFIG, value: /proc/self/cwd/config.yaml}
             - {name: CRILENS_ADMIN_SOCKET, value: /proc/self/cwd/run/admin.sock}
-            - {name: CRILENS_HISTORY_DIR, value: /proc/self/cwd/history}
             {{- else }}
             - name: CRILENS_HOST_ROOT
               value: /proc/1/root

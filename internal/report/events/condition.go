@@ -2,7 +2,7 @@ package events
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,16 +22,11 @@ const (
 
 // Condition keeps the node's condition in line with the latest verdict.
 type Condition struct {
-	mu      sync.Mutex
-	verdict *nodehealth.Verdict // nil until there is one, which leaves an earlier observer's condition as it is
+	verdict atomic.Pointer[nodehealth.Verdict] // nil until there is one, which leaves an earlier observer's condition as it is
 }
 
 // Set never waits.
-func (c *Condition) Set(v nodehealth.Verdict) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.verdict = &v
-}
+func (c *Condition) Set(v nodehealth.Verdict) { c.verdict.Store(&v) }
 
 // Run writes the condition when its cause changes, and as a heartbeat, until ctx ends.
 func (c *Condition) Run(ctx context.Context, link *apiserver.Link) {
@@ -43,9 +38,7 @@ func (c *Condition) Run(ctx context.Context, link *apiserver.Link) {
 			return
 		case <-tick:
 		}
-		c.mu.Lock()
-		v := c.verdict
-		c.mu.Unlock()
+		v := c.verdict.Load()
 		client, err := link.Client()
 		changed := written != nil && v != nil && (v.Absent != written.Absent || v.Cause != written.Cause)
 		if v == nil || err != nil || !changed && time.Now().Before(next) {
