@@ -36,6 +36,64 @@ func (o allOutputs) addReports(t *testing.T, n *lab.Node) {
 	o["spans"] = spans.String()
 }
 
+// printsSecret has a sidecar's startup probe print a variable from a Secret, and a container leave it as its termination message.
+func printsSecret(n *lab.Node, secret string) (probed, crashing *corev1.Pod) {
+	n.Kubectl("create", "secret", "generic", "login", "--from-literal=PW="+secret)
+	login := []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "login"}}}}
+	probed = n.Pod("probed", lab.Sidecar("db"))
+	sidecar := &probed.Spec.InitContainers[0]
+	sidecar.EnvFrom, sidecar.StartupProbe = login, &corev1.Probe{PeriodSeconds: 2, TimeoutSeconds: 10, FailureThreshold: 1000}
+	sidecar.StartupProbe.Exec = &corev1.ExecAction{Command: []string{"sh", "-c", `echo "login with $PW: connection refused"; exit 1`}}
+	crashing = n.Pod("crashing", lab.Script("echo $PW | tee /dev/termination-log; exit 1"))
+	crashing.Spec.Containers[0].EnvFrom = login
+	probed, crashing = n.Create(probed), n.Create(crashing)
+
+	n.WaitPodEvent(probed, "Unhealthy", secret)
+	n.WaitPod(crashing, "restarted, with the secret in its status", func(pod *corev1.Pod) bool {
+		last := pod.Status.ContainerStatuses
+		return len(last) > 0 && last[0].LastTerminationState.Terminated != nil && strings.Contains(last[0].LastTerminationState.Terminated.Message, secret)
+	})
+	return probed, crashing
+}
+
+func TestPluginQuotesAProbeOnlyOnATerminal(t *testing.T) {
+	t.Parallel()
+	const secret = "pr0bed-s3cret"
+	n := lab.SharedDefaults(t)
+	n.InstallPlugin()
+	probed, crashing := printsSecret(n, secret)
+
+	plugin := "KUBECONFIG=" + lab.AdminKubeconfig + " kubectl crilens "
+	piped := func(args string) string { return n.Run("sh", "-c", plugin+args+" -n "+n.Namespace) }
+	onTerminal := func(args string) string {
+		return n.Run("script", "--quiet", "--return", "--command", plugin+args+" -n "+n.Namespace, "/dev/null")
+	}
+	requireMentions(t, onTerminal("explain probed"), secret)
+	requireMentions(t, piped("explain probed --logs"), secret)
+
+	outputs := allOutputs{
+		"a pipe":             piped("explain probed"),
+		"JSON":               piped("status -o json"),
+		"JSON with --logs":   piped("explain probed -o json --logs"),
+		"JSON on a terminal": onTerminal("status -o json"),
+		"--logs=false":       onTerminal("explain probed --logs=false"),
+	}
+	for _, text := range outputs {
+		requireMentions(t, text, "Unhealthy", "refused")
+	}
+	t.Log(outputs["a pipe"])
+	outputs["a termination message"] = piped("explain crashing") + piped("explain crashing -o json")
+	outputs.addCommands(n, probed)
+	outputs.addCommands(n, crashing)
+	outputs["the report"] = n.Run("crilens", "report", "--file", "-")
+	requireMentions(t, outputs["the report"], "crashing")
+	for where, text := range outputs {
+		if at := strings.Index(text, secret); at >= 0 {
+			t.Errorf("the secret is in %s: …%s", where, text[max(0, at-300):at+len(secret)])
+		}
+	}
+}
+
 func TestPlantedSecretAppearsNowhere(t *testing.T) {
 	t.Parallel()
 	const secret = "pl4nted-s3cret"
@@ -57,6 +115,8 @@ func TestPlantedSecretAppearsNowhere(t *testing.T) {
 	locked.RequireLogin("user", "another")
 	refused := n.Create(n.Pod("refused", lab.Image(locked.Ref), n.PullSecret("user", secret)))
 
+	probed, crashing := printsSecret(n, secret)
+
 	n.WaitPodEvent(slow, "StepOverBudget", "PullImage")
 	outputs.addCommands(n, slow)
 	image.Lift()
@@ -70,7 +130,7 @@ func TestPlantedSecretAppearsNowhere(t *testing.T) {
 	n.WaitSpans(slow, "PullImage", "CreateContainer", "PostStartHook")
 	n.WaitSpans(failing, "PostStartHook")
 	n.WaitSpans(refused, "PullImage")
-	for _, pod := range []*corev1.Pod{slow, failing, refused} {
+	for _, pod := range []*corev1.Pod{slow, failing, refused, probed, crashing} {
 		outputs.addCommands(n, pod)
 	}
 
