@@ -38,26 +38,21 @@ func explainCommand(conn *connection) *cobra.Command {
 	}
 	cmd.Flags().SortFlags = false
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "also show all that the node has seen, and every step")
-	format, debugFlags := newOutput(cmd), newDebugFlags(cmd)
-	logs := newLogsFlag(cmd, format)
+	flags := newAnswerFlags(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		client, namespace, err := conn.open()
+		client, namespace, debug, err := flags.open(conn)
 		if err != nil {
 			return err
 		}
-		client.Logs = logs()
-		detail := cluster.Detail{Verbose: *verbose}
-		if detail.Debug, err = debugFlags.debug(client, namespace); err != nil {
-			return err
-		}
+		detail := cluster.Detail{Verbose: *verbose, Debug: debug}
 		target, screen := assess.ParseTarget(args[0]), terminal.Detect(os.Stdout)
 		if target.Kind == "pod" {
 			pod, err := client.ExplainPod(cmd.Context(), namespace, target.Name, detail)
 			switch {
 			case err != nil:
 				return err
-			case *format == asJSON:
+			case flags.format == asJSON:
 				return jsonEncoder("  ").Encode(pod)
 			}
 			return screen.Explain(pod.Explanation, *verbose)
@@ -66,7 +61,7 @@ func explainCommand(conn *connection) *cobra.Command {
 		switch {
 		case err != nil:
 			return err
-		case *format == asJSON:
+		case flags.format == asJSON:
 			return jsonEncoder("  ").Encode(workload)
 		}
 		return terminal.Workload(screen, workload, *verbose)

@@ -44,50 +44,47 @@ func (c *connection) open() (*cluster.Client, string, error) {
 	return client, namespace, err
 }
 
-// debugFlags are --debug-node and what goes with it.
-type debugFlags struct {
-	cmd    *cobra.Command
-	wanted bool
-	image  string
+// answerFlags are those that status and explain share.
+type answerFlags struct {
+	cmd             *cobra.Command
+	format          output
+	logs, debugNode bool
+	image           string
 }
 
-func newDebugFlags(cmd *cobra.Command) *debugFlags {
-	d := &debugFlags{cmd: cmd}
-	cmd.Flags().BoolVar(&d.wanted, "debug-node", false, "take a snapshot on the node, with a short-lived pod that runs as root there")
-	cmd.Flags().StringVar(&d.image, "image", "", "the crilens `image` for --debug-node (default: that of the Helm chart)")
-	return d
+func newAnswerFlags(cmd *cobra.Command) *answerFlags {
+	f := &answerFlags{cmd: cmd, format: "text"}
+	cmd.Flags().VarP(&f.format, "output", "o", "text or json")
+	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.Flags().BoolVar(&f.logs, "logs", term.IsTerminal(int(os.Stdout.Fd())), "quote events and statuses, which may hold secrets, as on a terminal; never in JSON")
+	cmd.Flags().BoolVar(&f.debugNode, "debug-node", false, "take a snapshot on the node, with a short-lived pod that runs as root there")
+	cmd.Flags().StringVar(&f.image, "image", "", "the crilens `image` for --debug-node (default: that of the Helm chart)")
+	return f
 }
 
-// debug is nil without --debug-node. The pod goes into namespace unless --crilens-namespace or the chart says otherwise.
-func (d *debugFlags) debug(client *cluster.Client, namespace string) (*cluster.Debug, error) {
-	switch {
-	case !d.wanted && d.image != "":
-		return nil, usageError{errors.New("--image is for --debug-node")}
-	case !d.wanted:
-		return nil, nil
-	case d.cmd.Flags().Changed("crilens-namespace"):
-		namespace = client.ChartNamespace
+// open is conn.open, with these flags applied. debug is nil without --debug-node. Its pod goes into the command's
+// namespace unless --crilens-namespace or the chart says otherwise.
+func (f *answerFlags) open(conn *connection) (client *cluster.Client, namespace string, debug *cluster.Debug, err error) {
+	if !f.debugNode && f.image != "" {
+		return nil, "", nil, usageError{errors.New("--image is for --debug-node")}
 	}
-	return &cluster.Debug{Image: d.image, Namespace: namespace, Log: d.cmd.ErrOrStderr()}, nil
+	if client, namespace, err = conn.open(); err != nil {
+		return nil, "", nil, err
+	}
+	client.Logs = f.logs && f.format != asJSON
+	if f.debugNode {
+		debug = &cluster.Debug{Image: f.image, Namespace: namespace, Log: f.cmd.ErrOrStderr()}
+		if f.cmd.Flags().Changed("crilens-namespace") {
+			debug.Namespace = client.ChartNamespace
+		}
+	}
+	return client, namespace, debug, nil
 }
 
 // output is the value of -o.
 type output string
 
 const asJSON output = "json"
-
-func newOutput(cmd *cobra.Command) *output {
-	o := new(output("text"))
-	cmd.Flags().VarP(o, "output", "o", "text or json")
-	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
-	return o
-}
-
-// newLogsFlag adds --logs, and returns whether to quote. JSON is for programs and files, so it never does.
-func newLogsFlag(cmd *cobra.Command, format *output) func() bool {
-	logs := cmd.Flags().Bool("logs", term.IsTerminal(int(os.Stdout.Fd())), "quote events and statuses, which may hold secrets, as on a terminal; never in JSON")
-	return func() bool { return *logs && *format != asJSON }
-}
 
 func (o *output) String() string { return string(*o) }
 func (*output) Type() string     { return "format" }

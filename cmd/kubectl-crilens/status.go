@@ -29,8 +29,7 @@ func statusCommand(conn *connection) *cobra.Command {
 	cmd.Flags().StringVarP(&scope.Selector, "selector", "l", "", "only the pods that match this label `selector`")
 	cmd.Flags().StringVar(&scope.Node, "node", "", "only the pods on the node of this `name`")
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the list up to date until interrupted")
-	format, debugFlags := newOutput(cmd), newDebugFlags(cmd)
-	logs := newLogsFlag(cmd, format)
+	flags := newAnswerFlags(cmd)
 	cmd.MarkFlagsMutuallyExclusive("watch", "debug-node")
 	completeFlag(cmd, "node", conn.complete(nodes))
 	completeFlag(cmd, "selector", cobra.NoFileCompletions)
@@ -39,15 +38,10 @@ func statusCommand(conn *connection) *cobra.Command {
 		if _, err := labels.Parse(scope.Selector); err != nil {
 			return usageError{fmt.Errorf("--selector: %w", err)}
 		}
-		if debugFlags.wanted && scope.Node == "" {
+		if flags.debugNode && scope.Node == "" {
 			return usageError{errors.New("--debug-node looks at one node: name it with --node")}
 		}
-		client, namespace, err := conn.open()
-		if err != nil {
-			return err
-		}
-		client.Logs = logs()
-		debug, err := debugFlags.debug(client, namespace)
+		client, namespace, debug, err := flags.open(conn)
 		if err != nil {
 			return err
 		}
@@ -55,13 +49,13 @@ func statusCommand(conn *connection) *cobra.Command {
 			scope.Namespace = namespace
 		}
 		if *watch {
-			return watchStatus(cmd, client, scope, *format)
+			return watchStatus(cmd, client, scope, flags.format)
 		}
 		status, err := client.Status(cmd.Context(), scope, debug)
 		switch {
 		case err != nil:
 			return err
-		case *format == asJSON:
+		case flags.format == asJSON:
 			return jsonEncoder("  ").Encode(status)
 		}
 		return terminal.ClusterStatus(terminal.Detect(os.Stdout), status)

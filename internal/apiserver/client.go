@@ -5,9 +5,7 @@ package apiserver
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"os"
 	"strings"
@@ -21,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
 )
 
 const (
@@ -73,11 +72,10 @@ func certifiedNode(config *rest.Config) string {
 	if len(data) == 0 {
 		data, _ = os.ReadFile(config.CertFile) // there may be a token instead
 	}
-	for block, more := pem.Decode(data); block != nil; block, more = pem.Decode(more) {
-		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
-			if name, ok := strings.CutPrefix(cert.Subject.CommonName, "system:node:"); ok {
-				return name
-			}
+	chain, _ := cert.ParseCertsPEM(data) // without one, the node goes by its host's name
+	for _, c := range chain {
+		if name, ok := strings.CutPrefix(c.Subject.CommonName, "system:node:"); ok {
+			return name
 		}
 	}
 	return ""

@@ -34,7 +34,7 @@ type State struct {
 	Relay     int
 	Timeline  timeline.Saved
 	Steps     []Step
-	Events    []events.Queued
+	Events    []events.Delivery
 	Downloads evidence.Downloads
 	Slow      []slowsteps.Saved
 }

@@ -21,10 +21,10 @@ type foundReason struct {
 
 // findReasons returns the reasons in text, whatever their case, in order and without overlaps.
 func findReasons(text string) []foundReason {
-	lower := lowerASCII(text)
+	lower := Lower(text)
 	var all []foundReason
 	for _, phrase := range reasons {
-		wanted := lowerASCII(phrase)
+		wanted := Lower(phrase)
 		for from := 0; ; from += len(wanted) {
 			i := strings.Index(lower[from:], wanted)
 			if i < 0 {
@@ -52,15 +52,4 @@ func Reasons(text string) []string {
 		phrases = append(phrases, r.phrase)
 	}
 	return phrases
-}
-
-// lowerASCII leaves every byte in its place, which strings.ToLower does not.
-func lowerASCII(s string) string {
-	b := []byte(s)
-	for i, c := range b {
-		if 'A' <= c && c <= 'Z' {
-			b[i] = c - 'A' + 'a'
-		}
-	}
-	return string(b)
 }

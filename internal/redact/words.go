@@ -20,7 +20,7 @@ var wordList string
 var vocabulary = sync.OnceValue(func() map[string]bool {
 	words := map[string]bool{}
 	for _, text := range append([]string{wordList}, reasons...) {
-		for _, w := range split(lowerASCII(text)) {
+		for _, w := range split(Lower(text)) {
 			if _, err := strconv.Atoi(w.core); err != nil {
 				words[w.core] = true
 			}
@@ -30,7 +30,7 @@ var vocabulary = sync.OnceValue(func() map[string]bool {
 })
 
 // Common reports whether a word is one of those in which runtimes, plugins and registries write their errors.
-func Common(word string) bool { return vocabulary()[lowerASCII(word)] }
+func Common(word string) bool { return vocabulary()[Lower(word)] }
 
 // A word is what stands between spaces, taken apart into its punctuation and the rest.
 type word struct{ before, core, after string }
@@ -79,8 +79,8 @@ func recognised(words []word, i int) bool {
 	if i+1 < len(words) {
 		next = words[i+1]
 	}
-	label := lowerASCII(previous.core)
-	if slices.Contains(counted, lowerASCII(next.core)) && count.MatchString(w.core) && !slices.Contains(nameLabels, label) {
+	label := Lower(previous.core)
+	if slices.Contains(counted, Lower(next.core)) && count.MatchString(w.core) && !slices.Contains(nameLabels, label) {
 		return true
 	}
 	if m := constant.FindStringSubmatch(w.core); m != nil {
@@ -91,7 +91,7 @@ func recognised(words []word, i int) bool {
 		return len(w.core) <= 3 && (slices.Contains(numberLabels, label) || status != "" && next.core == status)
 	}
 	if Common(w.core) {
-		named := slices.Contains(nameLabels, label) && previous.after == "" && !slices.Contains(notNames, lowerASCII(w.core))
+		named := slices.Contains(nameLabels, label) && previous.after == "" && !slices.Contains(notNames, Lower(w.core))
 		return !named && (!w.quoted() || w.after == "" || w.after == ":")
 	}
 	return w.String() == ":" || len(w.core) == 64 && longID.MatchString(w.core) || quantity.MatchString(w.core) ||
@@ -150,4 +150,15 @@ func standIn(w word) string {
 		return "<name>"
 	}
 	return gap
+}
+
+// Lower changes only ASCII letters, and so leaves every byte in its place, which strings.ToLower does not.
+func Lower(s string) string {
+	b := []byte(s)
+	for i, c := range b {
+		if 'A' <= c && c <= 'Z' {
+			b[i] = c - 'A' + 'a'
+		}
+	}
+	return string(b)
 }

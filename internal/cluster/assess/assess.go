@@ -45,11 +45,7 @@ func EventUID(pod *corev1.Pod) types.UID {
 // Settled reports whether nothing can be holding the pod up.
 func Settled(pod *corev1.Pod) bool {
 	_, isWarned := conditionWarning(pod, nil)
-	return pod.DeletionTimestamp == nil && !isWarned && (ended(pod) || ready(pod))
-}
-
-func ready(pod *corev1.Pod) bool {
-	return evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
+	return pod.DeletionTimestamp == nil && !isWarned && (ended(pod) || evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue)
 }
 
 func ended(pod *corev1.Pod) bool {
@@ -80,7 +76,8 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 		}
 		v.Cause, v.Since, v.OverBudget = &lost.Cause, lost.Since, true
 	case isWarned:
-		warned.fill(v)
+		warned.pod.Ref, warned.pod.State, warned.pod.OverBudget = v.Ref, v.State, true
+		*v = warned.pod
 	case isProven && proven.Is(diagnose.Benign):
 		v.Doing = proven.Summary
 	case isProven && (proven.Is(diagnose.Silent) || o.overdue(pod)):

@@ -14,7 +14,7 @@ import (
 // contradictedBy reports whether the pod's own status shows that the step is over. A crilens that has been stopped, or
 // cannot reach the API server, leaves its warnings behind.
 func (w warning) contradictedBy(pod *corev1.Pod) bool {
-	name, began := w.pod.Step, w.pod.Since
+	name, began, ready := w.pod.Step, w.pod.Since, evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
 	switch status := evidence.StatusOf(pod, w.pod.Container); {
 	case TrueSince(pod, corev1.PodReady).After(w.written):
 		return true
@@ -30,7 +30,7 @@ func (w warning) contradictedBy(pod *corev1.Pod) bool {
 	case status.Name != "":
 		last := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
 		return last != nil && last.StartedAt.After(began)
-	case ready(pod), name == step.InitContainer && TrueSince(pod, corev1.PodInitialized).After(began):
+	case ready, name == step.InitContainer && TrueSince(pod, corev1.PodInitialized).After(began):
 		return true
 	case name == step.RunPodSandbox || name == step.VolumeSetup:
 		return TrueSince(pod, corev1.PodReadyToStartContainers).After(began)

@@ -79,7 +79,7 @@ func TestWarningThatTheStatusContradictsIsNotBelieved(t *testing.T) {
 			if believed := got.Cause != nil && got.Cause.Summary == "it hangs"; believed != want {
 				t.Errorf("the %s says %s in %s, and the pod %s: got %+v", where, c.code, c.step, c.status, got.Cause)
 			}
-			if !want && (ready(s.Pod) || ended(s.Pod)) && !Settled(s.Pod) {
+			if !want && (!TrueSince(s.Pod, corev1.PodReady).IsZero() || ended(s.Pod)) && !Settled(s.Pod) {
 				t.Errorf("the %s says %s in %s, and the pod %s: it is still listed", where, c.code, c.step, c.status)
 			}
 		}

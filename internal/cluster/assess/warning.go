@@ -109,11 +109,6 @@ func (o Objects) eventWarning(pod *corev1.Pod, events []*corev1.Event) (warning,
 	return w, ok && !w.contradictedBy(pod)
 }
 
-func (w warning) fill(v *view.Pod) {
-	w.pod.Ref, w.pod.State, w.pod.OverBudget = v.Ref, v.State, true
-	*v = w.pod
-}
-
 // explainsSilence reports whether the warning is better news than that the kubelet has been silent since that time.
 func (w warning) explainsSilence(since time.Time) bool {
 	return w.written.After(since) || w.pod.Cause.Code == kubeletDisconnected || w.pod.Cause.Code == "kubelet-stalled"

@@ -23,16 +23,7 @@ func ordinary(text string) bool {
 	return len(text) == 1 || strings.Trim(text, "0123456789") == "" || redact.Common(text) || slices.Contains(vocabulary(), text)
 }
 
-// lower changes ASCII letters only, so that offsets stay the same.
-func lower(text string) string {
-	b := []byte(text)
-	for i, c := range b {
-		if 'A' <= c && c <= 'Z' {
-			b[i] += 'a' - 'A'
-		}
-	}
-	return string(b)
-}
+var lower = redact.Lower
 
 func alphanumeric(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'

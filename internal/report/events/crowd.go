@@ -36,17 +36,14 @@ type queueOfKind struct {
 }
 
 // admit returns the delivery, or in its place an update of the event that the rest of its kind share.
-func (c *crowd) admit(d delivery) delivery {
-	if *c == nil {
-		*c = crowd{}
-	}
+func (c crowd) admit(d Delivery) Delivery {
 	k := kind{d.Reason, d.Step, d.Cause}
-	q := (*c)[k]
+	q := c[k]
 	if q == nil {
 		q = &queueOfKind{limit: rate.NewLimiter(rate.Every(crowdEvery), crowdBurst), admitted: map[string]bool{}}
-		(*c)[k] = q
+		c[k] = q
 	}
-	if id := d.id(); q.admitted[id] || d.Count <= 1 && q.limit.AllowN(d.at, 1) {
+	if id := d.id(); q.admitted[id] || d.Count <= 1 && q.limit.AllowN(d.At, 1) {
 		if len(q.admitted) >= crowdMemory {
 			clear(q.admitted)
 		}

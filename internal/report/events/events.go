@@ -44,31 +44,31 @@ func logTo(n alert.Notification, log *slog.Logger) {
 	log.LogAttrs(context.Background(), level, safetext.Line(n.ForNode, 2*safetext.MaxMessage), attrs...)
 }
 
-// delivery is a notification on its way to one object.
-type delivery struct {
+// Delivery is a notification on its way to one object. The checkpoint has those that are yet to be written.
+type Delivery struct {
 	alert.Notification
-	toNode bool
-	at     time.Time
-	// first is the time of the earliest version that this one replaced before it was written, if any.
-	first time.Time
+	ToNode bool
+	At     time.Time
+	// First is the time of the earliest version that this one replaced before it was written, if any.
+	First time.Time
 }
 
 // id is the same for all deliveries that are one event, also from a later observer.
-func (d delivery) id() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%t %q", d.toNode, []string{string(d.Reason), d.Pod.UID, string(d.Step), d.Container, d.Topic}))
+func (d Delivery) id() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%t %q", d.ToNode, []string{string(d.Reason), d.Pod.UID, string(d.Step), d.Container, d.Topic}))
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-func (d delivery) event(node string) *corev1.Event {
+func (d Delivery) event(node string) *corev1.Event {
 	// kubectl describe finds a static pod's events by the hash of its manifest, and a node's by its name as UID.
 	e := &corev1.Event{
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: d.Pod.Namespace, Name: d.Pod.Name, UID: types.UID(d.Pod.UID)},
 		Reason:         string(d.Reason), Type: corev1.EventTypeNormal, Message: d.ForPod,
 		Source:              corev1.EventSource{Component: component, Host: node},
 		ReportingController: component, ReportingInstance: safetext.Line(node, maxInstance),
-		FirstTimestamp: metav1.NewTime(cmp.Or(d.first, d.at)), LastTimestamp: metav1.NewTime(d.at), Count: max(d.Count, 1),
+		FirstTimestamp: metav1.NewTime(cmp.Or(d.First, d.At)), LastTimestamp: metav1.NewTime(d.At), Count: max(d.Count, 1),
 	}
-	if d.toNode {
+	if d.ToNode {
 		e.InvolvedObject, e.Message = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)}, d.ForNode
 		// Without these two, the API server takes a Node's event only in the namespace default, which tenants often may read.
 		e.EventTime, e.Action = metav1.NewMicroTime(e.FirstTimestamp.Time), "Inspect"

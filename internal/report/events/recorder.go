@@ -38,14 +38,14 @@ type Recorder struct {
 	queue workqueue.TypedRateLimitingInterface[string]
 
 	mu      sync.Mutex
-	pending map[string]*delivery // the latest version of each event that is yet to be written
+	pending map[string]*Delivery // the latest version of each event that is yet to be written
 	crowd   crowd
 }
 
 // NewRecorder returns a recorder, which must be run.
 func NewRecorder(o Options) *Recorder {
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[string](250*time.Millisecond, 10*time.Second)
-	return &Recorder{Options: o, queue: workqueue.NewTypedRateLimitingQueue(retries), pending: map[string]*delivery{}}
+	return &Recorder{Options: o, queue: workqueue.NewTypedRateLimitingQueue(retries), pending: map[string]*Delivery{}, crowd: crowd{}}
 }
 
 // Report never waits.
@@ -53,20 +53,20 @@ func (r *Recorder) Report(n alert.Notification) {
 	logTo(n, r.Log)
 	now := time.Now()
 	if r.Pod && n.Pod.UID != "" {
-		r.enqueue(delivery{Notification: n, at: now})
+		r.enqueue(Delivery{Notification: n, At: now})
 	}
 	if !n.PodOnly || n.Pod.UID == "" {
-		r.enqueue(delivery{Notification: n, at: now, toNode: true})
+		r.enqueue(Delivery{Notification: n, At: now, ToNode: true})
 	}
 }
 
-func (r *Recorder) enqueue(d delivery) {
-	if d.toNode && !r.Node {
+func (r *Recorder) enqueue(d Delivery) {
+	if d.ToNode && !r.Node {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if d.toNode && d.Pod.UID != "" {
+	if d.ToNode && d.Pod.UID != "" {
 		d = r.crowd.admit(d)
 	}
 	id := d.id()
@@ -75,7 +75,7 @@ func (r *Recorder) enqueue(d delivery) {
 		return
 	}
 	if earlier := r.pending[id]; earlier != nil {
-		d.first = cmp.Or(earlier.first, earlier.at)
+		d.First = cmp.Or(earlier.First, earlier.At)
 	}
 	r.pending[id] = &d
 	r.queue.Add(id)
@@ -106,11 +106,11 @@ func (r *Recorder) write(ctx context.Context, id string) {
 	}
 	switch err := r.Write(ctx, d.event(r.NodeName())); {
 	case err == nil:
-	case !d.toNode && (apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || apierrors.IsNotFound(err)):
+	case !d.ToNode && (apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || apierrors.IsNotFound(err)):
 		if d.PodOnly { // else the Node has it already
-			r.enqueue(delivery{Notification: d.Notification, at: d.at, first: d.first, toNode: true})
+			r.enqueue(Delivery{Notification: d.Notification, At: d.At, First: d.First, ToNode: true})
 		}
-	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsForbidden(err), time.Since(d.at) > maxDelay:
+	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsForbidden(err), time.Since(d.At) > maxDelay:
 		r.Log.Warn("an event was not written", "reason", d.Reason, "error", err)
 		r.Dropped()
 	default:

@@ -203,7 +203,7 @@ func TestCrowdSharesAnEventOnTheNode(t *testing.T) {
 }
 
 func TestEventOfTheLongestPodNameIsValid(t *testing.T) {
-	event := delivery{Notification: overBudget(strings.Repeat("a", 199) + "." + strings.Repeat("b", 53))}.event("n1")
+	event := Delivery{Notification: overBudget(strings.Repeat("a", 199) + "." + strings.Repeat("b", 53))}.event("n1")
 	if problems := validation.IsDNS1123Subdomain(event.Name); len(problems) > 0 {
 		t.Errorf("%s: %v", event.Name, problems)
 	}
@@ -211,13 +211,13 @@ func TestEventOfTheLongestPodNameIsValid(t *testing.T) {
 
 func TestNodesEventsGoWhereTenantsCannotRead(t *testing.T) {
 	node := strings.Repeat("n", validation.DNS1123SubdomainMaxLength)
-	e := delivery{Notification: overBudget("web"), toNode: true, at: time.Now()}.event(node)
+	e := Delivery{Notification: overBudget("web"), ToNode: true, At: time.Now()}.event(node)
 	// The API server refuses the event in kube-system if any of these is missing or too long.
 	if e.Namespace != "kube-system" || e.EventTime.IsZero() || e.Action == "" || e.ReportingController == "" ||
 		e.ReportingInstance == "" || len(e.ReportingInstance) > 128 || e.LastTimestamp.IsZero() {
 		t.Errorf("the Node's event is %+v", e)
 	}
-	if e := (delivery{Notification: overBudget("web"), at: time.Now()}).event(node); e.Namespace != "shop" || strings.Contains(e.Message, "/run/lock") {
+	if e := (Delivery{Notification: overBudget("web"), At: time.Now()}).event(node); e.Namespace != "shop" || strings.Contains(e.Message, "/run/lock") {
 		t.Errorf("the pod's event is %+v", e)
 	}
 }

@@ -3,7 +3,7 @@ package terminal
 import (
 	"cmp"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/crilens/crilens/internal/report/view"
@@ -144,37 +144,22 @@ func (p *page) workloads(label string, pods []view.ClusterPod, st view.ClusterSt
 
 // clusterSummary is such as "30 pods stuck, 1 under way in namespace shop".
 func clusterSummary(st view.ClusterStatus) string {
-	kinds := []string{"stuck", "in trouble", "under way"}
-	counts := make([]int, len(kinds))
+	var stuck, failing, moving int
 	for _, pod := range st.Pods {
 		switch {
 		case pod.OverBudget:
-			counts[0]++
+			stuck++
 		case pod.Cause != nil:
-			counts[1]++
+			failing++
 		default:
-			counts[2]++
+			moving++
 		}
 	}
-	var parts []string
-	for i, n := range counts {
-		switch {
-		case n > 0 && parts == nil:
-			parts = append(parts, count(n, "pod")+" "+kinds[i])
-		case n > 0:
-			parts = append(parts, strconv.Itoa(n)+" "+kinds[i])
-		}
-	}
-	return cmp.Or(strings.Join(parts, ", "), "No pod is stuck, starting or stopping") + " " + st.Scope
+	return cmp.Or(tally(stuck, failing, moving, 0), "No pod is stuck, starting or stopping") + " " + st.Scope
 }
 
-func underWay(st view.ClusterStatus) (pods []view.ClusterPod) {
-	for _, pod := range st.Pods {
-		if pod.Cause == nil {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
+func underWay(st view.ClusterStatus) []view.ClusterPod {
+	return slices.DeleteFunc(slices.Clone(st.Pods), func(pod view.ClusterPod) bool { return pod.Cause != nil })
 }
 
 func byRef(pods []view.ClusterPod) map[view.PodRef]view.ClusterPod {

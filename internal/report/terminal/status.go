@@ -61,30 +61,30 @@ func summary(st view.Status) string {
 			settled++
 		}
 	}
-	var parts []string
-	add := func(n int, what string) {
-		switch {
-		case n > 0 && parts == nil:
-			parts = append(parts, count(n, "pod")+" "+what)
-		case n > 0:
-			parts = append(parts, strconv.Itoa(n)+" "+what)
-		}
-	}
-	add(stuck, "stuck")
-	add(failing, "in trouble")
-	add(moving, "under way")
-	add(settled, "settled")
-	switch {
-	case parts == nil && len(st.NodeCauses) > 0:
-		parts = []string{"the node is in trouble"}
-	case parts == nil:
-		parts = []string{"no pod is stuck, starting or stopping"}
+	nothing := "no pod is stuck, starting or stopping"
+	if len(st.NodeCauses) > 0 {
+		nothing = "the node is in trouble"
 	}
 	text := cmp.Or(st.Node, "this node")
 	if st.Source == view.Snapshot {
 		text += " (snapshot)"
 	}
-	return text + ": " + strings.Join(parts, ", ")
+	return text + ": " + cmp.Or(tally(stuck, failing, moving, settled), nothing)
+}
+
+// tally is such as "2 pods stuck, 1 under way", or empty if there is no pod.
+func tally(stuck, failing, moving, settled int) string {
+	var parts []string
+	kinds := []string{"stuck", "in trouble", "under way", "settled"}
+	for i, n := range []int{stuck, failing, moving, settled} {
+		switch {
+		case n > 0 && parts == nil:
+			parts = append(parts, count(n, "pod")+" "+kinds[i])
+		case n > 0:
+			parts = append(parts, strconv.Itoa(n)+" "+kinds[i])
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 // affected is such as "3 pods in RunPodSandbox, for 41s".
