@@ -45,6 +45,8 @@ func gotSigterm(s evidence.Snapshot, name string) bool {
 	}
 	id, stage := stageSeen(s, name)
 	switch stage = cmp.Or(stage, s.Stages[id]); {
+	case slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool { return p.Verb == "kill" && p.ContainerID == id }):
+		return false // the OCI runtime is still to send it
 	case !s.Call.IsZero(), stage == evidence.Signalled:
 		return true
 	case slices.ContainsFunc(s.API.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name }):
