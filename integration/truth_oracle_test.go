@@ -2,6 +2,7 @@ package integration
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,7 +48,7 @@ func (p *playedPod) judge(c claim) truthVerdict {
 		return saidWrong
 	case c.code == "unknown":
 		return saidUnknown
-	case c.overloaded && (c.code == "cpu-starved" || c.code == "disk-saturated"):
+	case c.overloaded && c.tellsOfOverload():
 		return saidOverload
 	}
 	container := c.blames(p.containers)
@@ -59,6 +60,11 @@ func (p *playedPod) judge(c claim) truthVerdict {
 		}
 	}
 	return saidWrong
+}
+
+// tellsOfOverload includes the wait for the kubelet's relist, which takes several seconds on a saturated machine.
+func (c claim) tellsOfOverload() bool {
+	return c.code == "cpu-starved" || c.code == "disk-saturated" || c.code == "kubelet-blocked" && strings.Contains(c.summary, "(PLEG)")
 }
 
 func (p *playedPod) causesOfFault() []trueCause {

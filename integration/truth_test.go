@@ -27,12 +27,25 @@ const (
 	// the call that a pod's fault holds up. The other calls get a minute, as their time goes by the machine's load.
 	truthBudget = 15 * time.Second
 
-	// Starting a pod takes most of the CPU, so a slow machine gets new pods more slowly.
-	mostStarting  = 10
-	betweenStarts = 500 * time.Millisecond
+	// These hold for all modes together. Starts take most of the CPU, so a slow machine gets new pods more slowly.
+	mostStarting  = 8
+	betweenStarts = 800 * time.Millisecond
 	// mostPresent stays below the kubelet's limit of 110 pods.
 	mostPresent = 70
 )
+
+// startPace lets pods start no faster than the machine keeps up with.
+type startPace struct {
+	starting chan struct{}
+	turns    <-chan time.Time
+}
+
+// begin waits for a pod's turn. The function tells that the pod has started or got stuck.
+func (p startPace) begin() (started func()) {
+	p.starting <- struct{}{}
+	<-p.turns
+	return sync.OnceFunc(func() { <-p.starting })
+}
 
 func truthConfig() string {
 	text := fmt.Sprintf(`budgets: {defaultCall: 1m, RunPodSandbox: 1m, PullImage: 1m, StopContainer: 1m, PostStartHook: %[1]s,
@@ -58,14 +71,14 @@ func TestTruthOfDrawnPods(t *testing.T) {
 	if err := cmp.Or(seedErr, countErr); err != nil {
 		t.Fatal(err)
 	}
-	pods, starting := drawPods(seed, int(count)), make(chan struct{}, mostStarting)
+	pods, pace := drawPods(seed, int(count)), startPace{make(chan struct{}, mostStarting), time.Tick(betweenStarts)}
 	for mode, options := range map[string]lab.Options{"proxy": {}, "observe": {Mode: config.Observe}, "snapshot": {WithoutCrilens: true}} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			// One pod's stalled pull must not hold up another's.
 			options.Config, options.ParallelPulls, options.MaxConcurrentDownloads = truthConfig(), true, mostPresent
 			n := lab.Start(t, options)
-			played, claims := playPods(t, n, pods, starting)
+			played, claims := playPods(t, n, pods, pace)
 
 			outputs := []outputKind{inStatus, inExplain}
 			if n.Source() != "snapshot" {
@@ -84,8 +97,8 @@ func TestTruthOfDrawnPods(t *testing.T) {
 	}
 }
 
-// playPods plays each pod in a subtest, and returns those that went as planned. Each takes a place in starting for its start.
-func playPods(t *testing.T, n *lab.Node, pods []drawnPod, starting chan struct{}) ([]*playedPod, *claimLog) {
+// playPods plays each pod in a subtest, and returns those that went as planned.
+func playPods(t *testing.T, n *lab.Node, pods []drawnPod, pace startPace) ([]*playedPod, *claimLog) {
 	claims := &claimLog{}
 	ctx, stop := context.WithCancel(t.Context())
 	var listeners, players sync.WaitGroup
@@ -99,11 +112,14 @@ func playPods(t *testing.T, n *lab.Node, pods []drawnPod, starting chan struct{}
 	played, present := make([]*playedPod, len(pods)), make(chan struct{}, mostPresent)
 	for i, drawn := range pods {
 		present <- struct{}{}
-		starting <- struct{}{}
-		started := sync.OnceFunc(func() { <-starting })
+		// The next pod waits until this one has had its turn, or -run has left it out.
+		turn, next := context.WithCancel(ctx)
 		players.Go(func() {
-			defer func() { started(); <-present }()
+			defer func() { next(); <-present }()
 			t.Run(drawn.name, func(t *testing.T) {
+				started := pace.begin()
+				defer started()
+				next()
 				t.Cleanup(func() {
 					if t.Failed() {
 						t.Log(drawn)
@@ -112,7 +128,7 @@ func playPods(t *testing.T, n *lab.Node, pods []drawnPod, starting chan struct{}
 				played[i] = playPod(t, n.For(t), drawn, claims, started)
 			})
 		})
-		time.Sleep(betweenStarts)
+		<-turn.Done()
 	}
 	players.Wait()
 	time.Sleep(2 * time.Second) // a warning waits up to 1.2 s for its cause
