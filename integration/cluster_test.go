@@ -177,10 +177,15 @@ func (c cluster) observesFromItsPod() {
 	requireMentions(t, c.inPod("explain", web.Name, "-o", "json"), `"source": "observer"`, "is waiting for a file lock")
 	requireMentions(t, c.inPod("doctor"), "they see processes, kernel stacks, locks and volumes")
 
+	c.waitAgent(c.set("config.budgets.PullImage=5m"))
+	waitPodStuck(c.Node, web, "CNIHung")
 	hang.Lift()
 	c.Delete(c.WaitRunning(web))
 	c.WaitGone(web)
-	c.waitAgent(c.set("config.budgets.PullImage=5m"))
+	if history := c.inPod("history", "-o", "json"); strings.Count(history, `"step": "RunPodSandbox"`) != 1 || !strings.Contains(history, `"outcome": "ok"`) {
+		t.Errorf("the step that outlasted an upgrade is not one row with an end: %s", history)
+	}
+	c.waitAgent(c.set("config.budgets.PullImage=6m"))
 	requireMentions(t, c.inPod("history"), web.Name, "cni-hung")
 
 	stuck := c.Pod("stuck")
@@ -199,7 +204,7 @@ func (c cluster) observesFromItsPod() {
 	c.Run("helm", "uninstall", "crilens", "-n", "crilens")
 	c.waitNoAgent()
 	requireNoConditions(t, c.Node, stuck)
-	if left := c.Try("ls", "-d", "/run/crilens", historyDir).Stdout; left != "" || c.PID(lab.Kubelet) != kubelet {
+	if left := c.Try("ls", "-d", "/run/crilens", "/run/crilens.state", historyDir).Stdout; left != "" || c.PID(lab.Kubelet) != kubelet {
 		t.Errorf("the kubelet was restarted, or these are left: %s", left)
 	}
 	hang.Lift()

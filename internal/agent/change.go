@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/checkpoint"
 	"github.com/crilens/crilens/internal/history"
 	"github.com/crilens/crilens/internal/install"
 )
@@ -39,8 +40,8 @@ func Uninstall(ctx context.Context, o install.Options, mode config.Mode) error {
 	if err := remove(ctx, o); err != nil {
 		return err
 	}
-	// An observer in the pod leaves its history, and perhaps its conditions, with no install.
-	return errors.Join(removeConfig(config.DefaultFile), history.Remove(ctx, history.Dir()), o.Retire(ctx))
+	// An observer in the pod leaves its history, its checkpoint and perhaps its conditions, with no install.
+	return errors.Join(removeConfig(config.DefaultFile), history.Remove(ctx, history.Dir()), os.RemoveAll(checkpoint.OfChart), o.Retire(ctx))
 }
 
 // MakeWay takes off the node what the chart has installed in proxy mode, so that the pod can observe in its place.

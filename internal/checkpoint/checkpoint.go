@@ -5,6 +5,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -54,9 +55,13 @@ type Dir struct {
 	own string
 }
 
+// OfChart is the directory of the chart's observers, whose admin socket goes with its pod. The chart names it in
+// CRILENS_STATE_DIR.
+const OfChart = "/run/crilens.state"
+
 // DirFor returns the folder of the observers that serve adminSocket.
 func DirFor(adminSocket string) Dir {
-	path := strings.TrimSuffix(adminSocket, ".sock") + ".state"
+	path := cmp.Or(os.Getenv("CRILENS_STATE_DIR"), strings.TrimSuffix(adminSocket, ".sock")+".state")
 	return Dir{path, filepath.Join(path, rand.Text()+".json")}
 }
 

@@ -61,7 +61,7 @@ spec:
             - --mode=observe
             {{- end }}
             {{- if $observes }}
-          # All that the observer writes goes here, except the history, which stays on the node in /var/lib/crilens. From
+          # All that the observer writes goes here, except the history and the checkpoint, which outlast the pod. From
           # the node's namespaces, /proc/self/cwd is the way to this volume.
           workingDir: /run/crilens
           volumeMounts:
@@ -72,6 +72,7 @@ spec:
             - {name: CRILENS_JOIN_HOST, value: "true"}
             - {name: CRILENS_CONFIG, value: /proc/self/cwd/config.yaml}
             - {name: CRILENS_ADMIN_SOCKET, value: /proc/self/cwd/run/admin.sock}
+            - {name: CRILENS_STATE_DIR, value: /run/crilens.state}
             {{- else }}
             - name: CRILENS_HOST_ROOT
               value: /proc/1/root
