@@ -127,9 +127,15 @@ func TestCausesOfLimits(t *testing.T) {
 				shortPod{pod: n.Create(n.Pod("crowded", lab.Script("exec sleep 4"), lab.Sidecar("pool", "sh", "-c", fmt.Sprintf(forks, 36)))),
 					code: "limit-too-low", says: "app cannot be started within the pod's limit of 40 processes", program: "grep", shows: "pids.max:40"},
 			)
+			milli := n.Create(n.Pod("milli", limited(corev1.ResourceMemory, "128m")))
+			lostChild := n.Create(n.Pod("lost-child", initLosesAChild))
 			if checkShortPods(t, n, pods); !snapshot {
 				followShortPods(t, n, pods)
 			}
+			if cause := waitSays(n, milli, "limit-too-low", "memory limit of 128m").Cause; !strings.Contains(cause.Summary+cause.Advice, "milli") {
+				t.Errorf("it does not say what m means: %+v", cause)
+			}
+			requireSays(t, waitSays(n, lostChild, "container-failed", "OOMKilled"), "schema", "48Mi")
 		})
 	}
 }

@@ -106,33 +106,15 @@ func checkFirstWarnings(t *testing.T, n *lab.Node, hung []hungPod) {
 		if err != nil || !strings.Contains(line, "cause="+h.code) {
 			t.Errorf("the first warning of %s is %s", h.pod.Name, line)
 		}
-		late := at.Sub(budgetRanOut(n.Explain(h.pod)))
+		// A stopped shim fails each attempt after a moment. While a fault is proven, the time between attempts counts too.
+		e := n.Explain(h.pod)
+		late := at.Sub(e.Since) - time.Duration(e.BudgetSeconds*float64(time.Second))
 		if latest = max(latest, late); late > 2*time.Second {
 			t.Errorf("the warning of %s came %s after its budget", h.pod.Name, late)
 		}
 		n.WaitMetric(1, "crilens_steps_over_budget_total", "step="+h.step, "cause="+h.code)
 	}
 	t.Logf("each warning had its cause at most %s after the budget", latest.Round(time.Millisecond))
-}
-
-// budgetRanOut is when the attempts of the pod's step had taken its budget, or had failed three times and that was past.
-func budgetRanOut(e lab.Explanation) time.Time {
-	seconds := func(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
-	left, attempts := seconds(e.BudgetSeconds), 0
-	whole := e.Since.Add(left)
-	for _, s := range e.Timeline {
-		if s.Step != e.Step || s.Start.Before(e.Since) {
-			continue
-		}
-		if seconds(s.Seconds) >= left {
-			return s.Start.Add(left)
-		}
-		left -= seconds(s.Seconds)
-		if attempts++; attempts == 3 {
-			return slices.MaxFunc([]time.Time{whole, s.Start.Add(seconds(s.Seconds))}, time.Time.Compare)
-		}
-	}
-	return whole
 }
 
 // ofTheNode matches a path, and a PID as crilens writes one.
@@ -187,6 +169,7 @@ func TestCauseOfACallThatTheKubeletGaveUp(t *testing.T) {
 		t.Errorf("the summary lacks the error: %s", cause.Summary)
 	}
 	n.WaitPodEvent(failing, "StepOverBudget", "ip_local_port_range", "invalid argument (retry-loop)")
+	requireCauseDuringARetry(t, n, failing)
 	checkNoSecretsOfTheNode(t, n.AllEvents())
 	cni.Lift()
 	mount.Lift()
@@ -216,14 +199,22 @@ func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 		})
 	}
 
+	var unexplained *corev1.Pod
+	if proxied {
+		unexplained = waitsWithoutAWitness(n)
+	}
 	kubelet := n.Freeze(lab.Kubelet)
 	pod := n.Create(n.Pod("waits"))
 	waitNodeCause(hungPod{code: "kubelet-stalled", pid: kubelet.PID})
 	if proxied {
 		n.WaitPodEvent(pod, "StepOverBudget", "the kubelet is stopped")
+		waitPodStuck(n, unexplained, "KubeletStalled")
 	}
 	kubelet.Lift()
 	n.WaitRunning(pod)
+	if proxied {
+		requireKubeletNoLongerBlamed(t, n, unexplained)
+	}
 
 	runtime := n.Freeze(lab.Containerd)
 	waitNodeCause(hungPod{code: "runtime-stalled", pid: runtime.PID})

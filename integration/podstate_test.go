@@ -16,7 +16,7 @@ import (
 	"github.com/crilens/crilens/integration/internal/lab/registry"
 )
 
-// Neither pod has a call in flight, nor a warning from the kubelet.
+// The pods stale and dead have no call in flight, and no warning from the kubelet.
 func TestDeadSandboxAndStaleStatus(t *testing.T) {
 	t.Parallel()
 	for name, options := range map[string]lab.Options{
@@ -34,6 +34,8 @@ func TestDeadSandboxAndStaleStatus(t *testing.T) {
 				cri = n.DialCRI(lab.ProxySocket)
 			}
 			killSandboxMidStart(t, cri, dead)
+			reserved := n.Create(n.Pod("reserved"))
+			holder := reserveSandboxName(t, n, reserved)
 			n.Start(lab.Kubelet)
 			n.WaitPod(dead, "known to the kubelet", func(pod *corev1.Pod) bool { return pod.Status.StartTime != nil })
 			mend := showAsInitializing(t, n, stale)
@@ -50,6 +52,7 @@ func TestDeadSandboxAndStaleStatus(t *testing.T) {
 			if proxied {
 				n.WaitPodEvent(dead, "StepOverBudget", "sandbox-not-retried", "last error", "Try: delete the pod")
 				n.WaitPodEvent(stale, "StatusMismatch", says...)
+				freeReservedName(t, n, reserved, holder)
 			}
 
 			mend()

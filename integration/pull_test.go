@@ -117,7 +117,8 @@ func TestRetriedPullIsNotTakenForBackOff(t *testing.T) {
 func TestStalledPullsInASnapshot(t *testing.T) {
 	t.Parallel()
 	n := lab.SharedWithoutCrilens(t)
-	first, second := n.StalledImage("first"), n.StalledImage("second")
+	first, second, third := n.StalledImage("first"), n.StalledImage("second"), n.StalledImage("third")
+	hooked := n.Create(n.Pod("hooked", hookThenPull(third)))
 	starting := n.Create(n.Pod("starting", lab.Image(first.Ref)))
 	deleted := n.Create(n.Pod("deleted", lab.Image(second.Ref), lab.Grace(2)))
 	n.WaitStalled(second)
@@ -133,6 +134,7 @@ func TestStalledPullsInASnapshot(t *testing.T) {
 			t.Errorf("%s: %+v", pod.Name, got)
 		}
 	}
+	waitPullAfterTheHook(n, hooked, third)
 	first.Lift()
 	second.Lift()
 	n.WaitRunning(starting)
@@ -180,8 +182,13 @@ func TestStalledPullOutlastsReloads(t *testing.T) {
 			t.Errorf("after reload %d: %+v", i+1, got)
 		}
 	}
+	requireOneSlowStep(t, n, pod, "PullImage")
 	n.Kubectl("label", "pod", pod.Name, "cut=stalled")
 	n.WaitPodEvent(pod, "DeadlineEnforced", "pullStall")
+	image.Lift()
+	n.WaitRunning(pod)
+	waitSlowStep(t, n, pod, "pull-stalled", hasEnded)
+	requireOneSlowStep(t, n, pod, "PullImage")
 }
 
 // A namespace that is being deleted takes no new events.
