@@ -12,13 +12,14 @@ import (
 	"github.com/crilens/crilens/integration/internal/lab"
 )
 
-// TestWhatReadersOfTheAPIAreTold has a node in each mode, on which three pods hang in CNI.
+// TestWhatReadersOfTheAPIAreTold is one story on a node in each mode, to save booting one for each part.
 func TestWhatReadersOfTheAPIAreTold(t *testing.T) {
 	for _, mode := range []config.Mode{config.Proxy, config.Observe} {
 		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()
 			n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, Mode: mode})
 			n.InstallPlugin()
+			dropsACauseThatTheNodeWithdraws(t, n)
 			hang := n.HangCNI(nil, lab.CNIHang{Lock: true})
 			var pods []*corev1.Pod
 			for i := range 3 {
@@ -50,6 +51,18 @@ func waitOperatorReads(n *lab.Node, text string, args ...string) {
 		}
 		return nil
 	})
+}
+
+func dropsACauseThatTheNodeWithdraws(t *testing.T, n *lab.Node) {
+	// The name is too long for the pod's log directory, so the kubelet makes no call, and the pod waits for no known cause.
+	pod := n.Create(n.Pod(strings.Repeat("a", 251)))
+	n.WaitPod(pod, "taken up", func(pod *corev1.Pod) bool { return pod.Status.StartTime != nil })
+	stopped := n.Freeze(lab.Kubelet)
+	waitOperatorReads(n, "Cause kubelet-stalled", "explain", pod.Name)
+	stopped.Lift()
+	waitOperatorReads(n, "Cause unknown", "explain", pod.Name)
+	requireMentions(t, n.PodEvents(pod).FromCrilens().String(), "(kubelet-stalled)") // the older word is still there
+	n.ForceDelete(pod)
 }
 
 func showsATenantNothingOfAnother(t *testing.T, n *lab.Node) {
