@@ -12,7 +12,7 @@ import (
 //go:embed reasons.txt
 var reasonList string
 
-var reasons = slices.DeleteFunc(strings.Split(reasonList, "\n"), func(line string) bool { return line == "" || line[0] == '#' })
+var reasons = slices.DeleteFunc(strings.Split(strings.ReplaceAll(reasonList, "\r", ""), "\n"), func(line string) bool { return line == "" || line[0] == '#' })
 
 type foundReason struct {
 	phrase   string
