@@ -224,6 +224,15 @@ func TestTimeBetweenAttemptsCountsWhileAFaultIsProven(t *testing.T) {
 	}
 }
 
+func TestTimeAfterAFaultHasClearedDoesNotCount(t *testing.T) {
+	h := newHangingCall(t, "")
+	h.End(step.Error)
+	h.pass(2 * time.Second)
+	h.cause = diagnose.Cause{Code: diagnose.Unknown, Traits: diagnose.Symptom}
+	h.pass(40 * time.Second)
+	h.require(t, StepOverBudget)
+}
+
 func TestOnlyAWastedGracePeriodIsTold(t *testing.T) {
 	for traits, want := range map[diagnose.Trait][]string{diagnose.WastesGrace: {"15s cni-hung"}, diagnose.Benign: nil} {
 		h := newHangingCall(t, "")

@@ -50,7 +50,7 @@ func (f Finding) Activity() evidence.Activity {
 	c := f.Cause
 	return evidence.Activity{
 		Step: c.Step, Since: c.Since, Explained: c.Code != Unknown, Expected: c.Is(Silent), Stalled: c.Is(Stalled),
-		Faulted: c.isFault() && !c.Is(Hang), Guessed: c.Is(Guess), Stages: stagesSeen(f.Seen),
+		Faulted: f.Current() && c.isFault() && !c.Is(Hang), Guessed: c.Is(Guess), Stages: stagesSeen(f.Seen),
 	}
 }
 

@@ -148,7 +148,7 @@ func milestones(c *timeline.Clock, uninspected bool, now time.Time) (at []time.T
 	policy := c.Pod.Policy()
 	budget := func(budget time.Duration, ok bool) {
 		if ok && !c.Excused() {
-			at = append(at, now.Add(budget-c.Counted(now)))
+			at = append(at, c.Due(budget, now))
 		}
 	}
 	budget(c.Budget())

@@ -12,14 +12,16 @@ import (
 // assumed. The clock must be running.
 func (t *Timeline) Observe(c *Clock, seen evidence.Activity, now time.Time) {
 	first, was := !c.observed, c.Expected()
-	c.observed, c.expected, c.stalled, c.faulted, c.guessed = true, seen.Expected, seen.Stalled, seen.Faulted, seen.Guessed
+	c.observed, c.expected, c.stalled, c.faulted, c.guessed = true, seen.Expected, seen.Stalled, false, seen.Guessed
 	c.apiUnavailable = c.IsWait() && !seen.Explained && c.Pod.API != nil && !t.sources.API
 	if was || c.Expected() || c.apiUnavailable {
 		c.excused = now
 	}
-	// A call that has failed once may not be made again, so it is the wait after it that is inspected.
-	for _, failed := range c.Pod.clocks {
-		failed.faulted = failed.faulted || c.IsWait() && seen.Faulted && failed.Step == seen.Step && failed.Failed != nil
+	for _, other := range c.Pod.clocks {
+		// A call that has failed once may not be made again, so it is the wait after it that is inspected.
+		if seen.Faulted && (other == c || c.IsWait() && other.Step == seen.Step && other.Failed != nil) {
+			other.faulted, other.faultedUntil = true, now
+		}
 	}
 	if t.noteStages(c.Pod, seen.Stages, now); !c.Running() {
 		return

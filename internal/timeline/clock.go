@@ -48,6 +48,8 @@ type Clock struct {
 	observed, expected bool
 	// stalled is set while the step's progress stands still, and faulted while a fault is proven to hold it up.
 	stalled, faulted bool
+	// faultedUntil is when a fault was last proven.
+	faultedUntil time.Time
 	// apiUnavailable is set for a wait with no cause while the API server is away. It may be only for news from there.
 	apiUnavailable bool
 	// guessed is set for a wait that may be no step at all.
@@ -103,16 +105,24 @@ func (c *Clock) Ran(now time.Time) time.Duration {
 	return now.Sub(c.Since) - c.between
 }
 
-// Failing is for how long the attempts have kept failing, with the time between them. It is zero unless a fault is
-// proven, or they have failed alike often enough to be a loop.
-func (c *Clock) Failing(now time.Time) time.Duration {
-	switch {
-	case c.faulted && c.Failed != nil:
-		return now.Sub(c.Since)
-	case c.repeats >= evidence.LoopsAfter:
-		return now.Sub(c.failingSince)
+// Failing is for how long the attempts have kept failing, with the time between them: up to the last proof of a fault, or
+// since they began to fail alike often enough to be a loop.
+func (c *Clock) Failing(now time.Time) (failing time.Duration) {
+	if c.repeats >= evidence.LoopsAfter {
+		failing = now.Sub(c.failingSince)
 	}
-	return 0
+	if c.Failed != nil && !c.faultedUntil.IsZero() {
+		failing = max(failing, c.faultedUntil.Sub(c.Since))
+	}
+	return failing
+}
+
+// Due is when the step will pass a budget, if it goes on as it was last seen.
+func (c *Clock) Due(budget time.Duration, now time.Time) time.Time {
+	if c.faulted && c.Failed != nil {
+		return c.Since.Add(budget)
+	}
+	return now.Add(budget - c.Counted(now))
 }
 
 // Counted is the time that counts against the budget. A loop of quick failures is stuck too, so it counts whole.

@@ -203,5 +203,6 @@ func TestStopThatFailedOnceGoesOnWhileAFaultIsProven(t *testing.T) {
 	r.Observe(r.requireCurrent(step.KubeletWait, false), evidence.Activity{Step: step.StopContainer, Explained: true, Faulted: true}, r.now)
 	r.requireCurrent(step.StopContainer, false)
 	r.pass(4 * time.Second)
+	r.Observe(r.requireCurrent(step.StopContainer, false), evidence.Activity{Explained: true, Faulted: true}, r.now)
 	r.requireCurrent(step.StopContainer, true)
 }
