@@ -38,9 +38,3 @@ func busyWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
 	}
 	return evidence.Goroutine{}, false
 }
-
-// workerIsHeldUp reports whether the pod's worker has stood still in a sync. It then acts on nothing, and writes no status.
-func workerIsHeldUp(s evidence.Snapshot) bool {
-	worker, busy := busyWorker(s)
-	return busy && worker.Still >= hangsAfter
-}

@@ -22,7 +22,12 @@ func proveStatusMismatch(s evidence.Snapshot) (Cause, bool) {
 
 func findMismatch(s evidence.Snapshot) (Cause, bool) {
 	pod := s.InRuntime()
-	if s.Step != step.KubeletWait || s.API == nil || s.Deleting || s.Node.APIStale || !s.Node.ListedAnew() || workerIsHeldUp(s) {
+	if s.Step != step.KubeletWait || s.API == nil || s.Deleting || s.Node.APIStale || !s.Node.ListedAnew() {
+		return Cause{}, false
+	}
+	// The kubelet writes no status in the middle of a sync. Where its calls are hidden, only its worker shows that it is in none.
+	worker, seen := podWorker(s)
+	if seen && !worker.Idle() || !seen && !s.NoCall() {
 		return Cause{}, false
 	}
 	// Lag is ruled out by having watched the disagreement for long enough. If its start was missed, the age of a
