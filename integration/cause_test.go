@@ -148,7 +148,7 @@ func TestCauseOfACallThatTheKubeletGaveUp(t *testing.T) {
 	volume := n.Create(n.Pod("volume", lab.HostPath("data", mount.Path)))
 	failing := n.Pod("failing")
 	failing.Spec.SecurityContext = &corev1.PodSecurityContext{Sysctls: []corev1.Sysctl{{Name: "net.ipv4.ip_local_port_range", Value: "none"}}}
-	n.Create(failing)
+	createAndWatchRetries(t, n, failing)
 
 	n.WaitExited(cni.WaitHit())
 	for _, h := range []hungPod{
@@ -169,7 +169,6 @@ func TestCauseOfACallThatTheKubeletGaveUp(t *testing.T) {
 		t.Errorf("the summary lacks the error: %s", cause.Summary)
 	}
 	n.WaitPodEvent(failing, "StepOverBudget", "ip_local_port_range", "invalid argument (retry-loop)")
-	requireCauseDuringARetry(t, n, failing)
 	checkNoSecretsOfTheNode(t, n.AllEvents())
 	cni.Lift()
 	mount.Lift()

@@ -242,21 +242,32 @@ func requireKubeletNoLongerBlamed(t *testing.T, n *lab.Node, pod *corev1.Pod) {
 	})
 }
 
-// requireCauseDuringARetry takes a pod whose RunPodSandbox keeps failing. An attempt lasts only a moment, so the CNI
-// plugin holds it while crilens is asked.
-func requireCauseDuringARetry(t *testing.T, n *lab.Node, pod *corev1.Pod) {
+// createAndWatchRetries takes a pod whose RunPodSandbox fails after CNI, and requires a cause as each retry begins. An
+// attempt lasts only a moment, so the CNI plugin holds it while crilens is asked.
+func createAndWatchRetries(t *testing.T, n *lab.Node, pod *corev1.Pod) {
 	t.Helper()
-	logged := len(n.Log(lab.Crilens))
 	held := n.HangCNI(pod, lab.CNIHang{Once: true})
+	n.Create(pod)
 	held.WaitHit()
-	// On a slow machine the plugin has been held for long enough to be the cause.
-	if e := n.Explain(pod); e.Cause.Code != "retry-loop" && e.Cause.Code != "cni-hung" {
-		t.Errorf("attempt %d has %q: %s", e.Attempts, e.Cause.Code, e.Cause.Summary)
+	var logged int
+	for attempt := 2; attempt <= 4; attempt++ {
+		next := n.HangCNI(pod, lab.CNIHang{Once: true})
+		held.Lift()
+		if attempt == 2 {
+			n.WaitCause(pod, "step-failed")
+			logged = len(n.Log(lab.Crilens))
+		}
+		held = next
+		held.WaitHit()
+		// On a slow machine the plugin has been held for long enough to be the cause.
+		if e := n.Explain(pod); !slices.Contains([]string{"step-failed", "retry-loop", "cni-hung"}, e.Cause.Code) {
+			t.Errorf("attempt %d has %q: %s%s", attempt, e.Cause.Code, e.Cause.Summary, e.Doing)
+		}
 	}
 	held.Lift()
 	for line := range strings.Lines(n.Log(lab.Crilens)[logged:]) {
 		if strings.Contains(line, "uid="+string(pod.UID)) && strings.Contains(line, "cause=unknown") {
-			t.Errorf("after retry-loop came %s", line)
+			t.Errorf("after step-failed came %s", line)
 		}
 	}
 }
