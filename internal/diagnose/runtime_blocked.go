@@ -67,7 +67,11 @@ func waitsByDesign(s evidence.Snapshot, method step.Name, g evidence.Goroutine) 
 	case method == step.ExecSync:
 		return !in("drainExecSyncIO") && (!g.CallsShim() || in(").Wait"))
 	case in(").waitContainerStop"):
-		return s.Call.IsZero() || s.Node.Now.Sub(s.Call) < s.Granted+hangsAfter
+		// The runtime counts the grace period from the signal, which may have been held up.
+		notKilled := slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
+			return p.Head && p.Main && p.Dying == 0 && concerns(s, p.ContainerID)
+		})
+		return s.Call.IsZero() || s.Node.Now.Sub(s.Call) < s.Granted+hangsAfter || notKilled && g.Still < s.Granted+hangsAfter
 	}
 	return false
 }

@@ -13,7 +13,7 @@ import (
 
 var stepFailed = Kind{Code: "step-failed", Traits: Silent | Symptom, Prove: proveStepFailed}
 
-// proveStepFailed explains the time from a failed call to the kubelet's next try.
+// proveStepFailed explains the time from a failed call until the kubelet's next try shows something.
 func proveStepFailed(s evidence.Snapshot) (Cause, bool) {
 	f, pod := s.Failure, s.InRuntime()
 	// Where the call was not seen, the pod's status tells of this one failure.
@@ -22,15 +22,20 @@ func proveStepFailed(s evidence.Snapshot) (Cause, bool) {
 			return withError(s, Cause{Summary: "CreateContainer failed, and the kubelet will try again", Evidence: kubeletSays(s, reason)}, ""), true
 		}
 	}
-	if f.Outcome != step.Error || !f.Step.Is(step.Retried) || !afterFailure(s, evidence.RetryWindow) {
+	justRetried := s.Step == f.Step && !s.Call.IsZero() && s.Node.Now.Sub(s.Call) < provenWithin
+	if f.Outcome != step.Error || !f.Step.Is(step.Retried) || !afterFailure(s, evidence.RetryWindow) && !justRetried {
 		return Cause{}, false
 	}
 	// Under restartPolicy Never the kubelet makes no new sandbox once a container exists.
 	if f.Step.Is(step.Starts) && s.API != nil && s.API.Spec.RestartPolicy == corev1.RestartPolicyNever && len(pod.Containers) > 0 && !pod.Alive() {
 		return Cause{}, false
 	}
+	next := "will try"
+	if justRetried {
+		next = "is trying"
+	}
 	return withError(s, Cause{
-		Summary:  fmt.Sprintf("%s failed, and the kubelet will try again", f.Step),
+		Summary:  fmt.Sprintf("%s failed, and the kubelet %s again", f.Step, next),
 		Advice:   "wait for the next attempt; if the error comes back, act on it",
 		Command:  podEvents(s),
 		Evidence: []Fact{failureFact(s)},

@@ -179,6 +179,15 @@ func TestStoryIsCheckedAgainstTheRecords(t *testing.T) {
 			s.Work = workerIn()
 			s.Work[0].Wait = "chan receive"
 		}
+		once     = func(s *evidence.Snapshot) { s.Repeats = 1 }
+		graceRan = func(still time.Duration) change {
+			return func(s *evidence.Snapshot) {
+				g := kubeletIn("(*criService).waitContainerStop", "(*criService).StopContainer")
+				g.Role, g.Still = evidence.AsRuntime, still
+				s.Granted, s.Work = 30*time.Second, []evidence.Goroutine{g}
+				s.Host.Processes = []evidence.Process{{Role: evidence.InContainer, ContainerID: "c1", Head: true, Main: true}}
+			}
+		}
 		relist = func(still time.Duration) change {
 			return func(s *evidence.Snapshot) {
 				s.Container, s.Work = "app", workerIn("container.(*cache).GetNewerThan")
@@ -209,6 +218,9 @@ func TestStoryIsCheckedAgainstTheRecords(t *testing.T) {
 		"no status, and the worker is idle": {inWait(step.KubeletWait, callsHidden, noStatus, idle), "status-mismatch", ""},
 		"no status in the middle of a sync": {inWait(step.KubeletWait, noStatus, pulls), Unknown, ""},
 		"no status, and no worker is seen":  {inWait(step.KubeletWait, callsHidden, noStatus), Unknown, ""},
+		"a first retry has just begun":      {inWait(step.RunPodSandbox, loops("pool exhausted", time.Second), once), "step-failed", "is trying again"},
+		"a grace period that began late":    {inCall(step.StopContainer, graceRan(10*time.Second)), Unknown, ""},
+		"a grace period that has ended":     {inCall(step.StopContainer, graceRan(40*time.Second)), "runtime-blocked", ""},
 		"a pause":                           {inWait(step.KubeletWait, standing(0, false)), "pull-slow", ""},
 		"a pause that pullStall cuts":       {inWait(step.KubeletWait, standing(10*time.Second, false)), "pull-stalled", ""},
 		"a pull that may be another's":      {inWait(step.KubeletWait, standing(0, true)), Unknown, "may be pulling an image, or queued"},
