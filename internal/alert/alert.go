@@ -44,6 +44,8 @@ type Said struct {
 	Warned  time.Time
 	Warning Notification
 	Title   string // the step as that warning named it; a wait may be renamed since
+	// Deleting is set if that warning knew of the pod's deletion.
+	Deleting bool
 
 	Held     feed.Key // the abandoned attempt that was last reported
 	Holdings int32
@@ -107,7 +109,7 @@ func (a *Said) overBudget(c *timeline.Clock, f diagnose.Finding, now time.Time) 
 	case code != a.Warning.Cause:
 		a.Warning.Count = 0
 	case now.Sub(a.Warned) >= Refresh:
-	case code == a.Warning.Cause && c.Pod.Deleted.After(a.Warned) && f.At.After(c.Pod.Deleted):
+	case cause.Deleting && !a.Deleting:
 		// It now holds up a deletion, which the summary says.
 	default:
 		return nil
@@ -120,7 +122,7 @@ func (a *Said) overBudget(c *timeline.Clock, f diagnose.Finding, now time.Time) 
 	budget, _ := c.Budget()
 	n := about(c, reason, cause, fmt.Sprintf("%s %s (budget %s)", title(c), lasted(c, now), safetext.Duration(budget)))
 	n.Topic, n.Count, n.First = n.Topic+string(cause.Code), a.Warning.Count+1, a.Warned.IsZero()
-	a.Warned, a.Warning, a.Title = now, n, title(c)
+	a.Warned, a.Warning, a.Title, a.Deleting = now, n, title(c), cause.Deleting
 	return []Notification{n}
 }
 

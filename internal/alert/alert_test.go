@@ -233,6 +233,14 @@ func TestTimeAfterAFaultHasClearedDoesNotCount(t *testing.T) {
 	h.require(t, StepOverBudget)
 }
 
+func TestWarningIsWordedAnewOnceForADeletion(t *testing.T) {
+	h := newHangingCall(t, "")
+	h.pass(time.Minute)
+	h.cause.Deleting = true
+	h.pass(time.Minute)
+	h.require(t, StepOverBudget, "30s cni-hung", "1m1s cni-hung")
+}
+
 func TestOnlyAWastedGracePeriodIsTold(t *testing.T) {
 	for traits, want := range map[diagnose.Trait][]string{diagnose.WastesGrace: {"15s cni-hung"}, diagnose.Benign: nil} {
 		h := newHangingCall(t, "")

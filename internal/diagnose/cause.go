@@ -82,6 +82,8 @@ type Cause struct {
 	Command string
 	// WaitsFor, such as "a finalizer", is shown to people in place of a step's name that would mislead them.
 	WaitsFor string
+	// Deleting is set if the pod had been deleted when the cause was worded.
+	Deleting bool
 	// Container is the one at fault in a pod that is in no step.
 	Container string
 	// Evidence proves the cause, the most telling fact first.

@@ -26,7 +26,7 @@ func Explain(s evidence.Snapshot) Cause {
 	if s.MayHide(cause.Step) && name.Is(step.Retried) && cause.Is(HoldsCall) {
 		cause.RetriedWithin = evidence.RetryPause + reprovenWithin
 	}
-	if s.Deleting && name.Is(step.HoldsDeletion) {
+	if cause.Deleting = s.Deleting; s.Deleting && name.Is(step.HoldsDeletion) {
 		cause.Summary += "; this holds up the pod's deletion"
 	}
 	return cause.harmless()

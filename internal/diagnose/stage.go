@@ -41,9 +41,9 @@ func stageSeen(s evidence.Snapshot, container string) (id string, stage evidence
 func stageByStacks(s evidence.Snapshot, c evidence.Container) evidence.Stage {
 	const inPreStop = ").executePreStopHook"
 	worker, seen := podWorker(s)
-	if _, terminating := worker.In(").SyncTerminating"); terminating {
-		work := trail(s.Work)
-		i := slices.IndexFunc(work, func(g evidence.Goroutine) bool { return g.Container == c.ID })
+	work := trail(s.Work)
+	i := slices.IndexFunc(work, func(g evidence.Goroutine) bool { return g.Container == c.ID })
+	if _, terminating := worker.In(").SyncTerminating"); terminating || i >= 0 {
 		switch {
 		case i < 0 && (work.in(inPreStop) || !work.in(").killContainer")):
 			return evidence.StageUnseen

@@ -148,6 +148,18 @@ func (p *Pod) restarts() (n uint32) {
 	return n
 }
 
+// outcomeOf says how a wait has ended. Of a hook that makes no call, what became of its container tells.
+func (p *Pod) outcomeOf(s *Step, at time.Time) step.Outcome {
+	c := p.containers[s.Container]
+	switch {
+	case s.Name == step.PostStartHook && !p.deleting() && c != nil && (!c.runs() || c.stopCalled || c.stage >= evidence.InPreStop):
+		return step.Error
+	case s.Name == step.PreStopHook && s.Granted < p.grace() && at.Sub(p.stopBegan()) >= p.grace()-hookMargin:
+		return step.Timeout
+	}
+	return step.OK
+}
+
 // endWait leaves the wait's clock running, as the same wait may resume after a call that changes nothing.
 func (t *Timeline) endWait(p *Pod, at time.Time) {
 	s := p.wait
@@ -155,7 +167,7 @@ func (t *Timeline) endWait(p *Pod, at time.Time) {
 		return
 	}
 	p.wait = nil
-	s.End, s.Outcome, s.Replayed = later(at, s.Start), step.OK, t.replaying
+	s.End, s.Outcome, s.Replayed = later(at, s.Start), p.outcomeOf(s, at), t.replaying
 	if s.Clock != nil {
 		s.Clock.Open = nil
 	}

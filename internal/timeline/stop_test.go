@@ -184,6 +184,16 @@ func TestInferredHookAgreesWithWhatIsSeen(t *testing.T) {
 		r.pass(5 * time.Second)
 		r.requireCurrent(step.PreStopHook, true)
 	})
+	t.Run("abandoned with the grace period", func(t *testing.T) {
+		r := deleted()
+		for range 6 {
+			see(r, evidence.InPreStop)
+		}
+		r.pass(stopLag + time.Second)
+		if hook := r.pod().Steps()[0]; hook.Name != step.PreStopHook || hook.Outcome != step.Timeout {
+			t.Errorf("%s has ended as %q", hook.Name, hook.Outcome)
+		}
+	})
 	t.Run("guessed", func(t *testing.T) {
 		r := deleted()
 		r.pass(30 * time.Second)
@@ -205,4 +215,22 @@ func TestStopThatFailedOnceGoesOnWhileAFaultIsProven(t *testing.T) {
 	r.pass(4 * time.Second)
 	r.Observe(r.requireCurrent(step.StopContainer, false), evidence.Activity{Explained: true, Faulted: true}, r.now)
 	r.requireCurrent(step.StopContainer, true)
+}
+
+func TestPostStartHookThatMakesNoCallFailsWithItsContainer(t *testing.T) {
+	for stage, want := range map[evidence.Stage]step.Outcome{evidence.PastPostStart: step.OK, evidence.Signalled: step.Error} {
+		r := newRig(t, "", everything)
+		r.publish(func(pod *corev1.Pod) {
+			pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PostStart: httpPreStop.PreStop}
+		})
+		r.startApp()
+		hook := r.requireCurrent(step.PostStartHook, false)
+		for _, seen := range []evidence.Stage{evidence.InPostStart, stage} {
+			r.pass(5 * time.Second)
+			r.Observe(hook, evidence.Activity{Stages: evidence.Stages{"app-0": seen}}, r.now)
+		}
+		if hook.Last.Outcome != want {
+			t.Errorf("at stage %d the hook has ended as %q", stage, hook.Last.Outcome)
+		}
+	}
 }
