@@ -89,6 +89,12 @@ func (p *playedPod) causesOfFault() []trueCause {
 		also("pull-slow", p.target.name, time.Time{}, saidPassing) // during a retry
 	case "hook-failed":
 		also(p.target.stopCause(), p.target.name, time.Time{}, saidPassing) // the kubelet stops the container
+	case "container-failed":
+		for _, c := range p.containers[:slices.Index(p.containers, p.target)] {
+			if c.role == sidecarRole { // the kubelet stops the pod, and with it the sidecars that have started
+				also(c.stopCause(), c.name, time.Time{}, saidPassing)
+			}
+		}
 	case "crash-loop":
 		if p.target.postStart.isExec() { // the hook dies with the container, which the kubelet then stops
 			also("step-failed", p.target.name, time.Time{}, saidShallower)

@@ -1,7 +1,9 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/crilens/crilens/internal/evidence"
 	"github.com/crilens/crilens/internal/safetext"
@@ -10,8 +12,14 @@ import (
 
 var draining = Kind{Code: "draining", Traits: Silent | Benign, Prove: proveDraining}
 
+// signalledWithin is how long after a stop has begun the OCI runtime has sent the signal, or is there to be seen.
+const signalledWithin = time.Second
+
 // proveDraining explains a stop whose container gets its signal, and is using the time that it was granted.
 func proveDraining(s evidence.Snapshot) (Cause, bool) {
+	if cmp.Or(s.Host.At, s.Node.Now).Sub(cmp.Or(s.Call, s.Since)) < signalledWithin {
+		return Cause{}, false
+	}
 	for name, p := range signalled(s) {
 		if (p.Sigterm == evidence.SignalCaught || p.Sigterm == evidence.SignalBlocked) && !p.Stopped {
 			return Cause{

@@ -97,6 +97,7 @@ func TestHookThatMakesNoCallNeedsAWitness(t *testing.T) {
 		"only another's preStop runs":       {stops(http, killing(stop, hook)), evidence.Signalled, "draining"},
 		"preStop has returned":              {stops(exec, killing(stop), execFor(time.Minute)), evidence.Signalled, "draining"},
 		"runc has yet to signal":            {stops(exec, killing(stop), withProcesses(evidence.Process{Verb: "kill", ContainerID: "c1"})), evidence.Signalled, Unknown},
+		"the stop has only just begun":      {stops(exec, killing(stop), func(s *evidence.Snapshot) { s.Since = probedAt }), evidence.Signalled, Unknown},
 		"the stop has not begun":            {stops(http, stillPulling), evidence.StopNotBegun, Unknown},
 		"no stacks, and its process":        {stops(exec, execFor(time.Minute)), evidence.InPreStop, "hook-hung"},
 		"no stacks, and no process":         {stops(exec), evidence.PastPreStop, "draining"},
