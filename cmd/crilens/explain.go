@@ -14,6 +14,7 @@ import (
 	"github.com/crilens/crilens/internal/history"
 	"github.com/crilens/crilens/internal/report/admin"
 	"github.com/crilens/crilens/internal/report/answers"
+	"github.com/crilens/crilens/internal/report/recording"
 	"github.com/crilens/crilens/internal/report/terminal"
 	"github.com/crilens/crilens/internal/report/view"
 )
@@ -25,33 +26,62 @@ func explainCommand() *cobra.Command {
 		Long: "Inspect a pod now, and show the cause of its wait, the evidence, advice, and where its time went.\n" +
 			"A name means its newest pod; a UID works too. A pod that was slow and is gone is explained from the history.\n" +
 			"Where crilens is not running, it watches the node for a few seconds and answers from that.",
-		Example: "  sudo crilens explain shop/web-0\n  sudo crilens explain web-0 -o json",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New(`name one pod, as POD or NAMESPACE/POD; "crilens status" lists them`)
-			}
-			return admin.CheckPodName(args[0])
-		},
+		Example: "  sudo crilens explain shop/web-0\n  sudo crilens explain web-0 -o json\n" +
+			"  sudo crilens explain web-0 --record web-0.json\n  crilens explain --replay web-0.json",
 	}
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "also show all that was seen, and every step")
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace`, as for kubectl")
 	q := newQuery(cmd)
+	record := cmd.Flags().String("record", "", "also save the evidence behind the answer to this `file`")
+	replay := cmd.Flags().String("replay", "", "answer from a `file` that --record has saved, on any machine")
 	dir := addHistoryFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, screen, pod := cmd.Context(), terminal.Detect(os.Stdout), args[0]
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch replays, records := cmd.Flags().Changed("replay"), cmd.Flags().Changed("record"); {
+		case replays && (len(args) > 0 || records || *namespace != ""):
+			return errors.New("--replay takes no pod, --namespace or --record: the file has the pod")
+		case replays && *replay == "", records && *record == "":
+			return errors.New("the name of the recording's file is empty")
+		case replays:
+			return nil
+		case len(args) != 1:
+			return errors.New(`name one pod, as POD or NAMESPACE/POD; "crilens status" lists them`)
+		}
+		return admin.CheckPodName(args[0])
+	}
+	answer := func(ctx context.Context, args []string) (view.Explanation, error) {
+		if *replay != "" {
+			r, err := recording.Load(*replay)
+			if err != nil {
+				return view.Explanation{}, err
+			}
+			return r.Replay(*verbose), nil
+		}
+		pod := args[0]
 		if *namespace != "" {
 			// kubectl's own way to write the name.
 			pod = *namespace + "/" + strings.TrimPrefix(pod, "pod/")
 			if strings.Count(pod, "/") > 1 {
-				return usageError{errors.New("give the namespace once: with --namespace, or as NAMESPACE/POD")}
+				return view.Explanation{}, usageError{errors.New("give the namespace once: with --namespace, or as NAMESPACE/POD")}
 			}
 		}
-		var explanation view.Explanation
+		var r recording.Recording
 		err := q.ask(ctx, func(source admin.Source) (err error) {
-			explanation, err = source.Explain(ctx, pod, *verbose)
+			if *record == "" {
+				r.Answer, err = source.Explain(ctx, pod, *verbose)
+			} else {
+				r, err = source.Record(ctx, pod)
+			}
 			return err
 		})
-		switch explanation, err = recall(ctx, string(*dir), pod, explanation, err); {
+		if r.Answer, err = recall(ctx, string(*dir), pod, r.Answer, err); err == nil && *record != "" {
+			r, err = r.Save(*record)
+		}
+		return r.Replay(*verbose), err
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		screen := terminal.Detect(os.Stdout)
+		explanation, err := answer(cmd.Context(), args)
+		switch {
 		case err != nil:
 			return err
 		case q.output == asJSON:

@@ -13,8 +13,12 @@ import (
 // maxEvidence bounds a cause's facts. Seen has them all.
 const maxEvidence = 12
 
-// Explain returns the deepest cause that the snapshot proves, or Unknown with what was seen.
+// Explain returns the deepest cause that the snapshot proves, or Unknown with what was seen. A pod that runs is in no
+// step, and is asked only why it is not Ready.
 func Explain(s evidence.Snapshot) Cause {
+	if cause, unready := ExplainReadiness(s); unready && s.Step == "" {
+		return cause
+	}
 	cause, proven := firstProven(kinds, withoutUnwitnessedPull(s))
 	if !proven {
 		cause = unknown(s)
@@ -30,6 +34,16 @@ func Explain(s evidence.Snapshot) Cause {
 		cause.Summary += "; this holds up the pod's deletion"
 	}
 	return cause.harmless()
+}
+
+// Codes lists the codes of all causes.
+func Codes() []Code {
+	codes := []Code{Unknown}
+	for _, kind := range kinds {
+		codes = append(codes, kind.Code)
+	}
+	slices.Sort(codes)
+	return slices.Compact(codes)
 }
 
 // ExplainNode returns the problems of the whole node that are proven without any pod being stuck.

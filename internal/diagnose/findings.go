@@ -67,11 +67,7 @@ func (fs *Findings) Note(c *timeline.Clock, seen evidence.Snapshot, found Cause,
 
 // Premature reports whether it is too early to call the step hung. Its summary then says only what the step is doing.
 func (c Cause) Premature(clock *timeline.Clock, now time.Time) bool {
-	budget, ok := clock.Budget()
-	if !ok {
-		budget = cmp.Or(clock.Step.Row().Budget, step.DefaultCallBudget) + clock.Last.Granted // never to be reported, yet to be explained
-	}
-	return c.Is(Hang) && clock.Counted(now) < budget && clock.Abandoned == nil && !clock.RanOutOfGrace(now)
+	return c.Is(Hang) && clock.InTime(now)
 }
 
 // Of returns what was last found for a step.
@@ -127,12 +123,12 @@ func (fs *Findings) Killed(p *timeline.Pod) *Cause {
 // NoteSockets records what an inspection found of the pods that are not Ready.
 func (fs *Findings) NoteSockets(sockets map[string]evidence.Sockets) { fs.sockets = sockets }
 
-// Readiness says what keeps a running pod from being Ready. It has no step, so this is worked out only when asked.
-func (fs *Findings) Readiness(p *timeline.Pod, apiStale bool, now time.Time) (Cause, bool) {
-	return explainReadiness(evidence.Snapshot{
+// Readiness is the evidence on a running pod. It has no step, so this is put together only when asked.
+func (fs *Findings) Readiness(p *timeline.Pod, apiStale bool, now time.Time) evidence.Snapshot {
+	return evidence.Snapshot{
 		Subject: evidence.Subject{Pod: p.Ref, API: p.API},
 		Node:    &evidence.Node{Now: now, APIStale: apiStale, Sockets: fs.sockets},
-	})
+	}
 }
 
 // ClockStopped forgets a step.

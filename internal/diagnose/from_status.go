@@ -39,7 +39,7 @@ func FromStatus(pod *corev1.Pod, now time.Time) (Cause, bool) {
 	if pod.Status.Phase != corev1.PodRunning {
 		return Cause{}, false
 	}
-	return explainReadiness(s)
+	return ExplainReadiness(s)
 }
 
 // mayBeFailing is false for a container that runs, or has done its work.

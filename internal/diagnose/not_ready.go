@@ -16,9 +16,9 @@ import (
 
 var notReady = Kind{Code: "not-ready", Traits: Silent | Workload, Prove: proveNotReady}
 
-// explainReadiness says what keeps a running pod that is in no step from being Ready. The cause is Benign while the pod
+// ExplainReadiness says what keeps a running pod that is in no step from being Ready. The cause is Benign while the pod
 // is within the time that its probes allow.
-func explainReadiness(s evidence.Snapshot) (Cause, bool) {
+func ExplainReadiness(s evidence.Snapshot) (Cause, bool) {
 	cause, ok := firstProven([]Kind{notReady}, s)
 	return cause.harmless(), ok
 }

@@ -72,7 +72,7 @@ func TestNotReady(t *testing.T) {
 		}
 		s := evidence.Snapshot{Subject: evidence.Subject{API: pod}, Node: &evidence.Node{Now: probedAt}}
 		c.change(&s)
-		got, ok := explainReadiness(s)
+		got, ok := ExplainReadiness(s)
 		if ok != (c.ends != "") || !strings.HasSuffix(got.Summary, c.ends) || got.Is(Benign) != c.benign || ok && got.Command == "" {
 			t.Errorf("%s: the cause is %+v", name, got)
 		}

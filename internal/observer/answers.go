@@ -11,6 +11,7 @@ import (
 	"github.com/crilens/crilens/internal/apiserver"
 	"github.com/crilens/crilens/internal/evidence"
 	"github.com/crilens/crilens/internal/report/answers"
+	"github.com/crilens/crilens/internal/report/recording"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
 )
@@ -26,11 +27,22 @@ func (o *observer) Status(ctx context.Context, all bool) (status view.Status, er
 }
 
 // Explain implements admin.Source.
-func (o *observer) Explain(ctx context.Context, name string, verbose bool) (explanation view.Explanation, err error) {
+func (o *observer) Explain(ctx context.Context, name string, verbose bool) (view.Explanation, error) {
+	explanation, _, err := o.explain(ctx, name, verbose)
+	return explanation, err
+}
+
+// Record implements admin.Source.
+func (o *observer) Record(ctx context.Context, name string) (recording.Recording, error) {
+	explanation, basis, err := o.explain(ctx, name, false)
+	return recording.New(explanation, basis), err
+}
+
+func (o *observer) explain(ctx context.Context, name string, verbose bool) (explanation view.Explanation, basis answers.Basis, err error) {
 	o.refresh(ctx)
 	var missing error
-	err = o.do(ctx, func(now time.Time) { explanation, missing = o.answers().Explain(o.header(now), name, verbose) })
-	return explanation, cmp.Or(err, missing)
+	err = o.do(ctx, func(now time.Time) { explanation, basis, missing = o.answers().Explain(o.header(now), name, verbose) })
+	return explanation, basis, cmp.Or(err, missing)
 }
 
 func (o *observer) answers() answers.Node {

@@ -37,6 +37,7 @@ import (
 	"github.com/crilens/crilens/internal/report/events"
 	"github.com/crilens/crilens/internal/report/markdown"
 	"github.com/crilens/crilens/internal/report/metrics"
+	"github.com/crilens/crilens/internal/report/recording"
 	"github.com/crilens/crilens/internal/report/slowsteps"
 	"github.com/crilens/crilens/internal/report/spans"
 	"github.com/crilens/crilens/internal/report/terminal"
@@ -221,12 +222,16 @@ func outputsOf(t *rapid.T, changes []feed.Change) map[string]string {
 
 	node, header := answers.Node{Timeline: p.timeline, Findings: p.findings, Health: p.health}, view.Header{Time: now}
 	all := node.Status(header, true)
-	explanation, err := node.Explain(header, "shop/web", true)
+	explanation, basis, err := node.Explain(header, "shop/web", true)
 	if err != nil {
 		t.Fatal(err)
 	}
 	_, _ = terminal.Screen{Out: &screen}.Status(all), terminal.Screen{Out: &screen}.Explain(explanation, true)
-	inJSON, _ := json.Marshal([]any{all, explanation})
+	saved, err := recording.New(explanation, basis).Save(filepath.Join(dir, "recording"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	inJSON, _ := json.Marshal([]any{all, explanation, saved})
 	scrape := httptest.NewRecorder()
 	p.metrics.Handler().ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	// The kubelet gives up on the pod, which ends its start.

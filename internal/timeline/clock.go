@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"time"
@@ -137,6 +138,15 @@ func (c *Clock) Counted(now time.Time) time.Duration {
 func (c *Clock) Over(now time.Time) bool {
 	budget, ok := c.Budget()
 	return ok && c.Counted(now) >= budget && !c.Excused()
+}
+
+// InTime reports whether it is too early to call the step hung.
+func (c *Clock) InTime(now time.Time) bool {
+	budget, ok := c.Budget()
+	if !ok {
+		budget = cmp.Or(c.Step.Row().Budget, step.DefaultCallBudget) + c.Last.Granted // never to be reported, yet to be explained
+	}
+	return c.Counted(now) < budget && c.Abandoned == nil && !c.RanOutOfGrace(now)
 }
 
 // RanOutOfGrace reports whether an exec preStop hook failed as its budget ended. The kubelet then stops the container,

@@ -121,6 +121,7 @@ func (n *Node) WaitExplain(pod *corev1.Pod, what string, satisfied func(Explanat
 		time.Sleep(500 * time.Millisecond)
 		return fmt.Errorf("it shows %+v", explanation)
 	})
+	n.record(pod, explanation)
 	return explanation
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/crilens/crilens/internal/report/recording"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
 )
@@ -42,6 +43,10 @@ func (echo) Explain(ctx context.Context, pod string, verbose bool) (view.Explana
 		return view.Explanation{}, ctx.Err()
 	}
 	return view.Explanation{Header: view.Header{Node: strconv.FormatBool(verbose)}, Pod: view.Pod{Ref: view.PodRef{Name: pod}}}, nil
+}
+
+func (echo) Record(context.Context, string) (recording.Recording, error) {
+	return recording.Recording{}, nil
 }
 
 func (echo) Health(context.Context) (view.Health, error) { return view.Health{KubeletPID: 7}, nil }

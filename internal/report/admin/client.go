@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/crilens/crilens/internal/report/recording"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
 )
@@ -59,6 +60,11 @@ func (c *Client) Explain(ctx context.Context, pod string, verbose bool) (view.Ex
 		return view.Explanation{}, err
 	}
 	return get[view.Explanation](ctx, c, "/v1/explain", url.Values{"pod": {pod}, "verbose": {strconv.FormatBool(verbose)}})
+}
+
+// Record implements Source.
+func (c *Client) Record(ctx context.Context, pod string) (recording.Recording, error) {
+	return get[recording.Recording](ctx, c, "/v1/record", url.Values{"pod": {pod}})
 }
 
 // Health implements Source.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/crilens/crilens/internal/report/recording"
 	"github.com/crilens/crilens/internal/report/view"
 	"github.com/crilens/crilens/internal/safetext"
 	"github.com/crilens/crilens/internal/usage"
@@ -31,6 +32,8 @@ type Source interface {
 	Status(ctx context.Context, all bool) (view.Status, error)
 	// Explain returns a *view.NoSuchPod if pod does not name exactly one.
 	Explain(ctx context.Context, pod string, verbose bool) (view.Explanation, error)
+	// Record is Explain, with the evidence.
+	Record(ctx context.Context, pod string) (recording.Recording, error)
 	Health(ctx context.Context) (view.Health, error)
 }
 
@@ -79,6 +82,9 @@ func routes(s Source, metrics http.Handler) http.Handler {
 			return view.Explanation{}, refusal{err}
 		}
 		return s.Explain(ctx, query.Get("pod"), query.Get("verbose") == "true")
+	}))
+	mux.Handle("GET /v1/record", answer(func(ctx context.Context, r *http.Request) (recording.Recording, error) {
+		return s.Record(ctx, r.URL.Query().Get("pod"))
 	}))
 	mux.Handle("GET /v1/health", answer(func(ctx context.Context, _ *http.Request) (view.Health, error) {
 		return s.Health(ctx)

@@ -29,7 +29,7 @@ type Node struct {
 func (n Node) Status(h view.Header, all bool) view.Status {
 	status := view.Status{Header: h, NodeCauses: n.nodeCauses(h.Time), Pods: []view.Pod{}}
 	for p := range n.Timeline.Pods() {
-		row := n.podView(p, h.Time)
+		row, _ := n.podView(p, h.Time)
 		gone := row.State == evidence.PodGone
 		if row.Step != "" || row.Cause != nil || row.State != evidence.PodRunning && !gone || all && (!gone || row.Finished) {
 			status.Pods = append(status.Pods, row)
@@ -44,42 +44,53 @@ func (n Node) Status(h view.Header, all bool) view.Status {
 	return status
 }
 
+// Basis is what an answer rests on.
+type Basis struct {
+	// Evidence is nil for a pod that has not been inspected.
+	Evidence *evidence.Snapshot
+	// Diagnosed is set if the answer's cause follows from Evidence, and InTime if it is too early to call the step hung.
+	Diagnosed, InTime bool
+}
+
 // Explain returns a *view.NoSuchPod if name is not that of exactly one pod.
-func (n Node) Explain(h view.Header, name string, verbose bool) (view.Explanation, error) {
+func (n Node) Explain(h view.Header, name string, verbose bool) (view.Explanation, Basis, error) {
 	p, err := n.find(name)
 	if err != nil {
-		return view.Explanation{}, err
+		return view.Explanation{}, Basis{}, err
 	}
-	pod := n.podView(p, h.Time)
+	pod, basis := n.podView(p, h.Time)
 	pod.Timeline = StepViews(p.Steps(), h.Time)
 	if n.Traced {
 		pod.TraceID = p.Trace().String()
 	}
-	if f := n.Findings.Of(p.Current(h.Time)); verbose && f.Cause != nil {
-		pod.Seen = factViews(diagnose.Seen(f.Seen))
+	if verbose && basis.Evidence != nil {
+		pod.Seen = Seen(*basis.Evidence)
 	}
 	if killed := n.Findings.Killed(p); killed != nil && pod.Cause == nil {
-		pod.Cause = new(causeView(*killed))
+		pod.Cause, basis.Diagnosed = new(causeView(*killed)), false
 	}
-	return view.Explanation{Header: h, Pod: pod}, nil
+	return view.Explanation{Header: h, Pod: pod}, basis, nil
 }
 
-func (n Node) podView(p *timeline.Pod, now time.Time) view.Pod {
-	v := view.Pod{Ref: view.PodRef(p.Ref), State: p.State(), Finished: p.Finished()}
+// Seen lists all the evidence, whether or not it proves anything.
+func Seen(s evidence.Snapshot) []view.Fact { return factViews(diagnose.Seen(s)) }
+
+func (n Node) podView(p *timeline.Pod, now time.Time) (v view.Pod, basis Basis) {
+	v = view.Pod{Ref: view.PodRef(p.Ref), State: p.State(), Finished: p.Finished()}
 	c := p.Current(now)
 	if v.State == evidence.PodRunning && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
-		switch cause, unready := n.Findings.Readiness(p, n.APIStale, now); {
-		case unready && cause.Is(diagnose.Benign):
-			v.Doing = cause.Summary
-			return v
-		case unready:
-			v.Container, v.Since, v.Cause = cause.Container, cause.Since, new(causeView(cause))
-			return v
+		seen := n.Findings.Readiness(p, n.APIStale, now)
+		if cause, unready := diagnose.ExplainReadiness(seen); unready {
+			return WithCause(v, cause, false), Basis{Evidence: &seen, Diagnosed: true}
 		}
+	}
+	f := n.Findings.Of(c)
+	if f.Cause != nil {
+		basis = Basis{Evidence: &f.Seen, InTime: c.InTime(now)}
 	}
 	// A poll or a probe is no news until it is slow.
 	if c == nil || !c.Over(now) && len(c.Open) > 0 && !c.Open[0].Noteworthy(now) {
-		return v
+		return v, basis
 	}
 	v.Step, v.Container, v.Since, v.AtLeast, v.Attempts, v.OverBudget = c.Step, c.Container, c.Since, c.AtLeast, c.Attempts, c.Over(now)
 	if v.StepID = c.ID; c.Attempts > 1 {
@@ -89,15 +100,22 @@ func (n Node) podView(p *timeline.Pod, now time.Time) view.Pod {
 		v.BudgetSeconds = budget.Seconds()
 	}
 	// Nor is it news that a step which has only just begun has no cause.
-	cause := n.Findings.Of(c).Cause
-	if cause == nil || cause.Code == diagnose.Unknown && !v.OverBudget && now.Sub(c.Since) < time.Second {
-		return v
+	if f.Cause == nil || f.Cause.Code == diagnose.Unknown && !v.OverBudget && now.Sub(c.Since) < time.Second {
+		return v, basis
 	}
-	if cause.Premature(c, now) {
+	basis.Diagnosed = f.Current()
+	return WithCause(v, *f.Cause, basis.InTime), basis
+}
+
+// WithCause says what holds the pod up or, while that is no fault yet, only what it is doing.
+func WithCause(v view.Pod, cause diagnose.Cause, inTime bool) view.Pod {
+	if cause.Is(diagnose.Hang) && inTime || v.Step == "" && cause.Is(diagnose.Benign) {
 		v.Doing = cause.Summary
 		return v
 	}
-	v.Cause = new(causeView(*cause))
+	if v.Cause = new(causeView(cause)); v.Step == "" {
+		v.Container, v.Since = cause.Container, cause.Since
+	}
 	if progress := cause.Progress; progress != nil {
 		v.Progress = &view.Progress{
 			Phase: progress.Phase, Done: progress.Done, Total: progress.Total, Unit: progress.Unit,
