@@ -17,36 +17,146 @@ linters:
     - unconvert
     - wastedassign
   settings:
-    # Data flows one way: timeline, inspect, diagnose, alert, report. No stage imports a later one.
+    # Each directory of internal/ may import its own packages, any library, and these. None leads back.
     depguard:
       rules:
-        evidence:
-          files: ["**/internal/evidence/**"]
-          list-mode: strict
-          allow: [$gostd, k8s.io/api, k8s.io/apimachinery, github.com/crilens/crilens/internal/step]
-        timeline:
-          files: ["**/internal/timeline/**", "!$test"]
-          deny:
-            - {pkg: github.com/crilens/crilens/internal/probe, desc: a later stage}
-        gather:
-          files: ["**/internal/timeline/**", "**/internal/probe/**", "!$test"]
-          deny:
-            - {pkg: github.com/crilens/crilens/internal/inspect, desc: a later stage}
-        inspect:
-          files: ["**/internal/timeline/**", "**/internal/probe/**", "**/internal/inspect/**", "!$test"]
-          deny:
-            - {pkg: github.com/crilens/crilens/internal/diagnose, desc: a later stage}
+        text:
+          files: ["**/internal/text/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/text
+        pod:
+          files: ["**/internal/pod/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/pod
+            - github.com/crilens/crilens/config
+            - github.com/crilens/crilens/internal/text
+        view:
+          files: ["**/internal/view/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/view
+            - github.com/crilens/crilens/internal/pod
         diagnose:
-          files: ["**/internal/timeline/**", "**/internal/probe/**", "**/internal/inspect/**", "**/internal/diagnose/**", "!$test"]
-          deny:
-            - {pkg: github.com/crilens/crilens/internal/alert, desc: a later stage}
-            - {pkg: github.com/crilens/crilens/internal/nodehealth, desc: a later stage}
-            - {pkg: github.com/crilens/crilens/internal/enforce, desc: a later stage}
-        alert:
-          files: ["**/internal/timeline/**", "**/internal/probe/**", "**/internal/inspect/**", "**/internal/diagnose/**", "**/internal/alert/**", "**/internal/nodehealth/**", "**/internal/enforce/**", "!$test"]
-          deny:
-            - {pkg: github.com/crilens/crilens/internal/report, desc: a later stage}
-            - {pkg: github.com/crilens/crilens/internal/observer, desc: a later stage}
+          files: ["**/internal/diagnose/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/diagnose
+            - github.com/crilens/crilens/internal/pod/step
+            - github.com/crilens/crilens/internal/pod/evidence
+            - github.com/crilens/crilens/internal/text
+        kube:
+          files: ["**/internal/kube/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/kube
+            - github.com/crilens/crilens/internal/diagnose/errtable
+            - github.com/crilens/crilens/internal/pod/evidence
+            - github.com/crilens/crilens/internal/text
+        node:
+          files: ["**/internal/node/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/node
+            - github.com/crilens/crilens/config
+            - github.com/crilens/crilens/systemd
+            - github.com/crilens/crilens/internal/pod/step
+            - github.com/crilens/crilens/internal/pod/evidence
+            - github.com/crilens/crilens/internal/text
+        decide:
+          files: ["**/internal/decide/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/decide
+            - github.com/crilens/crilens/config
+            - github.com/crilens/crilens/internal/diagnose
+            - github.com/crilens/crilens/internal/pod
+            - github.com/crilens/crilens/internal/text
+        output:
+          files: ["**/internal/output/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/output
+            - github.com/crilens/crilens/tracing
+            - github.com/crilens/crilens/internal/decide
+            - github.com/crilens/crilens/internal/diagnose
+            - github.com/crilens/crilens/internal/kube
+            - github.com/crilens/crilens/internal/node/try
+            - github.com/crilens/crilens/internal/pod
+            - github.com/crilens/crilens/internal/text
+            - github.com/crilens/crilens/internal/view
+        relay:
+          files: ["**/internal/relay/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/relay
+            - github.com/crilens/crilens/config
+            - github.com/crilens/crilens/proxy
+            - github.com/crilens/crilens/systemd
+            - github.com/crilens/crilens/tracing
+            - github.com/crilens/crilens/internal/node
+            - github.com/crilens/crilens/internal/output/admin
+            - github.com/crilens/crilens/internal/pod/step
+            - github.com/crilens/crilens/internal/pod/traceid
+            - github.com/crilens/crilens/internal/text
+        observer:
+          files: ["**/internal/observer/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/observer
+            - github.com/crilens/crilens/config
+            - github.com/crilens/crilens/tracing
+            - github.com/crilens/crilens/internal/decide
+            - github.com/crilens/crilens/internal/diagnose
+            - github.com/crilens/crilens/internal/kube
+            - github.com/crilens/crilens/internal/node
+            - github.com/crilens/crilens/internal/output
+            - github.com/crilens/crilens/internal/pod
+            - github.com/crilens/crilens/internal/relay/feed
+            - github.com/crilens/crilens/internal/text
+            - github.com/crilens/crilens/internal/view
+        install:
+          files: ["**/internal/install/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/install
+            - github.com/crilens/crilens/config
+            - github.com/crilens/crilens/proxy
+            - github.com/crilens/crilens/systemd
+            - github.com/crilens/crilens/tracing
+            - github.com/crilens/crilens/internal/diagnose
+            - github.com/crilens/crilens/internal/kube
+            - github.com/crilens/crilens/internal/node
+            - github.com/crilens/crilens/internal/observer
+            - github.com/crilens/crilens/internal/output
+            - github.com/crilens/crilens/internal/pod
+            - github.com/crilens/crilens/internal/relay/control
+            - github.com/crilens/crilens/internal/text
+            - github.com/crilens/crilens/internal/view
+        cluster:
+          files: ["**/internal/cluster/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
+          allow:
+            - github.com/crilens/crilens/internal/cluster
+            - github.com/crilens/crilens/internal/diagnose
+            - github.com/crilens/crilens/internal/kube
+            - github.com/crilens/crilens/internal/pod/step
+            - github.com/crilens/crilens/internal/pod/evidence
+            - github.com/crilens/crilens/internal/text
+            - github.com/crilens/crilens/internal/view
     errorlint:
       errorf: false # %v is the way to keep a cause out of the API
     misspell:

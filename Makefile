@@ -117,7 +117,7 @@ test-reports:
 # 100,000 slow pods, 200 kills during writes, a bad disk on a real node, and a full history against jq.
 .PHONY: test-history
 test-history:
-	CRILENS_LAB_FULL_SCALE=1 $(GO_STATIC) test -count=1 -timeout 30m -v -run 'TestSlowLifecycles|TestKillsDuringWrites' ./internal/observer ./internal/history
+	CRILENS_LAB_FULL_SCALE=1 $(GO_STATIC) test -count=1 -timeout 30m -v -run 'TestSlowLifecycles|TestKillsDuringWrites' ./internal/observer ./internal/output/history
 	$(MAKE) test-node SKIP= RUN=TestLongHistory
 	$(GO_STATIC) test -run '^$$' -bench HistoryAgainstJq -benchtime 5x ./cmd/crilens
 

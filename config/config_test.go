@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf16"
 
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const example = `runtimeEndpoint: unix:///run/containerd/containerd.sock

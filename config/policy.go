@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/dustin/go-humanize"
 
-	"github.com/crilens/crilens/internal/redact"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/redact"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (

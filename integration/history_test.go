@@ -58,7 +58,7 @@ func hasEnded(s slowStep) bool { return s.Outcome != "" }
 // plantHistory gives a node a history. The function checks whether the node still has it.
 func plantHistory(t *testing.T, n *lab.Node) (require func(kept bool)) {
 	t.Helper()
-	records, err := os.ReadFile(lab.Checkout(t) + "/internal/history/testdata/v1/history.jsonl")
+	records, err := os.ReadFile(lab.Checkout(t) + "/internal/output/history/testdata/v1/history.jsonl")
 	if err != nil {
 		t.Fatal(err)
 	}

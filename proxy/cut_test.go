@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/status"
 	"pgregory.net/rapid"
 
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/relay/feed"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const cutMessage = "crilens cut StartContainer after 5s"

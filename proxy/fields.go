@@ -12,11 +12,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/redact"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
-	"github.com/crilens/crilens/internal/traceid"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/traceid"
+	"github.com/crilens/crilens/internal/text/redact"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (
@@ -56,7 +55,7 @@ func idOf(m *message) (string, bool) {
 
 // readRequest takes the few harmless fields that say what a call is about. It returns nil for a call about no pod, and
 // for one that it cannot read: nothing that goes wrong here may fail the call.
-func (r *Relay) readRequest(name step.Name, request *message) *feed.Target {
+func (r *Relay) readRequest(name step.Name, request *message) *step.Target {
 	defer func() { _ = recover() }()
 	switch name {
 	case step.RunPodSandbox:
@@ -108,7 +107,7 @@ func (r *Relay) readRequest(name step.Name, request *message) *feed.Target {
 }
 
 // readReply completes end, and makes its error text fit for the feed. Polled lists are never decoded.
-func (r *Relay) readReply(call feed.Call, request, reply *message, answered bool, end *feed.End) {
+func (r *Relay) readReply(call step.Call, request, reply *message, answered bool, end *step.End) {
 	text := end.Error
 	end.Error = ""
 	defer func() { _ = recover() }()
@@ -158,9 +157,9 @@ func exitCode(reply *message) (code int32) {
 	}
 }
 
-func podOf(config *cri.PodSandboxConfig) *feed.Target {
+func podOf(config *cri.PodSandboxConfig) *step.Target {
 	m := config.GetMetadata()
-	return &feed.Target{
+	return &step.Target{
 		Namespace: safetext.Name(m.GetNamespace()), Pod: safetext.Name(m.GetName()), UID: safetext.Name(m.GetUid()),
 	}
 }
@@ -183,7 +182,7 @@ func seconds(n int64) time.Duration {
 }
 
 // setTraceparent makes the call's span the parent of the runtime's own, unless the caller is tracing the call itself.
-func (r *Relay) setTraceparent(call feed.Call, md metadata.MD) {
+func (r *Relay) setTraceparent(call step.Call, md metadata.MD) {
 	t := call.Target
 	if !r.trace.Load() || t == nil {
 		return

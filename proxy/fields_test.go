@@ -18,9 +18,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/traceid"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/traceid"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const webUID = "0b9d6a52-7c1e-4f0a-9a55-3d2f8e6c1b47"
@@ -55,7 +55,7 @@ func methodFor(request proto.Message) string {
 	return runtimeService + name
 }
 
-func (r *rig) exchange(t *testing.T, request, reply proto.Message) feed.Call {
+func (r *rig) exchange(t *testing.T, request, reply proto.Message) step.Call {
 	t.Helper()
 	got, call := r.observe(t.Context(), t, methodFor(request), encode(t, request), answer(encode(t, reply)))
 	must(t, got.err)
@@ -63,26 +63,26 @@ func (r *rig) exchange(t *testing.T, request, reply proto.Message) feed.Call {
 }
 
 func TestCallsAreTiedToTheirPod(t *testing.T) {
-	pod := feed.Target{Namespace: "shop", Pod: "web-0", UID: webUID}
-	with := func(t feed.Target, change func(*feed.Target)) feed.Target {
+	pod := step.Target{Namespace: "shop", Pod: "web-0", UID: webUID}
+	with := func(t step.Target, change func(*step.Target)) step.Target {
 		change(&t)
 		return t
 	}
-	sandbox := with(pod, func(t *feed.Target) { t.SandboxID = "s1" })
-	unmade := with(sandbox, func(t *feed.Target) { t.Container, t.Attempt, t.HasPreStop = "app", 2, true })
-	app := with(unmade, func(t *feed.Target) { t.ContainerID = "c1" })
+	sandbox := with(pod, func(t *step.Target) { t.SandboxID = "s1" })
+	unmade := with(sandbox, func(t *step.Target) { t.Container, t.Attempt, t.HasPreStop = "app", 2, true })
+	app := with(unmade, func(t *step.Target) { t.ContainerID = "c1" })
 
 	r := newRig(t, Options{}, nil)
 	for _, c := range []struct {
 		request, reply proto.Message
-		want           feed.Target
+		want           step.Target
 	}{
 		{&cri.RunPodSandboxRequest{Config: webPod, RuntimeHandler: "kata"}, &cri.RunPodSandboxResponse{PodSandboxId: "s1"},
-			with(pod, func(t *feed.Target) { t.Handler, t.Labels = "kata", webPod.Labels })},
-		{&cri.PullImageRequest{SandboxConfig: webPod, Image: &cri.ImageSpec{Image: "app:1"}}, nil, with(pod, func(t *feed.Target) { t.Image = "app:1" })},
+			with(pod, func(t *step.Target) { t.Handler, t.Labels = "kata", webPod.Labels })},
+		{&cri.PullImageRequest{SandboxConfig: webPod, Image: &cri.ImageSpec{Image: "app:1"}}, nil, with(pod, func(t *step.Target) { t.Image = "app:1" })},
 		{createApp(2), &cri.CreateContainerResponse{ContainerId: "c1"}, unmade},
 		{&cri.StartContainerRequest{ContainerId: "c1"}, nil, app},
-		{&cri.StartContainerRequest{ContainerId: "older"}, nil, feed.Target{ContainerID: "older"}},
+		{&cri.StartContainerRequest{ContainerId: "older"}, nil, step.Target{ContainerID: "older"}},
 		{&cri.ContainerStatusRequest{ContainerId: "c1", Verbose: true}, nil, app},
 		{&cri.ContainerStatsRequest{ContainerId: "c1"}, nil, app},
 		{&cri.UpdateContainerResourcesRequest{ContainerId: "c1"}, nil, app},
@@ -91,17 +91,17 @@ func TestCallsAreTiedToTheirPod(t *testing.T) {
 		{&cri.ExecRequest{ContainerId: "c1", Cmd: []string{"sh"}}, nil, app},
 		{&cri.AttachRequest{ContainerId: "c1"}, nil, app},
 		{&cri.ExecSyncRequest{ContainerId: "c1", Cmd: []string{"/bin/check", "--all"}, Timeout: 3}, nil,
-			with(app, func(t *feed.Target) { t.Executable, t.Granted = "check", 3*time.Second })},
-		{&cri.StopContainerRequest{ContainerId: "c1", Timeout: math.MaxInt64}, nil, with(app, func(t *feed.Target) { t.Granted = math.MaxInt32 * time.Second })},
+			with(app, func(t *step.Target) { t.Executable, t.Granted = "check", 3*time.Second })},
+		{&cri.StopContainerRequest{ContainerId: "c1", Timeout: math.MaxInt64}, nil, with(app, func(t *step.Target) { t.Granted = math.MaxInt32 * time.Second })},
 		{&cri.RemoveContainerRequest{ContainerId: "c1"}, nil, app},
-		{&cri.ContainerStatusRequest{ContainerId: "c1"}, nil, feed.Target{ContainerID: "c1"}},
+		{&cri.ContainerStatusRequest{ContainerId: "c1"}, nil, step.Target{ContainerID: "c1"}},
 		{&cri.PodSandboxStatusRequest{PodSandboxId: "s1"}, nil, sandbox},
 		{&cri.PodSandboxStatsRequest{PodSandboxId: "s1"}, nil, sandbox},
 		{&cri.UpdatePodSandboxResourcesRequest{PodSandboxId: "s1"}, nil, sandbox},
 		{&cri.PortForwardRequest{PodSandboxId: "s1"}, nil, sandbox},
 		{&cri.StopPodSandboxRequest{PodSandboxId: "s1"}, nil, sandbox},
 		{&cri.RemovePodSandboxRequest{PodSandboxId: "s1"}, nil, sandbox},
-		{&cri.PodSandboxStatusRequest{PodSandboxId: "s1"}, nil, feed.Target{SandboxID: "s1"}},
+		{&cri.PodSandboxStatusRequest{PodSandboxId: "s1"}, nil, step.Target{SandboxID: "s1"}},
 	} {
 		if got := r.exchange(t, c.request, c.reply).Target; !reflect.DeepEqual(got, &c.want) {
 			t.Errorf("%s is about %+v, want %+v", methodFor(c.request), got, c.want)
@@ -121,9 +121,9 @@ func TestAHooksExitCodeIsReadHoweverMuchItPrints(t *testing.T) {
 
 func TestOwnersForgetOnlyWhatIsUnused(t *testing.T) {
 	var o owners
-	o.add("used", &feed.Target{Pod: "web-0"})
+	o.add("used", &step.Target{Pod: "web-0"})
 	for i := range 5 * generation {
-		o.add(fmt.Sprint(i), &feed.Target{Pod: "leaked"})
+		o.add(fmt.Sprint(i), &step.Target{Pod: "leaked"})
 		if i%1000 == 0 && o.container("used").Pod != "web-0" {
 			t.Fatalf("an ID in use was forgotten after %d others", i)
 		}

@@ -12,10 +12,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/redact"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/redact"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // errDraining ends an event stream. Its caller opens a new one, which reaches the next relay.
@@ -54,7 +53,7 @@ func (r *Relay) forwardUnary(caller grpc.ServerStream, to *upstream, fullMethod 
 
 	ctx := caller.Context()
 	md, options := outgoingMetadata(ctx)
-	call := feed.Call{Method: m.name, Target: r.readRequest(m.name, &request)}
+	call := step.Call{Method: m.name, Target: r.readRequest(m.name, &request)}
 	var cut func(string)
 	if !call.Poll() {
 		r.setTraceparent(call, md)
@@ -92,7 +91,7 @@ func (r *Relay) forwardUnary(caller grpc.ServerStream, to *upstream, fullMethod 
 }
 
 func (r *Relay) forwardStream(caller grpc.ServerStream, to *upstream, fullMethod string, m method) (err error) {
-	call := feed.Call{Method: m.name, Endless: m.endless}
+	call := step.Call{Method: m.name, Endless: m.endless}
 	if m.name == step.Other {
 		call.FullMethod = safetext.Name(fullMethod)
 	}
@@ -209,7 +208,7 @@ func ownHeadersRemoved(md metadata.MD) metadata.MD {
 const deadlineSkew = 50 * time.Millisecond
 
 // endOf says how a call ended for its caller. A caller that has gone got no reply, whatever the runtime said.
-func endOf(caller context.Context, err error, wasCut bool) feed.End {
+func endOf(caller context.Context, err error, wasCut bool) step.End {
 	if left := caller.Err(); left != nil {
 		if deadline, ok := caller.Deadline(); ok && time.Until(deadline) < deadlineSkew {
 			left = context.DeadlineExceeded
@@ -217,10 +216,10 @@ func endOf(caller context.Context, err error, wasCut bool) feed.End {
 		err, wasCut = status.FromContextError(left).Err(), false
 	}
 	if err == nil {
-		return feed.End{Outcome: step.OK}
+		return step.End{Outcome: step.OK}
 	}
 	s := status.Convert(err)
-	end := feed.End{Outcome: step.Error, Code: uint32(s.Code()), Error: s.Message()}
+	end := step.End{Outcome: step.Error, Code: uint32(s.Code()), Error: s.Message()}
 	switch {
 	case wasCut:
 		end.Outcome = step.Cut

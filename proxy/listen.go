@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/peer"
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/relay/feed"
 )
 
 // maxSocketPath is what fits in the kernel's sockaddr_un.
@@ -69,7 +69,7 @@ func preparePath(path string, upstreams []string) error {
 		return fmt.Errorf("it may be in use: %w", err)
 	}
 	defer conn.Close()
-	return fmt.Errorf("it is already being served, by process %d", peer.PID(conn))
+	return fmt.Errorf("it is already being served, by process %d", socket.PeerPID(conn))
 }
 
 func sameFile(a, b string) bool {
@@ -121,7 +121,7 @@ func (l peerListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return peerConn{newSocket(conn), l.table.Connected(peer.PID(conn))}, nil
+	return peerConn{newSocket(conn), l.table.Connected(socket.PeerPID(conn))}, nil
 }
 
 type peerConn struct {

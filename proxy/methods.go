@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // method is what the relay knows of a gRPC method.

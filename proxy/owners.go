@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (
@@ -30,7 +30,7 @@ type owner struct {
 	created              time.Time
 }
 
-func (o *owners) add(id string, t *feed.Target) {
+func (o *owners) add(id string, t *step.Target) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.put(id, &owner{
@@ -67,19 +67,19 @@ func (o *owners) get(id string) owner {
 	return owner{}
 }
 
-func (o *owners) container(id string) *feed.Target {
+func (o *owners) container(id string) *step.Target {
 	id = safetext.Name(id)
 	w := o.get(id)
-	return &feed.Target{
+	return &step.Target{
 		Namespace: w.namespace, Pod: w.pod, UID: w.uid, SandboxID: w.sandboxID,
 		ContainerID: id, Container: w.container, Attempt: w.attempt, HasPreStop: w.hasPreStop,
 	}
 }
 
-func (o *owners) sandbox(id string) *feed.Target {
+func (o *owners) sandbox(id string) *step.Target {
 	id = safetext.Name(id)
 	w := o.get(id)
-	return &feed.Target{Namespace: w.namespace, Pod: w.pod, UID: w.uid, SandboxID: id, Attempt: w.attempt}
+	return &step.Target{Namespace: w.namespace, Pod: w.pod, UID: w.uid, SandboxID: id, Attempt: w.attempt}
 }
 
 func (o *owners) justCreated(id string) bool { return time.Since(o.get(id).created) < hookWindow }

@@ -5,8 +5,8 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crilens/crilens/internal/redact"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/redact"
 )
 
 // redactError returns a runtime's error text, bounded, and without the secrets that runtimes repeat in their errors.

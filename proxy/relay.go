@@ -17,8 +17,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/relay/feed"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 func TestImageCallsGoToTheirOwnEndpoint(t *testing.T) {

@@ -16,7 +16,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/crilens/crilens/internal/feed"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/relay/feed"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -208,7 +209,7 @@ type rig struct {
 	socket  string
 
 	feed  *feed.Reader
-	ended []feed.Call
+	ended []step.Call
 }
 
 func newRig(t testing.TB, o Options, h handler) *rig {
@@ -255,7 +256,7 @@ func (r *rig) read(t tester, cuts ...feed.Cut) feed.Batch {
 }
 
 // nextEnded returns the next call whose end the feed lists.
-func (r *rig) nextEnded(t tester) (call feed.Call) {
+func (r *rig) nextEnded(t tester) (call step.Call) {
 	t.Helper()
 	eventually(t, "the feed has the end of a call", func() bool {
 		r.read(t)
@@ -266,7 +267,7 @@ func (r *rig) nextEnded(t tester) (call feed.Call) {
 }
 
 // inFlight returns the one call that the runtime holds, once the feed has shown it.
-func (r *rig) inFlight(t tester) feed.Call {
+func (r *rig) inFlight(t tester) step.Call {
 	t.Helper()
 	changes := r.read(t).Changes
 	if len(changes) != 1 || changes[0].Call.End != nil {
@@ -277,7 +278,7 @@ func (r *rig) inFlight(t tester) feed.Call {
 
 // observe makes a call that the runtime ends with h, and returns it as the caller and as an observer saw it. The call
 // is shown in flight, so that even a poll is listed.
-func (r *rig) observe(ctx context.Context, t tester, method string, request []byte, h handler) (result, feed.Call) {
+func (r *rig) observe(ctx context.Context, t tester, method string, request []byte, h handler) (result, step.Call) {
 	t.Helper()
 	calls := make(chan held, 1)
 	r.runtime.set(hold(calls))

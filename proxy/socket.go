@@ -17,10 +17,10 @@ const (
 	sendBuffer = 1 << 20
 )
 
-// socket is a connection that reads and writes with raw system calls, which is safe because it is non-blocking.
+// rawSocket is a connection that reads and writes with raw system calls, which is safe because it is non-blocking.
 // unix.Read and unix.Write will not do: they notify Go's scheduler, which wakes its sysmon thread. On an idle node,
 // where each call finds the relay asleep, that thread would take a sixth of the relay's CPU time.
-type socket struct {
+type rawSocket struct {
 	*net.UnixConn
 	raw syscall.RawConn
 }
@@ -35,10 +35,10 @@ func newSocket(conn net.Conn) net.Conn {
 		return conn
 	}
 	_ = unixConn.SetWriteBuffer(sendBuffer) // the default is only slower
-	return socket{unixConn, raw}
+	return rawSocket{unixConn, raw}
 }
 
-func (s socket) Read(p []byte) (int, error) {
+func (s rawSocket) Read(p []byte) (int, error) {
 	n, err := s.transfer("read", s.raw.Read, unix.SYS_READ, p)
 	if n == 0 && len(p) > 0 && err == nil {
 		return 0, io.EOF
@@ -46,7 +46,7 @@ func (s socket) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (s socket) Write(p []byte) (written int, err error) {
+func (s rawSocket) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		n, err := s.transfer("write", s.raw.Write, unix.SYS_WRITE, p[written:])
 		if err != nil {
@@ -58,7 +58,7 @@ func (s socket) Write(p []byte) (written int, err error) {
 }
 
 // transfer makes the system call, and again each time that the socket is ready, until it has moved bytes or failed.
-func (s socket) transfer(op string, whenReady func(func(fd uintptr) bool) error, trap uintptr, p []byte) (int, error) {
+func (s rawSocket) transfer(op string, whenReady func(func(fd uintptr) bool) error, trap uintptr, p []byte) (int, error) {
 	var result struct {
 		n     uintptr
 		errno unix.Errno

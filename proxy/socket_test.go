@@ -18,7 +18,7 @@ func socketPair(t *testing.T) (near, far net.Conn) {
 	must(t, err)
 	far, err = l.Accept()
 	must(t, err)
-	return newSocket(near).(socket), newSocket(far).(socket)
+	return newSocket(near).(rawSocket), newSocket(far).(rawSocket)
 }
 
 func TestSocketIsAConn(t *testing.T) {

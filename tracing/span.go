@@ -10,7 +10,7 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // Span is a finished span whose IDs the caller chose.

@@ -10,7 +10,7 @@ import (
 
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 
-	"github.com/crilens/crilens/internal/redact"
+	"github.com/crilens/crilens/internal/text/redact"
 )
 
 const (

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/agent"
 	"github.com/crilens/crilens/internal/install"
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/supervisor"
+	"github.com/crilens/crilens/internal/install/agent"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/relay/supervisor"
 )
 
 // agentCommand is the container of the Helm chart's pod.

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/doctor"
+	"github.com/crilens/crilens/internal/install/doctor"
 )
 
 func doctorCommand() *cobra.Command {

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/report/answers"
-	"github.com/crilens/crilens/internal/report/recording"
-	"github.com/crilens/crilens/internal/report/terminal"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/answers"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/output/recording"
+	"github.com/crilens/crilens/internal/output/terminal"
+	"github.com/crilens/crilens/internal/view"
 )
 
 func explainCommand() *cobra.Command {

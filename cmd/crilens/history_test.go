@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // keptHistory was written by crilens on a real node.
-const keptHistory = "../../internal/history/testdata/v1"
+const keptHistory = "../../internal/output/history/testdata/v1"
 
 // fillHistory fills dir to the default bound with copies of a real pod's last record, and returns the latest pod's name.
 // With one record to a step, a query has the most steps to list that the bound allows.

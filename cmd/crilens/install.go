@@ -13,7 +13,6 @@ import (
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/install"
-	"github.com/crilens/crilens/internal/observer"
 )
 
 const kubeletTimeout = time.Minute
@@ -127,7 +126,7 @@ func retireCommand() *cobra.Command {
 	}
 	flags := addConfigFlags(cmd, "kubeconfig", "node-name")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return observer.Retire(cmd.Context(), configOrDefault(cmd, flags))
+		return retire(cmd.Context(), configOrDefault(cmd, flags))
 	}
 	return cmd
 }
@@ -141,7 +140,7 @@ func checkTimeout(d time.Duration) error {
 
 func withNode(o install.Options, cmd *cobra.Command, cfg *config.Config) install.Options {
 	o.Config, o.Out = cfg, cmd.OutOrStdout()
-	o.Retire = func(ctx context.Context) error { return observer.Retire(ctx, cfg) }
+	o.Retire = func(ctx context.Context) error { return retire(ctx, cfg) }
 	return o
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/crilens/crilens/internal/agent"
+	"github.com/crilens/crilens/internal/install/agent"
 )
 
 // version is set by the linker in a release.

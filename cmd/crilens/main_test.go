@@ -14,8 +14,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/view"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"crilens": main}) }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/internal/relay/control"
 )
 
 // reloadLimit is well beyond the relay's own limits, and is met only if the relay freezes half-way.

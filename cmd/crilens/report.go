@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/bugreport"
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/install/bugreport"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // reportLimit leaves the worker time to write its file after it has given up on what hangs.

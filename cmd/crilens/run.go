@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/report/logs"
-	"github.com/crilens/crilens/internal/supervisor"
+	"github.com/crilens/crilens/internal/output/logs"
+	"github.com/crilens/crilens/internal/relay/supervisor"
 )
 
 func runCommand() *cobra.Command {

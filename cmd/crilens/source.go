@@ -14,7 +14,7 @@ import (
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/observer"
-	"github.com/crilens/crilens/internal/report/admin"
+	"github.com/crilens/crilens/internal/output/admin"
 )
 
 // A query is what status and explain share: where the node's state comes from, and the output format.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/report/terminal"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/terminal"
+	"github.com/crilens/crilens/internal/view"
 )
 
 const watchInterval = time.Second

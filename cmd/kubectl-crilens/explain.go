@@ -10,7 +10,7 @@ import (
 
 	"github.com/crilens/crilens/internal/cluster"
 	"github.com/crilens/crilens/internal/cluster/assess"
-	"github.com/crilens/crilens/internal/report/terminal"
+	"github.com/crilens/crilens/internal/output/terminal"
 )
 
 func explainCommand(conn *connection) *cobra.Command {

@@ -18,7 +18,7 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as in kubectl
 	"k8s.io/klog/v2"
 
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // version is set by the linker in a release.

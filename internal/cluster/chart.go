@@ -16,7 +16,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (

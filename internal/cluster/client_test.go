@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // serve returns a client of an API server that has the routes, and forbids all else.

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (

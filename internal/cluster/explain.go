@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // Detail says how far an explanation goes.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // unsettled has the pods that something may be holding up. No other pod is kept, so memory does not grow with the cluster.

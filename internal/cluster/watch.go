@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
-	"github.com/crilens/crilens/internal/report/condition"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/view"
 )
 
 const (
@@ -82,7 +82,7 @@ func (c *Client) follow(ctx context.Context, scope Scope, show func(view.Cluster
 				delete(pods.pods, pod.UID)
 			case change.Type != watch.Bookmark:
 				// The events at hand are older than the removal of a condition, and would bring its warning back.
-				if before := pods.pods[pod.UID]; before != nil && condition.Of(before).Type != condition.Of(pod).Type {
+				if before := pods.pods[pod.UID]; before != nil && kube.PodStuckOf(before).Type != kube.PodStuckOf(pod).Type {
 					delete(o.Events, assess.EventUID(pod))
 				}
 				pods.note(pod)

@@ -1,8 +1,8 @@
 package diagnose
 
 import (
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // The functions in this file say whether the kubelet has taken up a pod's creation or deletion.

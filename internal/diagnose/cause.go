@@ -3,10 +3,11 @@ package diagnose
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // Code is the stable name of a cause. docs/causes.md describes each.
@@ -115,4 +116,20 @@ type Progress struct {
 	Done, Total int64
 	Unit        string // "bytes", "files" or "percent"
 	ETA         time.Duration
+}
+
+// IsFault reports whether the cause says why a step cannot succeed, and not how it fails or gets on.
+func (c Cause) IsFault() bool { return !c.Is(Symptom|Silent) && (c.Progress == nil || c.Is(Stalled)) }
+
+// OfEarlierAttempt words a cause as past. A command for the node could by now hit another process.
+func (c Cause) OfEarlierAttempt(found Cause) Cause {
+	const between = "; that was in an earlier attempt"
+	if c.Summary += between; found.Code == cutByDeadline.Code {
+		c.Summary += ", which crilens cut"
+	}
+	if !strings.HasPrefix(c.Command, "kubectl ") {
+		c.Command = ""
+		c.OperatorAdvice = strings.TrimPrefix(c.Advice, "ask the node's operator to ") + "; there is no command until the next attempt shows more"
+	}
+	return c
 }

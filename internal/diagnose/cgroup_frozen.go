@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"path"
 
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 var cgroupFrozen = Kind{Code: "cgroup-frozen", Prove: proveCgroupFrozen}

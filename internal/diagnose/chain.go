@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // A chain leads from a CNI plugin or an OCI runtime down to the descendant that the others wait for.

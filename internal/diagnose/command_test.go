@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 func TestCommandSaysWhereToRunItAndSparesThePodsUsers(t *testing.T) {

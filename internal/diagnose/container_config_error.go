@@ -3,9 +3,9 @@ package diagnose
 import (
 	"fmt"
 
-	"github.com/crilens/crilens/internal/errtable"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/redact"
+	"github.com/crilens/crilens/internal/diagnose/errtable"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/redact"
 )
 
 var containerConfigError = Kind{Code: "container-config-error", Traits: Silent, Prove: proveContainerConfigError}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var csiHung = Kind{Code: "csi-hung", Traits: Hang, Prove: proveCSIHung}

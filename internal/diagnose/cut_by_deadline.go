@@ -1,8 +1,8 @@
 package diagnose
 
 import (
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 var cutByDeadline = Kind{Code: "cut-by-deadline", Traits: Symptom, Prove: proveCutByDeadline}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 // The kubelet and the runtime are the two daemons that all pods wait for.

@@ -3,8 +3,8 @@ package diagnose
 import (
 	"slices"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // saturatedAt is the I/O pressure, in percent, from which the disk rather than the work sets the pace.

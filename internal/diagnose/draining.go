@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var draining = Kind{Code: "draining", Traits: Silent | Benign, Prove: proveDraining}

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // The functions in this file serve the causes of both CSI and DRA drivers.

@@ -8,9 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
-	"github.com/crilens/crilens/internal/timeline"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // waitingForDisk is a pod whose volume is not there yet, on a node whose drivers are well.
@@ -126,27 +125,12 @@ func TestCausesOfDrivers(t *testing.T) {
 	}
 }
 
-func TestCSIHungStaysWhileTheKubeletBacksOff(t *testing.T) {
-	for _, test := range []struct {
-		age, pause time.Duration
-		awaited    string
-		want       Code
-	}{
-		{time.Hour, 2 * time.Minute, "data", "csi-hung"},
-		{time.Hour, 3 * time.Minute, "data", "volume-not-ready"},
-		{time.Hour, 5 * time.Second, "tls", "volume-not-ready"},
-		{time.Minute, 20 * time.Second, "data", "volume-not-ready"},
-	} {
-		s, findings, clock := waitingForDisk(), NewFindings(), &timeline.Clock{Last: &timeline.Step{}}
-		now := s.Node.Now
-		s.Since, s.Node.Stacks.Kubelet = now.Add(-test.age), csiCall("NodeStageVolume", "disk", "vol-1")
-		findings.Note(clock, s, Explain(s), now)
-		s.Node.Stacks.Kubelet, s.Volumes.Unready[0].Name = nil, test.awaited
-		for range 2 {
-			findings.Note(clock, s, Explain(s), now.Add(test.pause-holdFor))
-		}
-		if got := findings.Note(clock, s, Explain(s), now.Add(test.pause)); got.Cause.Code != test.want {
-			t.Errorf("%+v: got %s", test, got.Cause.Code)
+func TestCSIHungSaysHowLongTheKubeletMayBackOff(t *testing.T) {
+	for age, want := range map[time.Duration]time.Duration{time.Minute: 12500 * time.Millisecond, time.Hour: 134 * time.Second} {
+		s := waitingForDisk()
+		s.Since, s.Node.Stacks.Kubelet = s.Node.Now.Add(-age), csiCall("NodeStageVolume", "disk", "vol-1")
+		if got := Explain(s); got.Code != "csi-hung" || got.Volume != "data" || got.RetriedWithin != want {
+			t.Errorf("after %s: got %+v", age, got)
 		}
 	}
 }

@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // graceLeft is how much is left of the grace period of a stop; not positive if there is no stop, or none is left.
@@ -55,8 +55,8 @@ func gotSigterm(s evidence.Snapshot, name string) bool {
 	return stage == evidence.PastPreStop || hooks.PreStop == nil && (stage == evidence.StageUnseen || stage == evidence.PastPostStart)
 }
 
-// killed is the cause of a stop that took its whole grace period. during is what was found meanwhile, and may be nil.
-func killed(container string, grace time.Duration, during *Cause) Cause {
+// Killed is the cause of a stop that took its whole grace period. during is what was found meanwhile, and may be nil.
+func Killed(container string, grace time.Duration, during *Cause) Cause {
 	summary := fmt.Sprintf("container %s did not exit within its grace period of %s and was killed", container, safetext.Duration(grace))
 	cause := Cause{Code: Unknown, Traits: Symptom}
 	advice := "make the container exit sooner on its stop signal, or raise terminationGracePeriodSeconds"

@@ -5,9 +5,9 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/crilens/crilens/internal/errtable"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/diagnose/errtable"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 var hookFailed = Kind{Code: "hook-failed", Traits: Silent | Workload, Prove: proveHookFailed}

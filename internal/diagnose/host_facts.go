@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // maxStacks bounds the different kernel stacks that are shown of one process.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 var kubeletBlocked = Kind{Code: "kubelet-blocked", Traits: Hang, Prove: proveKubeletBlocked}

@@ -1,9 +1,9 @@
 package diagnose
 
 import (
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var kubeletStalled = Kind{Code: "kubelet-stalled", Traits: WholeNode | StallsNode, Prove: proveKubeletStalled}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 var mountBlocked = Kind{Code: "mount-blocked", Traits: HoldsCall, Prove: proveMountBlocked}

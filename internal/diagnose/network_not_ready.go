@@ -1,6 +1,6 @@
 package diagnose
 
-import "github.com/crilens/crilens/internal/evidence"
+import "github.com/crilens/crilens/internal/pod/evidence"
 
 var networkNotReady = Kind{Code: "network-not-ready", Traits: Silent, Prove: proveNetworkNotReady}
 

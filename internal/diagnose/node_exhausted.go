@@ -3,8 +3,8 @@ package diagnose
 import (
 	"slices"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 var (
@@ -60,7 +60,7 @@ func exitNotRecorded(s evidence.Snapshot) (Cause, bool) {
 func proveExhaustedBeforeSandbox(s evidence.Snapshot) (Cause, bool) {
 	// Where the call is hidden, this cause gives the wait its name, and must hold under that name too.
 	inferred := s.Step.Is(step.Assumed) || s.Step == step.RunPodSandbox && s.MayHide(s.Step)
-	if !s.LacksSandbox() || !inferred || s.Failure.Error != "" || s.Age() < provenWithin {
+	if !s.LacksSandbox() || !inferred || s.Failure.Error != "" || s.Age() < ProvenWithin {
 		return Cause{}, false
 	}
 	always := func(evidence.Resource) bool { return true }

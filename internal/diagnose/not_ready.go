@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var notReady = Kind{Code: "not-ready", Traits: Silent | Workload, Prove: proveNotReady}

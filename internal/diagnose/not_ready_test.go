@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 func TestNotReady(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 var nriPluginHung = Kind{Code: "nri-plugin-hung", Traits: HoldsCall | Hang, Prove: proveNRIPluginHung}

@@ -79,6 +79,9 @@ var kinds = []Kind{
 	daemonStarved,
 }
 
+// DeeperThan reports whether the other cause could be a mere symptom of this one.
+func (c Cause) DeeperThan(other Cause) bool { return depth(c) < depth(other) }
+
 // depth is lower for a deeper cause. A code can be both a cause and, on weaker evidence, a symptom.
 func depth(c Cause) int {
 	if i := slices.IndexFunc(kinds, func(k Kind) bool { return k.Code == c.Code && (k.Traits&Symptom != 0 || !c.Is(Symptom)) }); i >= 0 {

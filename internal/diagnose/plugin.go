@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // hungPlugin is the cause for a plugin that is proven not to have answered a call. waiter is the goroutine that made the

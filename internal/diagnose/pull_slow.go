@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var pullSlow = Kind{Code: "pull-slow", Traits: NeverStallsNode, Prove: provePullSlow}

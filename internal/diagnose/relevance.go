@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // The functions in this file say whether a step can be waiting for a process or a container at all.
@@ -14,8 +14,8 @@ import (
 const (
 	// hangsAfter is how long a wait must have lasted to be called a hang. What is merely slow moves on sooner.
 	hangsAfter = 1500 * time.Millisecond
-	// provenWithin is how long an attempt may run before the inspections have shown what holds it up.
-	provenWithin = 5 * time.Second
+	// ProvenWithin is how long an attempt may run before the inspections have shown what holds it up.
+	ProvenWithin = 5 * time.Second
 	// reprovenWithin is how long two inspections can take to come round to a step that has long been stuck.
 	reprovenWithin = 12 * time.Second
 )

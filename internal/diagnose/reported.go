@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // The causes that the kubelet reports by itself repeat its reason. Its message may quote a command or a variable, so

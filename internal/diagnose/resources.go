@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 const (

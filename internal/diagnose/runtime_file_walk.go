@@ -1,8 +1,8 @@
 package diagnose
 
 import (
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // manyFiles is how many different files the samples must have caught; they catch a small share of those visited.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // The functions in this file serve the causes that name a plugin of the runtime.

@@ -1,8 +1,8 @@
 package diagnose
 
 import (
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var runtimeStalled = Kind{Code: "runtime-stalled", Traits: WholeNode | StallsNode, Prove: proveRuntimeStalled}

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 var shimUnresponsive = Kind{Code: "shim-unresponsive", Prove: proveShimUnresponsive}

@@ -3,9 +3,9 @@ package diagnose
 import (
 	"fmt"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var sigtermIgnored = Kind{Code: "sigterm-ignored", Traits: Silent | WastesGrace, Prove: proveSigtermIgnored}

@@ -7,14 +7,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // The functions in this file witness what the kubelet does with a container while no call shows it.
 
-// stagesSeen returns the stages that this inspection shows of the pod's running containers.
-func stagesSeen(s evidence.Snapshot) (stages evidence.Stages) {
+// Stages returns the stages that this inspection shows of the pod's running containers.
+func Stages(s evidence.Snapshot) (stages evidence.Stages) {
 	for _, spec := range s.Specs() {
 		if id, stage := stageSeen(s, spec.Name); stage != evidence.StageUnseen {
 			if stages == nil {

@@ -3,8 +3,8 @@ package diagnose
 import (
 	"fmt"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // startError is the crash loop of a container that never ran, and so has no log.

@@ -6,9 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var stepFailed = Kind{Code: "step-failed", Traits: Silent | Symptom, Prove: proveStepFailed}
@@ -22,7 +22,7 @@ func proveStepFailed(s evidence.Snapshot) (Cause, bool) {
 			return withError(s, Cause{Summary: "CreateContainer failed, and the kubelet will try again", Evidence: kubeletSays(s, reason)}, ""), true
 		}
 	}
-	justRetried := s.Step == f.Step && !s.Call.IsZero() && s.Node.Now.Sub(s.Call) < provenWithin
+	justRetried := s.Step == f.Step && !s.Call.IsZero() && s.Node.Now.Sub(s.Call) < ProvenWithin
 	if f.Outcome != step.Error || !f.Step.Is(step.Retried) || !afterFailure(s, evidence.RetryWindow) && !justRetried {
 		return Cause{}, false
 	}
@@ -57,7 +57,7 @@ func keepsFailing(s evidence.Snapshot) bool {
 
 // outlivesFailure reports whether the attempt in flight has run for well longer than the last took to fail.
 func outlivesFailure(s evidence.Snapshot) bool {
-	return !s.Call.IsZero() && s.Node.Now.Sub(s.Call) > s.Failure.Took+provenWithin
+	return !s.Call.IsZero() && s.Node.Now.Sub(s.Call) > s.Failure.Took+ProvenWithin
 }
 
 func failureFact(s evidence.Snapshot) Fact {

@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var systemdUnresponsive = Kind{Code: "systemd-unresponsive", Traits: WholeNode | StallsNode, Prove: proveSystemdUnresponsive}

@@ -7,8 +7,8 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"github.com/distribution/reference"
 
-	"github.com/crilens/crilens/internal/errtable"
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/diagnose/errtable"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 // withError ends the summary of a cause in what an error means, and gives it the advice for that error. One that is not

@@ -3,8 +3,8 @@ package diagnose
 import (
 	"fmt"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 var volumeNotAttached = Kind{Code: "volume-not-attached", Prove: proveVolumeNotAttached}

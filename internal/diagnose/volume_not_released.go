@@ -3,8 +3,8 @@ package diagnose
 import (
 	"slices"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 var volumeNotReleased = Kind{Code: "volume-not-released", Prove: proveVolumeNotReleased}

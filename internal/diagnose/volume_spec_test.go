@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 func podWithVolumes(a, b corev1.VolumeSource) evidence.Snapshot {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // kubeletIn is a goroutine of the kubelet that has long been in the functions, innermost first.
@@ -109,7 +109,7 @@ func TestHookThatMakesNoCallNeedsAWitness(t *testing.T) {
 		"postStart is yet to come":          {starts(http, "v1.(*runtimeServiceClient).StartContainer"), evidence.StageUnseen, Unknown},
 		"no stacks, and postStart has gone": {starts(exec), evidence.PastPostStart, Unknown},
 	} {
-		if stage, cause := stagesSeen(c.seen)["c1"], Explain(c.seen); stage != c.stage || cause.Code != c.code {
+		if stage, cause := Stages(c.seen)["c1"], Explain(c.seen); stage != c.stage || cause.Code != c.code {
 			t.Errorf("%s: the stage is %d and the cause %s, want %d and %s", name, stage, cause.Code, c.stage, c.code)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/systemd"
 )
 

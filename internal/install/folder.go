@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/crilens/crilens/internal/probe/proc"
+	"github.com/crilens/crilens/internal/node/proc"
 )
 
 // nearest returns dir, or else the closest folder above it that exists.

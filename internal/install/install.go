@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/probe/cri"
-	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/internal/node/cri"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/systemd"
 )
 

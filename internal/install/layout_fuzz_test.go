@@ -9,8 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/unitfile"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/unitfile"
 )
 
 // FuzzRedirectConfig checks that an edit of the kubelet's config file sets the endpoint and changes nothing else, or is

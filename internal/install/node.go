@@ -10,9 +10,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/systemd"
 )
 

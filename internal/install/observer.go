@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/systemd"
 )
 

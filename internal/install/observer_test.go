@@ -3,7 +3,7 @@ package install
 import (
 	"testing"
 
-	"github.com/crilens/crilens/internal/supervisor/control"
+	"github.com/crilens/crilens/internal/relay/control"
 )
 
 func TestTheProxyIsRemovedOnlyWhenKnownToBeIdle(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/unitfile"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/unitfile"
 	"github.com/crilens/crilens/systemd"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/node/kubelet"
 	"github.com/crilens/crilens/systemd"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/crilens/crilens/internal/probe/kubelet"
+	"github.com/crilens/crilens/internal/node/kubelet"
 )
 
 func TestPlatformsThatAreRefused(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/unitfile"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/unitfile"
+	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/systemd"
 )
 

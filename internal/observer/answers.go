@@ -8,12 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/apiserver"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/report/answers"
-	"github.com/crilens/crilens/internal/report/recording"
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/output/answers"
+	"github.com/crilens/crilens/internal/output/recording"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // stuckAfter is how long a probe's read may be outstanding before doctor hears of it.
@@ -54,7 +54,7 @@ func (o *observer) Health(ctx context.Context) (health view.Health, err error) {
 	err = o.do(ctx, func(now time.Time) {
 		health = view.Health{
 			Version: o.Version, Node: o.link.Node(), KubeletPID: o.health.Route.Kubelet, KubeletConnected: o.health.Route.Connected(now),
-			KubeletAwaited: o.health.Route.Awaited(now), APIConnecting: errors.Is(o.apiErr, apiserver.ErrConnecting),
+			KubeletAwaited: o.health.Route.Awaited(now), APIConnecting: errors.Is(o.apiErr, kube.ErrConnecting),
 			RuntimeError: runtimeError(o.health.Runtime), APIError: text(o.apiErr), TracingError: text(o.spans.Exporter.Err()),
 			HistoryError: o.historyError(),
 		}

@@ -8,12 +8,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/checkpoint"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/probe/try"
-	"github.com/crilens/crilens/internal/report/events"
-	"github.com/crilens/crilens/internal/step"
-	"github.com/crilens/crilens/internal/timeline"
+	"github.com/crilens/crilens/internal/decide"
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/output/events"
+	"github.com/crilens/crilens/internal/output/slowsteps"
+	"github.com/crilens/crilens/internal/pod/checkpoint"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
 )
 
 const (
@@ -23,6 +26,26 @@ const (
 	// written every keepFresh while it holds anything.
 	perStep, keepFresh = 10 * time.Millisecond, timeline.InheritFor / 4
 )
+
+// savedState is one observer's knowledge at one moment.
+type savedState struct {
+	checkpoint.Header
+	// Relay is the PID of the relay that was serving.
+	Relay     int
+	Timeline  timeline.Saved
+	Steps     []savedStep
+	Events    []events.Delivery
+	Downloads evidence.Downloads
+	Slow      []slowsteps.Saved
+}
+
+// savedStep is what was found and said of one step.
+type savedStep struct {
+	ID        step.ID
+	Cause     *diagnose.Cause
+	Inspected time.Time
+	Said      decide.Said
+}
 
 // handover is the state of the checkpoints, as the loop sees it.
 type handover struct {
@@ -37,7 +60,7 @@ type handover struct {
 
 	// replay has the inherited calls, and inherited the steps until their clocks turn up.
 	replay    *timeline.Replay
-	inherited map[step.ID]checkpoint.Step
+	inherited map[step.ID]savedStep
 	// missed is set if calls may have gone unseen since the inherited checkpoint.
 	missed bool
 	from   time.Time
@@ -45,7 +68,7 @@ type handover struct {
 
 // inherit takes over from the latest checkpoint, if that is recent.
 func (p *pipeline) inherit(files []string) {
-	states := checkpoint.Read(files)
+	states := checkpoint.Read[savedState](files)
 	if len(states) == 0 || time.Since(states[len(states)-1].At) > timeline.InheritFor {
 		return
 	}
@@ -82,7 +105,7 @@ func (h *handover) adoptEvents(ctx context.Context, files []string) {
 		return // the files are left for the next observer
 	case <-time.After(predecessorGone):
 	}
-	for _, s := range slices.Backward(checkpoint.Read(files)) {
+	for _, s := range slices.Backward(checkpoint.Read[savedState](files)) {
 		h.recorder.Adopt(s.Events)
 	}
 	for _, file := range files {
@@ -96,7 +119,7 @@ func (p *pipeline) saveIfDue(log *slog.Logger, now time.Time) {
 	if now.Sub(h.from) > timeline.InheritFor {
 		h.replay = nil
 	}
-	maps.DeleteFunc(h.inherited, func(_ step.ID, s checkpoint.Step) bool { return now.Sub(s.Inspected) > timeline.InheritFor })
+	maps.DeleteFunc(h.inherited, func(_ step.ID, s savedStep) bool { return now.Sub(s.Inspected) > timeline.InheritFor })
 	since := now.Sub(h.saved)
 	if h.recorder == nil || h.writing.Outstanding() || since < time.Duration(h.steps)*perStep || !h.changed && (h.steps == 0 || since < keepFresh) {
 		return
@@ -125,9 +148,9 @@ func (p *pipeline) saveAtExit(log *slog.Logger) {
 }
 
 // state includes what was inherited and has not turned up yet, as reloads may follow each other quickly.
-func (p *pipeline) state(now time.Time) checkpoint.State {
-	s := checkpoint.State{
-		At: now, Relay: p.health.Route.Serving, Timeline: p.timeline.Save(), Events: p.handover.recorder.Queued(),
+func (p *pipeline) state(now time.Time) savedState {
+	s := savedState{
+		Header: checkpoint.HeaderAt(now), Relay: p.health.Route.Serving, Timeline: p.timeline.Save(), Events: p.handover.recorder.Queued(),
 		Downloads: p.downloads, Slow: p.slow.Save(), Steps: slices.Collect(maps.Values(p.handover.inherited)),
 	}
 	for c := range p.timeline.Clocks() {
@@ -138,7 +161,7 @@ func (p *pipeline) state(now time.Time) checkpoint.State {
 	return s
 }
 
-func (p *pipeline) saved(c *timeline.Clock) (s checkpoint.Step, inspected bool) {
+func (p *pipeline) saved(c *timeline.Clock) (s savedStep, inspected bool) {
 	f := p.findings.Of(c)
-	return checkpoint.Step{ID: c.ID, Cause: f.Cause, Inspected: f.At, Said: p.alerts.Said(c)}, !f.At.IsZero()
+	return savedStep{ID: c.ID, Cause: f.Cause, Inspected: f.At, Said: p.alerts.Said(c)}, !f.At.IsZero()
 }

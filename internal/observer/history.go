@@ -3,9 +3,9 @@ package observer
 import (
 	"time"
 
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/report/metrics"
-	"github.com/crilens/crilens/internal/report/slowsteps"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/output/slowsteps"
 )
 
 // keepHistory sends slow steps to the log and, unless it is switched off, to the history. Call stop after the loop.

@@ -16,17 +16,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/alert"
+	"github.com/crilens/crilens/internal/decide"
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/report/metrics"
-	"github.com/crilens/crilens/internal/report/slowsteps"
-	"github.com/crilens/crilens/internal/report/spans"
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/step"
-	"github.com/crilens/crilens/internal/timeline"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/output/slowsteps"
+	"github.com/crilens/crilens/internal/output/spans"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // slowNode plays the kubelet and the API server to a pipeline, on a clock of its own.
@@ -41,7 +40,7 @@ type slowNode struct {
 func newSlowNode() *slowNode {
 	n := &slowNode{now: time.Date(2026, 3, 1, 2, 0, 0, 0, time.UTC)}
 	n.pipeline = newPipeline(config.Default(), outputs{
-		metrics: metrics.New(""), spans: spans.Spans{Node: func() string { return "node" }}, report: func(alert.Notification) {},
+		metrics: metrics.New(""), spans: spans.Spans{Node: func() string { return "node" }}, report: func(decide.Notification) {},
 	})
 	n.slow.Outputs = slowsteps.Outputs{
 		Record: func(r history.Record) { n.records = append(n.records, r) }, Log: slog.New(slog.NewTextHandler(&n.log, nil)),
@@ -61,7 +60,7 @@ func (n *slowNode) pass(d time.Duration) {
 		cause := diagnose.Cause{Code: "cni-hung", Summary: "CNI plugin bridge (ADD) has not returned", Advice: "kill process 7"}
 		n.findings.Note(c, evidence.Snapshot{Subject: n.timeline.Subject(c), Node: &evidence.Node{Now: n.now}}, cause, n.now)
 	}
-	n.act(func(feed.Key, string) {}, n.now)
+	n.act(func(step.CallKey, string) {}, n.now)
 }
 
 func (n *slowNode) create(count int) (pods []*corev1.Pod) {
@@ -80,20 +79,20 @@ func (n *slowNode) create(count int) (pods []*corev1.Pod) {
 
 // begin makes a call for each pod, and returns the function that ends them.
 func (n *slowNode) begin(pods []*corev1.Pod, method step.Name) (end func(step.Outcome)) {
-	var changes []feed.Change
+	var changes []step.Change
 	for _, pod := range pods {
 		uid := string(pod.UID)
-		target := &feed.Target{Namespace: pod.Namespace, Pod: pod.Name, UID: uid, SandboxID: "sandbox-" + uid}
+		target := &step.Target{Namespace: pod.Namespace, Pod: pod.Name, UID: uid, SandboxID: "sandbox-" + uid}
 		if strings.HasSuffix(string(method), "Container") {
 			target.Container, target.ContainerID = "app", "app-"+uid
 		}
 		n.calls++
-		changes = append(changes, feed.Change{Key: feed.Key{Relay: 1, ID: n.calls}, Call: feed.Call{ID: n.calls, Method: method, Target: target}, At: n.now})
+		changes = append(changes, step.Change{Key: step.CallKey{Relay: 1, ID: n.calls}, Call: step.Call{ID: n.calls, Method: method, Target: target}, At: n.now})
 		n.timeline.Apply(changes[len(changes)-1])
 	}
 	return func(outcome step.Outcome) {
 		for _, change := range changes {
-			change.At, change.Call.End = n.now, &feed.End{Outcome: outcome}
+			change.At, change.Call.End = n.now, &step.End{Outcome: outcome}
 			if target := change.Call.Target; outcome == step.OK && (method == step.RunPodSandbox || method == step.CreateContainer) {
 				change.Call.End.Made = cmp.Or(target.ContainerID, target.SandboxID)
 			}

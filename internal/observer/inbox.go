@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/inspect"
+	"github.com/crilens/crilens/internal/decide"
 )
 
 // inbox holds news for the timeline until the loop's next turn. The API server's own limits on the rate of changes
@@ -58,6 +58,6 @@ func (n podNews) Absent(uid string) {
 func (n podNews) Complete() {
 	n.o.inbox.put(func(at time.Time) {
 		n.o.timeline.PodsComplete(at)
-		n.o.scheduler.Request(inspect.Urgent) // for pods that the runtime has and the API has not
+		n.o.scheduler.Request(decide.Urgent) // for pods that the runtime has and the API has not
 	})
 }

@@ -8,11 +8,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/crilens/crilens/internal/apiserver"
+	"github.com/crilens/crilens/internal/decide"
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/inspect"
-	"github.com/crilens/crilens/internal/timeline"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/node/inspect"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/timeline"
 )
 
 // answerLimit is how long a question waits for a fresh inspection before it is answered from the last one.
@@ -61,7 +62,7 @@ func (o *observer) refresh(ctx context.Context) {
 	done := make(chan struct{})
 	if o.do(ctx, func(time.Time) {
 		o.inspector.waiting = append(o.inspector.waiting, done)
-		o.scheduler.Request(inspect.Asked)
+		o.scheduler.Request(decide.Asked)
 	}) == nil {
 		select {
 		case <-done:
@@ -75,7 +76,7 @@ func (o *observer) refresh(ctx context.Context) {
 func (o *observer) awaitPods(ctx context.Context) {
 	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, answerLimit/3, true, func(ctx context.Context) (bool, error) {
 		var connecting atomic.Bool
-		err := o.do(ctx, func(time.Time) { connecting.Store(errors.Is(o.apiErr, apiserver.ErrConnecting)) })
+		err := o.do(ctx, func(time.Time) { connecting.Store(errors.Is(o.apiErr, kube.ErrConnecting)) })
 		return !connecting.Load(), err
 	})
 }
@@ -99,7 +100,7 @@ func (o *observer) inspect(now time.Time) {
 		subject := o.timeline.Subject(c)
 		subject.Expected = subject.Expected && len(in.questions) == 0
 		in.Steps = append(in.Steps, evidence.Snapshot{Subject: subject, Node: in.Node})
-		if c.IsWait() && !c.Expected() && !o.findings.Of(c).At.IsZero() && now.Sub(c.Since) > inspect.FirstAfter {
+		if c.IsWait() && !c.Expected() && !o.findings.Of(c).At.IsZero() && now.Sub(c.Since) > decide.FirstAfter {
 			o.link.Verify() // it may be waiting only for news from the API server
 		}
 	}
@@ -126,7 +127,7 @@ func (o *observer) inspected(in inspection, at time.Time) {
 			f := o.findings.Note(c, in.Steps[i], in.causes[i], began)
 			o.handover.changed = o.handover.changed || before == nil || before.Code != f.Cause.Code || f.Cause.Progress != nil
 			if f.Fading() && c.Over(at) {
-				o.scheduler.Request(inspect.Urgent) // what was reported may no longer be true
+				o.scheduler.Request(decide.Urgent) // what was reported may no longer be true
 			}
 			o.timeline.Observe(c, f.Activity(), at)
 		}

@@ -13,22 +13,22 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/crilens/crilens/internal/alert"
-	"github.com/crilens/crilens/internal/apiserver"
-	"github.com/crilens/crilens/internal/beat"
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/inspect"
-	"github.com/crilens/crilens/internal/install"
-	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/probe/proc"
-	"github.com/crilens/crilens/internal/report/events"
-	"github.com/crilens/crilens/internal/report/metrics"
-	"github.com/crilens/crilens/internal/timeline"
+	"github.com/crilens/crilens/internal/decide"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/node/inspect"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/output/events"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
+	"github.com/crilens/crilens/internal/relay/feed"
 )
 
 // relayWait is how long the loop waits for a relay before it turns without one.
-const relayWait = feed.RestPace + time.Second/2
+const relayWait = step.RestPace + time.Second/2
 
 type observer struct {
 	Options
@@ -40,7 +40,7 @@ type observer struct {
 	// The sources.
 	relays    *feed.Relays
 	kubelet   *kubelet.Tracker
-	link      *apiserver.Link
+	link      *kube.Link
 	inspector inspector
 	inbox     inbox
 	requests  chan func(now time.Time)
@@ -56,19 +56,21 @@ type observer struct {
 func newObserver(o Options, log *slog.Logger, m *metrics.Metrics) (*observer, error) {
 	obs := &observer{
 		Options: o, log: log, relays: feed.NewRelays(), kubelet: &kubelet.Tracker{},
-		pipeline: newPipeline(o.Config, outputs{metrics: m, report: func(alert.Notification) {}, condition: &events.Condition{}, podConditions: events.NewPodConditions()}),
-		requests: make(chan func(time.Time)), apiErr: apiserver.ErrConnecting,
+		pipeline: newPipeline(o.Config, outputs{metrics: m, report: func(decide.Notification) {}, condition: &events.Condition{}, podConditions: events.NewPodConditions()}),
+		requests: make(chan func(time.Time)), apiErr: kube.ErrConnecting,
 	}
 	obs.health.Route.Serving, obs.health.Route.Direct = os.Getppid(), o.FeedDir == ""
 	obs.timeline.Booted = proc.BootTime()
 	obs.kubelet.Find()
-	obs.link = apiserver.NewLink(nodeName(o.Config), func() (apiserver.Identity, error) {
+	obs.link = kube.NewLink(nodeName(o.Config), func() (kube.Identity, error) {
 		return identity(o.Config, obs.kubelet.Latest())
 	})
 	stages, err := inspect.Stages(o.Config, obs.link, obs.link.Lease)
 	obs.inspector = inspector{runner: inspect.NewRunner(m.Probe, stages...), orders: make(chan inspection, 1), results: make(chan inspection, 1)}
 	return obs, err
 }
+
+func (o *observer) installing() bool { return o.Installing != nil && o.Installing() }
 
 // snapshot reports whether the observer runs for one command, and has nobody else to tell.
 func (o *observer) snapshot() bool { return o.Admin == nil }
@@ -78,7 +80,7 @@ func (o *observer) runtimeChanged() {
 	if !o.relist.Swap(true) {
 		o.inbox.put(func(time.Time) {
 			o.relist.Store(false)
-			o.scheduler.Request(inspect.Routine)
+			o.scheduler.Request(decide.Routine)
 		})
 	}
 }
@@ -111,15 +113,15 @@ func (o *observer) run(ctx context.Context) {
 		case <-silence.C:
 			// Advance by one tick, not to the wall clock: if the observer itself was paused, calls must not be blamed for
 			// that time.
-			known = known.Add(feed.Pace)
+			known = known.Add(step.Pace)
 			o.turn(o.handover.replay.Merge(nil), o.inbox.drain(time.Now()), known)
-			silence.Reset(feed.Pace)
+			silence.Reset(step.Pace)
 		case <-pace:
 			now := time.Now()
 			o.turn(o.handover.replay.Merge(nil), o.inbox.drain(now), now)
-			pace = beat.Next(feed.Pace)
+			pace = try.NextBeat(step.Pace)
 			if o.resting = o.idle(now) && !o.scheduler.Running(); o.resting {
-				pace = beat.Next(feed.RestPace)
+				pace = try.NextBeat(step.RestPace)
 			}
 		case result := <-o.inspector.results:
 			// The timeline gets it in order with the other news, in the turn that the next read brings.
@@ -151,7 +153,7 @@ func (o *observer) takeIn(read feed.Read) {
 	if read.Missed > 0 {
 		o.metrics.Dropped(metrics.DroppedCalls, read.Missed)
 		o.timeline.Missed()
-		o.scheduler.Request(inspect.Urgent)
+		o.scheduler.Request(decide.Urgent)
 	}
 	o.health.Route.Note(read.Relay, read.Peers, read.Relist, read.Gone)
 	o.kubelet.Prefer(o.health.Route.Peers())
@@ -159,9 +161,9 @@ func (o *observer) takeIn(read feed.Read) {
 
 // turn brings the timeline up to the present, and acts on it. Steps are judged as of known, the time up to which the
 // ends of calls have been heard of, so that an observer which is late blames no call for it.
-func (o *observer) turn(changes []feed.Change, news []news, known time.Time) {
+func (o *observer) turn(changes []step.Change, news []news, known time.Time) {
 	now := time.Now()
-	for _, n := range o.health.Route.Follow(o.kubelet.Latest().PID, o.kubelet.Dialled(), install.InProgress, o.timeline, now) {
+	for _, n := range o.health.Route.Follow(o.kubelet.Latest().PID, o.kubelet.Dialled(), o.installing, o.timeline, now) {
 		o.report(n)
 	}
 	o.followAPI()
@@ -198,7 +200,7 @@ func (o *observer) followAPI() {
 	switch {
 	case err == nil && o.apiErr != nil:
 		o.log.Info("watching the node's pods", "node", o.link.Node())
-	case err != nil && !errors.Is(err, apiserver.ErrConnecting) && (o.apiErr == nil || errors.Is(o.apiErr, apiserver.ErrConnecting)):
+	case err != nil && !errors.Is(err, kube.ErrConnecting) && (o.apiErr == nil || errors.Is(o.apiErr, kube.ErrConnecting)):
 		o.log.Warn("no API server for now; events go to this log, and are written when it is there", "error", err)
 	}
 	o.apiErr = err

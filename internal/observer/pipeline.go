@@ -8,30 +8,25 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/alert"
-	"github.com/crilens/crilens/internal/checkpoint"
+	"github.com/crilens/crilens/internal/decide"
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/enforce"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/inspect"
-	"github.com/crilens/crilens/internal/nodehealth"
-	"github.com/crilens/crilens/internal/report/events"
-	"github.com/crilens/crilens/internal/report/metrics"
-	"github.com/crilens/crilens/internal/report/slowsteps"
-	"github.com/crilens/crilens/internal/report/spans"
-	"github.com/crilens/crilens/internal/step"
-	"github.com/crilens/crilens/internal/timeline"
+	"github.com/crilens/crilens/internal/output/events"
+	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/output/slowsteps"
+	"github.com/crilens/crilens/internal/output/spans"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
 )
 
 // pipeline hands what each stage puts out to the next. It never waits.
 type pipeline struct {
 	timeline  *timeline.Timeline
-	scheduler inspect.Scheduler
-	findings  *diagnose.Findings
-	alerts    *alert.Alerts
-	health    *nodehealth.Health
-	enforcer  enforce.Enforcer
+	scheduler decide.Scheduler
+	findings  *decide.Findings
+	alerts    *decide.Alerts
+	health    *decide.Health
+	enforcer  decide.Enforcer
 	slow      *slowsteps.Tracker
 	handover  handover
 	// downloads passes from each inspection to the next.
@@ -43,20 +38,20 @@ type pipeline struct {
 type outputs struct {
 	metrics       *metrics.Metrics
 	spans         spans.Spans
-	report        func(alert.Notification)
+	report        func(decide.Notification)
 	condition     *events.Condition
 	podConditions *events.PodConditions
 }
 
 func newPipeline(cfg *config.Config, out outputs) *pipeline {
-	p := &pipeline{findings: diagnose.NewFindings(), handover: handover{inherited: map[step.ID]checkpoint.Step{}}, outputs: out}
-	p.timeline, p.alerts = timeline.New(cfg, p), alert.New(p.findings)
-	p.health, p.slow = nodehealth.New(p.timeline, p.findings), slowsteps.New(p.timeline, p.findings)
+	p := &pipeline{findings: decide.NewFindings(), handover: handover{inherited: map[step.ID]savedStep{}}, outputs: out}
+	p.timeline, p.alerts = timeline.New(cfg, p), decide.NewAlerts(p.findings)
+	p.health, p.slow = decide.NewHealth(p.timeline, p.findings), slowsteps.New(p.timeline, p.findings)
 	return p
 }
 
 // act cuts and reports what is due for each step.
-func (p *pipeline) act(cut func(call feed.Key, message string), now time.Time) {
+func (p *pipeline) act(cut func(call step.CallKey, message string), now time.Time) {
 	if p.handover.missed {
 		p.handover.missed = false
 		p.timeline.Missed()
@@ -71,7 +66,7 @@ func (p *pipeline) act(cut func(call feed.Key, message string), now time.Time) {
 		if f := p.findings.Of(c); !p.health.Runtime.Listed.IsZero() {
 			for _, due := range p.enforcer.Due(c, f, now) {
 				if due.ReportOnly {
-					p.reportCut(alert.DeadlineWouldApply, due.Call, f.OfAttempt(due.Call), due.Message)
+					p.reportCut(decide.DeadlineWouldApply, due.Call, f.OfAttempt(due.Call), due.Message)
 				} else {
 					cut(due.Call.Key, due.Message) // reported only if the cut is what ends the call
 				}
@@ -85,7 +80,7 @@ func (p *pipeline) act(cut func(call feed.Key, message string), now time.Time) {
 	p.slow.Advance(now)
 }
 
-func (p *pipeline) reportStep(c *timeline.Clock, due []alert.Notification, now time.Time) {
+func (p *pipeline) reportStep(c *timeline.Clock, due []decide.Notification, now time.Time) {
 	for _, n := range due {
 		if n.First {
 			p.metrics.OverBudget(c.Step, n.Cause)
@@ -97,8 +92,8 @@ func (p *pipeline) reportStep(c *timeline.Clock, due []alert.Notification, now t
 	}
 }
 
-func (p *pipeline) reportCut(reason alert.Reason, s *timeline.Step, cause *diagnose.Cause, message string) {
-	p.metrics.Cut(s.Name, reason == alert.DeadlineWouldApply)
+func (p *pipeline) reportCut(reason decide.Reason, s *timeline.Step, cause *diagnose.Cause, message string) {
+	p.metrics.Cut(s.Name, reason == decide.DeadlineWouldApply)
 	p.report(p.alerts.Cut(reason, s, cause, message))
 }
 
@@ -109,7 +104,7 @@ func (p *pipeline) checkNode(o Options, now time.Time) {
 		p.report(n)
 	}
 	if !o.Config.Events.NodeCondition {
-		p.condition.Set(nodehealth.Verdict{Absent: true})
+		p.condition.Set(decide.Verdict{Absent: true})
 	} else if verdict != nil {
 		p.condition.Set(*verdict)
 	}
@@ -119,7 +114,7 @@ func (p *pipeline) checkNode(o Options, now time.Time) {
 		stuck[metrics.Stuck{Step: c.Step, Cause: p.findings.Of(c).Reported().Code}]++
 	}
 	p.metrics.Set(metrics.Gauges{
-		InFlight: metrics.InFlight(p.timeline.Calls()), Stuck: stuck, Stall: cmp.Or(verdict, &nodehealth.Verdict{}).Cause,
+		InFlight: metrics.InFlight(p.timeline.Calls()), Stuck: stuck, Stall: cmp.Or(verdict, &decide.Verdict{}).Cause,
 		KubeletConnected: p.health.Route.Proxied(now), Observing: p.health.Route.Direct, ObserverRestarts: o.Restarts,
 	})
 }
@@ -131,10 +126,10 @@ func (p *pipeline) StepEnded(s *timeline.Step) {
 		return
 	}
 	if s.Outcome == step.Cut {
-		p.reportCut(alert.DeadlineEnforced, s, cause, s.Error)
+		p.reportCut(decide.DeadlineEnforced, s, cause, s.Error)
 	}
 	if s.Call != nil && codes.Code(s.Call.End.Code) == codes.Unavailable && p.health.Runtime.Down == "" {
-		p.scheduler.Request(inspect.Urgent)
+		p.scheduler.Request(decide.Urgent)
 	}
 	if trace := p.spans.Step(s, cause); !s.Lost {
 		p.metrics.Step(s.Name, s.Outcome, s.End.Sub(s.Start), trace)

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/crilens/crilens/internal/alert"
-	"github.com/crilens/crilens/internal/report/events"
+	"github.com/crilens/crilens/internal/decide"
+	"github.com/crilens/crilens/internal/output/events"
 )
 
 // markStuckPods has the condition of each pod repeat the warning that holds for it.
@@ -15,7 +15,7 @@ func (p *pipeline) markStuckPods(enabled bool, now time.Time) {
 		if !pod.InAPI() {
 			continue
 		}
-		var warning *alert.Notification
+		var warning *decide.Notification
 		if enabled {
 			// An earlier observer's condition stays until this one has had the time to come to the same warning.
 			c := pod.Current(now)

@@ -15,18 +15,17 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/alert"
-	"github.com/crilens/crilens/internal/apiserver"
-	"github.com/crilens/crilens/internal/beat"
-	"github.com/crilens/crilens/internal/checkpoint"
-	"github.com/crilens/crilens/internal/inspect"
-	"github.com/crilens/crilens/internal/probe/changes"
-	"github.com/crilens/crilens/internal/probe/kubelet"
-	"github.com/crilens/crilens/internal/report/admin"
-	"github.com/crilens/crilens/internal/report/events"
-	"github.com/crilens/crilens/internal/report/logs"
-	"github.com/crilens/crilens/internal/report/metrics"
-	"github.com/crilens/crilens/internal/report/spans"
+	"github.com/crilens/crilens/internal/decide"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/node/changes"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/events"
+	"github.com/crilens/crilens/internal/output/logs"
+	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/output/spans"
+	"github.com/crilens/crilens/internal/pod/checkpoint"
 	"github.com/crilens/crilens/tracing"
 )
 
@@ -42,6 +41,8 @@ type Options struct {
 	Restarts   uint64
 	// Admin is the admin socket. Metrics is nil if there is no metrics port.
 	Admin, Metrics net.Listener
+	// Installing, if not nil, reports whether a command is changing the kubelet's endpoint.
+	Installing func() bool
 	// Ready, if not nil, is called once the relay's calls have been read.
 	Ready func()
 	Log   io.Writer
@@ -78,7 +79,7 @@ func Run(ctx context.Context, o Options) error {
 		Log: log, Pod: o.Config.Events.Pod, Node: o.Config.Events.Node, NodeName: obs.link.Node, Write: obs.link.WriteEvent,
 		Dropped: func() { m.Dropped(metrics.DroppedEvents, 1) },
 	})
-	obs.report = func(n alert.Notification) {
+	obs.report = func(n decide.Notification) {
 		recorder.Report(n)
 		obs.handover.changed = true
 	}
@@ -151,7 +152,7 @@ func (o *observer) watchAWhile(ctx context.Context) error {
 	var informed time.Time
 	for began := time.Now(); ; {
 		_, err := o.link.Client()
-		if informed.IsZero() && (!errors.Is(err, apiserver.ErrConnecting) || time.Since(began) > atMost-watching) {
+		if informed.IsZero() && (!errors.Is(err, kube.ErrConnecting) || time.Since(began) > atMost-watching) {
 			informed = time.Now()
 		}
 		o.refresh(ctx)
@@ -159,10 +160,10 @@ func (o *observer) watchAWhile(ctx context.Context) error {
 		if err := o.do(ctx, func(now time.Time) { idle = o.health.Idle(now) }); err != nil {
 			return err
 		}
-		if !informed.IsZero() && (time.Since(informed) > watching || idle && time.Since(informed) > inspect.MinGap) {
+		if !informed.IsZero() && (time.Since(informed) > watching || idle && time.Since(informed) > decide.MinGap) {
 			return nil
 		}
-		beat.Sleep(ctx, inspect.MinGap/2)
+		try.Pause(ctx, decide.MinGap/2)
 	}
 }
 
@@ -170,8 +171,8 @@ func (o *observer) watchAWhile(ctx context.Context) error {
 func init() { klog.SetLogger(logr.Discard()) }
 
 // identity is the node's, from the config where that gives it and from the kubelet otherwise.
-func identity(cfg *config.Config, process kubelet.Process) (apiserver.Identity, error) {
-	id := apiserver.Identity{
+func identity(cfg *config.Config, process kubelet.Process) (kube.Identity, error) {
+	id := kube.Identity{
 		Kubeconfig: cmp.Or(cfg.Kubeconfig, process.Kubeconfig),
 		Node:       cmp.Or(cfg.NodeName, strings.ToLower(process.HostnameOverride)),
 	}
@@ -185,4 +186,4 @@ func identity(cfg *config.Config, process kubelet.Process) (apiserver.Identity, 
 }
 
 // nodeName is the best guess before any credentials have been read.
-func nodeName(cfg *config.Config) string { return cmp.Or(cfg.NodeName, apiserver.Hostname()) }
+func nodeName(cfg *config.Config) string { return cmp.Or(cfg.NodeName, kube.Hostname()) }

@@ -17,10 +17,10 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"pgregory.net/rapid"
 
-	"github.com/crilens/crilens/internal/apiserver"
 	"github.com/crilens/crilens/internal/cluster"
 	"github.com/crilens/crilens/internal/cluster/assess"
-	"github.com/crilens/crilens/internal/report/terminal"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/output/terminal"
 )
 
 // plantedCluster has a pod that is in trouble, and a secret in one message of the API server's objects.
@@ -162,7 +162,7 @@ func TestPlantedSecretsReachNoOutputOfThePlugin(t *testing.T) {
 				client.Logs = false
 				piped := pluginOutputs(t, client)
 				// The trimmed pod is all that the node's own outputs have of these sources.
-				onNode, _ := json.Marshal(apiserver.Trim(&c.pod))
+				onNode, _ := json.Marshal(kube.Trim(&c.pod))
 				for where, text := range map[string]string{"plugin's output": piped, "node's copy of the pod": string(onNode)} {
 					for _, secret := range []string{marker, "stale gateway"} {
 						if at := strings.Index(text, secret); at >= 0 {

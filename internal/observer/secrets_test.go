@@ -28,21 +28,22 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/alert"
+	"github.com/crilens/crilens/internal/decide"
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/feed"
-	"github.com/crilens/crilens/internal/history"
-	"github.com/crilens/crilens/internal/report/answers"
-	"github.com/crilens/crilens/internal/report/events"
-	"github.com/crilens/crilens/internal/report/markdown"
-	"github.com/crilens/crilens/internal/report/metrics"
-	"github.com/crilens/crilens/internal/report/recording"
-	"github.com/crilens/crilens/internal/report/slowsteps"
-	"github.com/crilens/crilens/internal/report/spans"
-	"github.com/crilens/crilens/internal/report/terminal"
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/timeline"
+	"github.com/crilens/crilens/internal/output/answers"
+	"github.com/crilens/crilens/internal/output/events"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/output/markdown"
+	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/output/recording"
+	"github.com/crilens/crilens/internal/output/slowsteps"
+	"github.com/crilens/crilens/internal/output/spans"
+	"github.com/crilens/crilens/internal/output/terminal"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
+	"github.com/crilens/crilens/internal/relay/feed"
+	"github.com/crilens/crilens/internal/view"
 	"github.com/crilens/crilens/proxy"
 	"github.com/crilens/crilens/tracing"
 )
@@ -178,7 +179,7 @@ func (r *failingRelay) call(t *rapid.T, c plantedCall) {
 }
 
 // outputsOf runs the changes through the stages, lets the step pass its budget, and returns all that is said of it.
-func outputsOf(t *rapid.T, changes []feed.Change) map[string]string {
+func outputsOf(t *rapid.T, changes []step.Change) map[string]string {
 	var log, notifications, screen, exported bytes.Buffer
 	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(&exported, r.Body) }))
 	defer collector.Close()
@@ -189,7 +190,7 @@ func outputsOf(t *rapid.T, changes []feed.Change) map[string]string {
 	recorder := events.Recorder{Options: events.Options{Log: slog.New(slog.NewTextHandler(&log, nil))}}
 	p := newPipeline(config.Default(), outputs{
 		metrics: metrics.New(""), spans: spans.Spans{Exporter: exporter, Node: func() string { return "node" }},
-		report: func(n alert.Notification) {
+		report: func(n decide.Notification) {
 			recorder.Report(n)
 			fmt.Fprintln(&notifications, n.ForPod, n.ForNode)
 		},
@@ -216,7 +217,7 @@ func outputsOf(t *rapid.T, changes []feed.Change) map[string]string {
 			seen := evidence.Snapshot{Subject: p.timeline.Subject(c), Node: &evidence.Node{Now: now}}
 			p.findings.Note(c, seen, diagnose.Explain(seen), now)
 		}
-		p.act(func(feed.Key, string) {}, now)
+		p.act(func(step.CallKey, string) {}, now)
 	}
 	ofNode, condition := p.health.Check(now)
 
@@ -237,7 +238,7 @@ func outputsOf(t *rapid.T, changes []feed.Change) map[string]string {
 	// The kubelet gives up on the pod, which ends its start.
 	now = now.Add(time.Hour)
 	p.timeline.Advance(now)
-	p.act(func(feed.Key, string) {}, now)
+	p.act(func(step.CallKey, string) {}, now)
 	writer.Close(time.Hour)
 	recorded, _ := os.ReadFile(filepath.Join(dir, "history.jsonl")) // there is none if no step passed its budget
 	recent, err := history.Read(t.Context(), dir, history.Query{})

@@ -10,12 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/crilens/crilens/internal/apiserver"
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 )
 
 const (
@@ -64,7 +64,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	}
 	events := o.Events[EventUID(pod)]
 	warned, isWarned := conditionWarning(pod, events)
-	proven, isProven := diagnose.FromStatus(apiserver.Trim(pod), o.Now)
+	proven, isProven := diagnose.FromStatus(kube.Trim(pod), o.Now)
 	if !isWarned && !isProven && v.State != evidence.PodRunning {
 		warned, isWarned = o.eventWarning(pod, events)
 	}

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/crilens/crilens/internal/report/condition"
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/view"
 )
 
 var now = time.Date(2026, 5, 1, 12, 0, 0, 0, time.UTC)
@@ -45,7 +45,7 @@ func (s *scene) has(c corev1.PodCondition) {
 }
 
 func (s *scene) stuck(message string, since time.Duration) {
-	s.has(corev1.PodCondition{Type: condition.PodStuck, Status: corev1.ConditionTrue, Reason: "CNIHung", Message: message, LastTransitionTime: ago(since)})
+	s.has(corev1.PodCondition{Type: kube.PodStuck, Status: corev1.ConditionTrue, Reason: "CNIHung", Message: message, LastTransitionTime: ago(since)})
 }
 
 func (s *scene) event(source, reason, message string, age time.Duration) {

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/view"
 )
 
 func (s *scene) became(kind corev1.PodConditionType, since time.Duration) {

@@ -7,10 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/evidence"
-	"github.com/crilens/crilens/internal/report/condition"
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 )
 
 const (
@@ -28,7 +28,7 @@ func NodeOf(node *corev1.Node) (n Node) {
 		switch c.Type {
 		case corev1.NodeReady:
 			n.ready = c
-		case condition.RuntimeStalled:
+		case kube.RuntimeStalled:
 			n.stalled = c
 		}
 	}
@@ -63,7 +63,7 @@ func (o Objects) nodeCause(name string, podWarned bool) (view.NodeCause, bool) {
 			"describe", "node", name)
 		return c, true
 	case n.stalled.Status == corev1.ConditionTrue && o.Watched(name) && (podWarned || !recovered.After(n.stalled.LastHeartbeatTime.Time)):
-		code := condition.Code(n.stalled.Reason)
+		code := kube.CauseCode(n.stalled.Reason)
 		return view.NodeCause{Since: n.stalled.LastTransitionTime.Time, Cause: view.Cause{
 			Code: view.Code(code), Summary: safetext.Message("node " + name + ": " + strings.TrimSuffix(n.stalled.Message, " ("+code+")")),
 		}}, true

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // OwnerOf names a pod's workload from the pod alone, since its users may have no right to read workloads.

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/redact"
+	"github.com/crilens/crilens/internal/text/redact"
 )
 
 // outputReasons are those of the kubelet's events that repeat what a probe or a hook has printed.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crilens/crilens/internal/report/view"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // Status orders the pods and groups them by cause. With allNodes it also has troubled nodes on which none of them is.

@@ -7,8 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/safetext"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // unexplained says what the API shows of a pod that waits for no proven cause. It counts as stuck once it is overdue,

@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/report/condition"
-	"github.com/crilens/crilens/internal/report/view"
-	"github.com/crilens/crilens/internal/safetext"
-	"github.com/crilens/crilens/internal/step"
+	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 )
 
 const (
@@ -72,7 +72,7 @@ func parseWarning(message string, written time.Time) (w warning, ok bool) {
 // conditionWarning reads the pod's condition PodStuck. Only the event with the same message tells when that was written.
 // ok is false if there is none, or if the pod's status contradicts it.
 func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (w warning, ok bool) {
-	stuck := condition.Of(pod)
+	stuck := kube.PodStuckOf(pod)
 	if stuck.Status != corev1.ConditionTrue {
 		return warning{}, false
 	}
@@ -83,7 +83,7 @@ func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (w warning, ok bo
 	}
 	w, ok = parseWarning(stuck.Message, written)
 	if !ok {
-		w.pod.Cause = &view.Cause{Code: view.Code(condition.Code(stuck.Reason)), Summary: w.message}
+		w.pod.Cause = &view.Cause{Code: view.Code(kube.CauseCode(stuck.Reason)), Summary: w.message}
 	}
 	// The condition came when the budget ran out, and its message may be much later.
 	passed := stuck.LastTransitionTime.Add(-time.Duration(w.pod.BudgetSeconds * float64(time.Second)))
@@ -101,7 +101,7 @@ func (o Objects) eventWarning(pod *corev1.Pod, events []*corev1.Event) (warning,
 		})
 	}
 	warned, finished := by("StepOverBudget", "StatusMismatch"), by("StepFinished")
-	if warned == nil || condition.Of(pod).Type != "" || o.Now.Sub(LastSeen(warned)) > warningLife ||
+	if warned == nil || kube.PodStuckOf(pod).Type != "" || o.Now.Sub(LastSeen(warned)) > warningLife ||
 		finished != nil && !LastSeen(finished).Before(LastSeen(warned)) {
 		return warning{}, false
 	}

@@ -1,0 +1,176 @@
+package decide
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
+)
+
+const (
+	// MinGap is the least time from one inspection to the next, unless somebody is asking.
+	MinGap = 900 * time.Millisecond
+	// maxGap is the most that a step goes without one. What a probe has seen twice must still be recent.
+	maxGap = 10 * time.Second
+	// FirstAfter is the age from which a step is inspected. Healthy steps are over by then, and cost nothing.
+	FirstAfter = 5 * time.Second
+	// progressGap is for a step with progress to measure, and for a node with a problem.
+	progressGap = 2 * time.Second
+	// idleGap is how often an idle node is listed, for pods that the API and the runtime disagree about.
+	idleGap = 20 * time.Second
+	// A step is urgent from Lead before a report or a cut is due, as some causes take three inspections to prove, and
+	// until one has begun followUp after that.
+	Lead, followUp = 3500 * time.Millisecond, 1500 * time.Millisecond
+
+	// Fresh is the age up to which an inspection of a step with progress still shows its present state.
+	Fresh = progressGap + evidence.InspectionLimit
+)
+
+// Priority says how much an inspection is needed.
+type Priority int
+
+// The priorities.
+const (
+	None Priority = iota
+	Routine
+	Urgent
+	// Asked is for somebody who waits for the answer.
+	Asked
+)
+
+// share is the budget: the part of one core that inspections of each priority may take.
+var share = map[Priority]float64{Routine: 0.025, Urgent: 0.2}
+
+// Scheduler says when to inspect which steps. One inspection serves all steps that have run long, and its cost puts
+// off the next. It does no I/O, and is not safe for concurrent use.
+type Scheduler struct {
+	steps     map[*timeline.Clock]inspected
+	requested Priority
+	running   bool
+	began     time.Time
+	cost      time.Duration
+}
+
+type inspected struct {
+	first, last time.Time
+	// pod is the API server's copy at the last inspection.
+	pod *corev1.Pod
+}
+
+// Request asks for an inspection although no step may be due for one.
+func (s *Scheduler) Request(p Priority) { s.requested = max(s.requested, p) }
+
+// Requested reports whether a request is waiting.
+func (s *Scheduler) Requested() bool { return s.requested != None }
+
+// Running reports whether an inspection has begun and not ended.
+func (s *Scheduler) Running() bool { return s.running }
+
+// Begin returns the steps to inspect now; ok is false if it is not the time for an inspection. unhealthy is set while
+// there are signs of a problem that belongs to no step. Each inspection that begins must be ended with End.
+func (s *Scheduler) Begin(t *timeline.Timeline, unhealthy bool, now time.Time) (clocks []*timeline.Clock, ok bool) {
+	priority, since := s.requested, now.Sub(s.began)
+	if s.running || priority < Asked && since < MinGap {
+		return nil, false
+	}
+	if since >= idleGap || unhealthy && since >= progressGap {
+		priority = max(priority, Routine)
+	}
+	for c := range t.Clocks() {
+		if !c.Live(now) {
+			continue
+		}
+		seen, known := s.steps[c]
+		own := priorityOf(c, seen, now)
+		if own != None || known || s.requested == Asked && (c.Step.Is(step.Lifecycle) || now.Sub(c.Since) > time.Second) {
+			priority, clocks = max(priority, own), append(clocks, c)
+		}
+	}
+	if priority == None || priority < Asked && since < min(time.Duration(float64(s.cost)/share[priority]), maxGap) {
+		return nil, false
+	}
+
+	if s.steps == nil {
+		s.steps = map[*timeline.Clock]inspected{}
+	}
+	for _, c := range clocks {
+		s.steps[c] = inspected{cmp.Or(s.steps[c].first, now), now, c.Pod.API}
+	}
+	s.running, s.began, s.requested = true, now, None
+	return clocks, true
+}
+
+// End charges the CPU time that the inspection took, and returns when it began.
+func (s *Scheduler) End(cost time.Duration) (began time.Time) {
+	s.running, s.cost = false, cost
+	return s.began
+}
+
+// ClockStopped forgets a step.
+func (s *Scheduler) ClockStopped(c *timeline.Clock) { delete(s.steps, c) }
+
+// InTime reports whether the step is a poll or a probe that will need no inspection before a resting observer next reads
+// the relay. An ordinary node nearly always has one in flight.
+func InTime(c *timeline.Clock, now time.Time) bool {
+	return !c.Step.Is(step.Lifecycle) && priorityOf(c, inspected{}, now.Add(step.RestPace)) == None
+}
+
+// priorityOf has a step inspected less often as it ages, and in time for each report.
+func priorityOf(c *timeline.Clock, seen inspected, now time.Time) Priority {
+	age := now.Sub(c.Since)
+	gap := min(now.Sub(seen.first)/4, maxGap)
+	// Only a fresh inspection lets a pull be cut for standing still.
+	if c.Progressing() || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
+		gap = progressGap
+	} else if c.Expected() && c.Pod.API == seen.pod {
+		gap = idleGap
+	}
+	switch {
+	case age < MinGap:
+		return None
+	case slices.ContainsFunc(milestones(c, seen.last.IsZero(), now), func(at time.Time) bool {
+		return !now.Before(at.Add(-Lead)) && seen.last.Before(at.Add(followUp))
+	}):
+		return Urgent
+	case seen.last.IsZero() && age < FirstAfter, !c.Step.Is(step.Lifecycle) && age < c.Last.Granted, now.Sub(seen.last) < gap:
+		return None
+	}
+	return Routine
+}
+
+// milestones are the moments at which something may have to be said or done about the step.
+func milestones(c *timeline.Clock, uninspected bool, now time.Time) (at []time.Time) {
+	policy := c.Pod.Policy()
+	budget := func(budget time.Duration, ok bool) {
+		if ok && !c.Excused() {
+			at = append(at, c.Due(budget, now))
+		}
+	}
+	budget(c.Budget())
+	// The first inspection may show a wait to be another step, whose budget may be shorter.
+	if uninspected && c.IsWait() && c.Last.Granted == 0 {
+		for _, name := range append(step.With(step.Assumed), step.PullQueue) {
+			budget(policy.Budget(string(name)))
+		}
+	}
+	for _, call := range c.InFlight() {
+		if call.Name.Is(step.Stops) && call.Granted > 0 {
+			at = append(at, call.Start.Add(call.Granted)) // why it has to be killed
+		}
+		if deadline, ok := policy.Deadline(string(call.Name)); ok {
+			at = append(at, call.Start.Add(call.Granted+deadline))
+		}
+	}
+	if c.Abandoned != nil {
+		at = append(at, c.Abandoned.End.Add(Lead)) // whether the runtime has let go
+	}
+	if uninspected && c.Pod.Ref.UID == "" && c.Last.ContainerID+c.Last.SandboxID != "" {
+		at = append(at, c.Since) // the runtime's lists say whose call it is
+	}
+	return at
+}

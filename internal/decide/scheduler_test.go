@@ -1,0 +1,129 @@
+package decide
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline/timelinetest"
+)
+
+// schedule returns the ages at which a hanging call is inspected, if each inspection has that cost.
+func schedule(t *testing.T, configText string, cost, until time.Duration) (ages []time.Duration) {
+	call := timelinetest.Begin(t, configText, step.RunPodSandbox)
+	s := Scheduler{began: call.Now}
+	for ; call.Now.Sub(call.Began) <= until; call.Pass(100 * time.Millisecond) {
+		if clocks, ok := s.Begin(call.Timeline, false, call.Now); ok {
+			if s.End(cost); len(clocks) > 0 {
+				ages = append(ages, call.Now.Sub(call.Began))
+			}
+		}
+	}
+	return ages
+}
+
+func between(ages []time.Duration, from, to time.Duration) int {
+	return len(slices.DeleteFunc(slices.Clone(ages), func(age time.Duration) bool { return age < from || age > to }))
+}
+
+func TestHealthyStepIsNeverInspected(t *testing.T) {
+	if ages := schedule(t, "", 0, FirstAfter); !slices.Equal(ages, []time.Duration{FirstAfter}) {
+		t.Errorf("it is inspected at %v", ages)
+	}
+}
+
+func TestInspectionsStayWithinTheirShareOfACore(t *testing.T) {
+	const cost, long = 200 * time.Millisecond, 10 * time.Minute
+	ages := schedule(t, "budgets: {RunPodSandbox: never}", cost, long)
+	for i := 1; i < len(ages); i++ {
+		if gap := ages[i] - ages[i-1]; cost.Seconds()/gap.Seconds() > share[Routine] || gap > maxGap {
+			t.Fatalf("the inspection at %s came %s after the one before", ages[i], gap)
+		}
+	}
+	if len(ages) < int(long/maxGap)-1 {
+		t.Errorf("there were only %d inspections", len(ages))
+	}
+}
+
+func TestCostlyInspectionsStillComeInTimeForAReport(t *testing.T) {
+	for text, due := range map[string]time.Duration{
+		"budgets: {RunPodSandbox: 1m}": time.Minute,
+		"{budgets: {RunPodSandbox: 10s}, enforce: {deadlines: {RunPodSandbox: 2m}}}": 2 * time.Minute,
+	} {
+		if ages := schedule(t, text, 200*time.Millisecond, 3*time.Minute); between(ages, due-Lead, due) < 3 {
+			t.Errorf("%s: it is inspected at %v", text, ages)
+		}
+	}
+}
+
+func TestQuestionWaitsForNothingButTheRunningInspection(t *testing.T) {
+	call := timelinetest.Begin(t, "", step.RunPodSandbox)
+	var s Scheduler
+	s.Begin(call.Timeline, false, call.Now)
+	s.Request(Asked)
+	if _, ok := s.Begin(call.Timeline, false, call.Now); ok {
+		t.Error("two inspections run at once")
+	}
+	s.End(time.Second)
+	if clocks, _ := s.Begin(call.Timeline, false, call.Now); len(clocks) != 1 {
+		t.Errorf("%d steps are inspected", len(clocks))
+	}
+}
+
+func TestPullIsInspectedSteadilyWhileItMovesOrMayBeCut(t *testing.T) {
+	for _, c := range []struct {
+		config  string
+		stalled bool
+		gap     time.Duration
+	}{{"", false, progressGap}, {"", true, maxGap}, {"enforce: {pullStall: 1h}", true, progressGap}} {
+		call := timelinetest.Begin(t, c.config, step.PullImage)
+		var s Scheduler
+		var ages []time.Duration
+		for ; call.Now.Sub(call.Began) < 10*time.Minute; call.Pass(time.Second) {
+			if _, ok := s.Begin(call.Timeline, false, call.Now); ok {
+				s.End(0)
+				call.Timeline.Observe(call.Clock, evidence.Activity{Explained: true, Stalled: c.stalled}, call.Now)
+				ages = append(ages, call.Now.Sub(call.Began))
+			}
+		}
+		if gap := ages[len(ages)-1] - ages[len(ages)-2]; gap != c.gap {
+			t.Errorf("%+v: it is inspected every %s", c, gap)
+		}
+	}
+}
+
+func TestBackOffIsInspectedOnlyWithTheIdleNode(t *testing.T) {
+	call := timelinetest.Begin(t, "", step.PullImage)
+	call.End(step.Timeout)
+	call.Pass(2 * FirstAfter)
+	call.Timeline.Observe(call.Clock, evidence.Activity{Explained: true, Expected: true}, call.Now)
+	var s Scheduler
+	inspections := 0
+	for range 2*idleGap/time.Second + 1 {
+		if _, ok := s.Begin(call.Timeline, false, call.Now); ok {
+			s.End(0)
+			inspections++
+		}
+		call.Pass(time.Second)
+	}
+	if inspections != 3 {
+		t.Errorf("there were %d inspections", inspections)
+	}
+}
+
+func TestPollLetsTheObserverRestUntilOneReadBeforeItsFirstInspection(t *testing.T) {
+	for text, first := range map[string]time.Duration{"": FirstAfter, "budgets: {defaultCall: 5s}": 5*time.Second - Lead} {
+		call := timelinetest.Begin(t, text, "ContainerStatus")
+		for InTime(call.Clock, call.Now) && call.Now.Sub(call.Began) < time.Minute {
+			call.Pass(100 * time.Millisecond)
+		}
+		if rested := call.Now.Sub(call.Began); rested != first-step.RestPace {
+			t.Errorf("with config %q it rests for %s", text, rested)
+		}
+	}
+	if call := timelinetest.Begin(t, "", step.StartContainer); InTime(call.Clock, call.Now) {
+		t.Error("it rests while a pod starts")
+	}
+}

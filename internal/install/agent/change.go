@@ -1,0 +1,60 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/install"
+	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/pod/checkpoint"
+)
+
+// Install gives the node this binary and the configuration in text, or on failure restores the previous ones.
+func Install(ctx context.Context, o install.Options, text []byte) error {
+	// A node on which the install would refuse gets no configuration file either.
+	trial := o
+	trial.DryRun, trial.Out = true, io.Discard
+	if err := install.Install(ctx, trial); err != nil {
+		return err
+	}
+	// This removes the folder only if it is empty, as after a first install that failed.
+	defer os.Remove(filepath.Dir(config.DefaultFile))
+	return undoable([]string{config.DefaultFile, install.BinaryIn(o.Prefix)}, func() error {
+		if err := writeConfig(config.DefaultFile, text); err != nil {
+			return err
+		}
+		return install.Install(ctx, o)
+	})
+}
+
+// Uninstall takes off the node all that the chart has left there, in either mode.
+func Uninstall(ctx context.Context, o install.Options, mode config.Mode) error {
+	remove := install.Uninstall
+	if mode == config.Observe {
+		remove = MakeWay // it runs on all nodes, also on those where the install is not the chart's
+	}
+	if err := remove(ctx, o); err != nil {
+		return err
+	}
+	// An observer in the pod leaves its history, its checkpoint and perhaps its conditions, with no install.
+	return errors.Join(removeConfig(config.DefaultFile), history.Remove(ctx, history.Dir()), os.RemoveAll(checkpoint.OfChart), o.Retire(ctx))
+}
+
+// MakeWay takes off the node what the chart has installed in proxy mode, so that the pod can observe in its place.
+// Another install is not the chart's to remove, and two observers would undo each other's conditions.
+func MakeWay(ctx context.Context, o install.Options) error {
+	if _, err := install.Installed(); errors.Is(err, install.ErrNotInstalled) {
+		return nil
+	}
+	if !isCharts(config.DefaultFile) {
+		return errors.New(`crilens is installed on this node already; run "crilens uninstall" there, or leave it out of the nodeSelector`)
+	}
+	if err := install.Withdraw(ctx, o); err != nil {
+		return err
+	}
+	return removeConfig(config.DefaultFile)
+}

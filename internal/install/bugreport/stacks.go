@@ -1,0 +1,83 @@
+package bugreport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/crilens/crilens/internal/node/gomem"
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/output/markdown"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// A program is one whose stacks are wanted, and the way to find its PID.
+type program struct {
+	title string
+	find  func(context.Context) (int, error)
+}
+
+// stacks reads all goroutines of the programs, whichever pod they work for. It does not ask the observer, which keeps
+// only those that it can tie to a step, and may itself be what hangs.
+func (g *gatherer) stacks(ctx context.Context, programs ...program) {
+	if !g.cfg.Probes.Goroutines {
+		g.got("the goroutine stacks", errors.New("probes.goroutines is false, or the configuration cannot be read"))
+		return
+	}
+	all := make([]markdown.Stacks, len(programs))
+	var reading sync.WaitGroup
+	for i, p := range programs {
+		reading.Go(func() {
+			var err error
+			all[i], err = within(ctx, gatherLimit, p.stacks)
+			g.got("the goroutine stacks of "+p.title, err)
+		})
+	}
+	reading.Wait()
+	g.report.Stacks = slices.DeleteFunc(all, func(s markdown.Stacks) bool { return len(s.Goroutines) == 0 })
+}
+
+// stacks may return some along with an error.
+func (p program) stacks(ctx context.Context) (s markdown.Stacks, err error) {
+	if s.Of.PID, err = p.find(ctx); err != nil {
+		return s, err
+	}
+	comm, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", s.Of.PID))
+	if err != nil {
+		return s, err
+	}
+	s.Of.Name = strings.TrimSpace(string(comm))
+	err = new(gomem.Cache).Look(s.Of.PID, func(process *gomem.Process) error {
+		all, err := process.Goroutines()
+		for _, g := range all {
+			frames := make([]evidence.Frame, len(g.Frames))
+			for i, f := range g.Frames {
+				frames[i].Function = f.Function
+			}
+			s.Goroutines = append(s.Goroutines, evidence.Goroutine{ID: g.ID, Wait: g.Wait, Frames: frames})
+		}
+		return err
+	})
+	if err != nil {
+		err = fmt.Errorf("%s: %w", s.Of, err)
+	}
+	return s, err
+}
+
+// listener returns the process that listens on a socket. The kernel answers even if that process is stopped.
+func listener(ctx context.Context, endpoint string) (int, error) {
+	conn, err := socket.Dial(ctx, endpoint)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	pid := socket.PeerPID(conn)
+	if pid == 0 {
+		return 0, fmt.Errorf("the process behind %s is in another PID namespace", endpoint)
+	}
+	return pid, nil
+}

@@ -1,0 +1,166 @@
+// Package credentials finds the image credential providers that the kubelet asks about a waiting pod's images, and
+// their processes. It keeps nothing of a provider's arguments, and reads neither its environment nor its output.
+package credentials
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	// unseenFor is the longest that a run may have gone unseen before its time limit, to count as having reached it.
+	unseenFor = 15 * time.Second
+	// rememberFor covers the back-off after the pull that follows a killed run.
+	rememberFor = 2 * evidence.BackOff
+)
+
+// Prober follows the providers' runs from one inspection to the next. Only BlockedSince is safe for concurrent use.
+type Prober struct {
+	fs     proc.FS
+	broken error
+	pool   *try.Pool
+
+	// The kubelet reads its config only when it starts, so this is read once for each kubelet.
+	kubelet int
+	config  try.One[[]provider]
+
+	search try.One[[]run]
+	// runs are those of the last search, which ended at searched.
+	runs     []run
+	searched time.Time
+	// killed has, by provider, when runs reached their time limit.
+	killed map[string][]time.Time
+}
+
+// run is one process of a provider.
+type run struct {
+	provider string
+	pid      int
+	start    time.Duration // since boot
+}
+
+// New returns a Prober.
+func New() *Prober {
+	p := &Prober{pool: try.NewPool(2), killed: map[string][]time.Time{}}
+	p.fs, p.broken = proc.Open("/proc")
+	return p
+}
+
+// Close does nothing: a read that is blocked in the kernel cannot be ended.
+func (*Prober) Close() {}
+
+// BlockedSince returns when the oldest outstanding read began; zero if there is none.
+func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.pool) }
+
+// Gather finds each step's Providers, and adds those that are running to Node.Plugins.
+func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	kubelet := in.Node.Kubelet
+	if kubelet.PID == 0 || kubelet.ProviderConfig == "" || len(in.Steps) == 0 || p.broken != nil {
+		return nil, p.broken
+	}
+	if p.kubelet != kubelet.PID && p.config.Start(p.pool, func() []provider { return readConfig(kubelet.ProviderConfig) }) {
+		p.kubelet, p.runs = kubelet.PID, nil
+		p.config.Wait(ctx)
+	}
+	providers, _ := p.config.Latest()
+	if len(providers) == 0 {
+		return nil, errors.New("the kubelet's credential providers cannot be read")
+	}
+
+	uses := make([][]evidence.ProviderUse, len(in.Steps))
+	for i, s := range in.Steps {
+		uses[i] = usesOf(s.Subject, providers)
+	}
+	if !slices.ContainsFunc(uses, func(of []evidence.ProviderUse) bool { return len(of) > 0 }) && len(p.runs) == 0 {
+		return nil, nil
+	}
+	fs := p.fs
+	if p.search.Start(p.pool, func() []run { return findRuns(fs, kubelet, providers) }) {
+		p.search.Wait(ctx)
+	}
+	if runs, at := p.search.Latest(); at.After(p.searched) {
+		p.note(runs, at, proc.BootTime())
+	}
+
+	var plugins []evidence.Plugin
+	for _, r := range p.runs {
+		name := safetext.Name(r.provider)
+		if !slices.ContainsFunc(plugins, func(older evidence.Plugin) bool { return older.Name == name }) {
+			plugins = append(plugins, evidence.Plugin{Kind: evidence.CredentialProvider, Name: name, PID: r.pid})
+		}
+	}
+	killed := maps.Clone(p.killed)
+	return func(to *evidence.Inspection) {
+		to.Node.Plugins = append(slices.Clip(to.Node.Plugins), plugins...)
+		for i, of := range uses {
+			for j := range of {
+				of[j].Killed = killed[of[j].Provider]
+			}
+			to.Steps[i].Providers = of
+		}
+	}, nil
+}
+
+// usesOf pairs the images that the kubelet sees to next with their providers.
+func usesOf(s evidence.Subject, providers []provider) (uses []evidence.ProviderUse) {
+	if s.Image == "" {
+		return nil
+	}
+	images := []string{s.Image}
+	if s.API != nil {
+		for _, v := range s.API.Spec.Volumes {
+			if v.Image != nil {
+				images = append(images, v.Image.Reference)
+			}
+		}
+	}
+	for _, image := range images {
+		for _, provider := range providers {
+			if provider.serves(image) {
+				uses = append(uses, evidence.ProviderUse{Provider: safetext.Name(provider.Name), Image: image})
+			}
+		}
+	}
+	return uses
+}
+
+// note takes in a search. A run that was there shortly before its time limit, and is gone after it, was killed.
+func (p *Prober) note(runs []run, at, boot time.Time) {
+	for _, r := range p.runs {
+		limit, name := boot.Add(r.start+evidence.ProviderLimit), safetext.Name(r.provider)
+		if !slices.Contains(runs, r) && !at.Before(limit) && limit.Sub(p.searched) <= unseenFor {
+			recent := slices.DeleteFunc(slices.Clone(p.killed[name]), func(t time.Time) bool { return at.Sub(t) > rememberFor })
+			p.killed[name] = append(recent, limit)
+		}
+	}
+	p.runs, p.searched = runs, at
+}
+
+// findRuns lists the kubelet's children that were started from a provider's file, oldest first.
+func findRuns(fs proc.FS, kubelet evidence.Kubelet, providers []provider) (runs []run) {
+	for _, pid := range fs.PIDs() {
+		stat, ok := fs.Stat(pid)
+		if !ok || stat.Parent != kubelet.PID {
+			continue
+		}
+		// A script comes after its interpreter, which may have one option.
+		args := fs.Args(pid)
+		for _, provider := range providers {
+			if slices.Contains(args[:min(len(args), 3)], filepath.Join(kubelet.ProviderDir, provider.Name)) {
+				runs = append(runs, run{provider.Name, pid, stat.Start})
+			}
+		}
+	}
+	slices.SortFunc(runs, func(a, b run) int { return cmp.Compare(a.start, b.start) })
+	return runs
+}

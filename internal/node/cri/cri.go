@@ -1,0 +1,169 @@
+// Package cri asks the runtime, directly and read-only, what it holds.
+package cri
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	api "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	maxReply = 64 << 20
+	// tryLimit is how long one try may stay unanswered before another takes its place.
+	tryLimit = 2 * time.Minute
+
+	sourceAnnotation = "kubernetes.io/config.source"
+	uidLabel         = "io.kubernetes.pod.uid"
+)
+
+// Prober lists the runtime, with at most one try outstanding. It is not safe for concurrent use.
+type Prober struct {
+	socket string
+	conn   *grpc.ClientConn
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	lists try.One[answer]
+	// network belongs to the outstanding try.
+	network network
+
+	latest evidence.Runtime
+	asked  time.Time // when the runtime was first asked without answering since
+}
+
+type answer struct {
+	runtime evidence.Runtime
+	err     error
+}
+
+// New returns a prober for the runtime at that socket, which need not be there.
+func New(endpoint string) (*Prober, error) {
+	conn, err := socket.GRPC(endpoint, tryLimit, maxReply)
+	if err != nil {
+		return nil, fmt.Errorf("runtime endpoint %s: %w", endpoint, err)
+	}
+	p := &Prober{socket: endpoint, conn: conn, network: network{gap: statusGap}}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p, nil
+}
+
+// Close ends the outstanding try.
+func (p *Prober) Close() {
+	p.cancel()
+	p.lists.Wait(context.Background())
+	p.network.status.Wait(context.Background())
+	_ = p.conn.Close()
+}
+
+// Gather finds Node.Runtime. If ctx ends first, the lists are the previous ones and the try goes on.
+func (p *Prober) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if !p.lists.Outstanding() {
+		p.takeAnswer() // it may have come since the last inspection
+		p.asked = cmp.Or(p.asked, time.Now())
+		p.lists.Start(nil, func() answer {
+			runtime, err := p.ask()
+			return answer{runtime, err}
+		})
+	}
+	if p.lists.Wait(ctx) {
+		p.takeAnswer()
+	} else {
+		p.latest.Down = ""
+	}
+	runtime := p.latest
+	runtime.Socket = p.socket
+	if !p.asked.IsZero() {
+		runtime.Silent, err = time.Since(p.asked), errors.New("the runtime does not answer")
+	} else if runtime.Down != "" {
+		err = errors.New(runtime.Down)
+	}
+	return func(to *evidence.Inspection) { to.Node.Runtime = runtime }, err
+}
+
+func (p *Prober) takeAnswer() {
+	a, _ := p.lists.Latest()
+	switch {
+	case a.err == nil:
+		p.latest, p.asked = a.runtime, time.Time{}
+	case status.Code(a.err) != codes.DeadlineExceeded:
+		p.latest.Down, p.asked = safetext.Message(status.Convert(a.err).Message()), time.Time{}
+		p.latest.Refuses = status.Code(a.err) != codes.Unavailable
+	}
+}
+
+func (p *Prober) ask() (evidence.Runtime, error) {
+	ctx, cancel := context.WithTimeout(p.ctx, tryLimit)
+	defer cancel()
+	client := api.NewRuntimeServiceClient(p.conn)
+	runtime := evidence.Runtime{Listed: time.Now()}
+
+	version, err := client.Version(ctx, &api.VersionRequest{})
+	if err != nil {
+		return runtime, err
+	}
+	runtime.Name, runtime.Version = safetext.Name(version.GetRuntimeName()), safetext.Name(version.GetRuntimeVersion())
+	sandboxes, err := client.ListPodSandbox(ctx, &api.ListPodSandboxRequest{})
+	if err != nil {
+		return runtime, err
+	}
+	containers, err := client.ListContainers(ctx, &api.ListContainersRequest{})
+	if err != nil {
+		return runtime, err
+	}
+	runtime.Pods = group(sandboxes.GetItems(), containers.GetContainers())
+	state := p.network.latest(p.ctx, client)
+	runtime.NetworkNotReady, runtime.Layout = state.problem, state.layout
+	return runtime, nil
+}
+
+var states = map[api.ContainerState]evidence.ContainerState{
+	api.ContainerState_CONTAINER_CREATED: evidence.Created,
+	api.ContainerState_CONTAINER_RUNNING: evidence.Running,
+	api.ContainerState_CONTAINER_EXITED:  evidence.Exited,
+}
+
+func group(sandboxes []*api.PodSandbox, containers []*api.Container) map[string]*evidence.RuntimePod {
+	slices.SortFunc(sandboxes, func(a, b *api.PodSandbox) int { return cmp.Compare(a.GetCreatedAt(), b.GetCreatedAt()) })
+	slices.SortFunc(containers, func(a, b *api.Container) int { return cmp.Compare(a.GetCreatedAt(), b.GetCreatedAt()) })
+
+	pods, bySandbox := map[string]*evidence.RuntimePod{}, map[string]*evidence.RuntimePod{}
+	for _, s := range sandboxes {
+		m := s.GetMetadata()
+		ref := evidence.PodRef{Namespace: safetext.Name(m.GetNamespace()), Name: safetext.Name(m.GetName()), UID: safetext.Name(m.GetUid())}
+		if pods[ref.UID] == nil {
+			pods[ref.UID] = &evidence.RuntimePod{Pod: ref}
+		}
+		pod := pods[ref.UID]
+		pod.Labels, pod.FromAPI = s.GetLabels(), s.GetAnnotations()[sourceAnnotation] == "api"
+		pod.Sandboxes = append(pod.Sandboxes, evidence.Sandbox{
+			ID: safetext.Name(s.GetId()), Ready: s.GetState() == api.PodSandboxState_SANDBOX_READY,
+			Handler: safetext.Name(s.GetRuntimeHandler()), Attempt: m.GetAttempt(), Created: time.Unix(0, s.GetCreatedAt()),
+			Foreign: s.GetLabels()[uidLabel] != m.GetUid(),
+		})
+		bySandbox[s.GetId()] = pod
+	}
+	for _, c := range containers {
+		if pod := bySandbox[c.GetPodSandboxId()]; pod != nil {
+			pod.Containers = append(pod.Containers, evidence.Container{
+				ID: safetext.Name(c.GetId()), SandboxID: safetext.Name(c.GetPodSandboxId()),
+				Name: safetext.Name(c.GetMetadata().GetName()), Attempt: c.GetMetadata().GetAttempt(),
+				State: cmp.Or(states[c.GetState()], evidence.UnknownState), Created: time.Unix(0, c.GetCreatedAt()),
+				Foreign: c.GetLabels()[uidLabel] != pod.Pod.UID,
+			})
+		}
+	}
+	return pods
+}

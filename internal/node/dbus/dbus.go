@@ -1,0 +1,122 @@
+// Package dbus finds out whether systemd and the system's D-Bus daemon answer. It only says hello: it logs in to each
+// and hangs up, and calls no method.
+package dbus
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	// root leads to the node's own files, also from a pod.
+	root          = "/proc/1/root"
+	managerSocket = "/run/systemd/private"
+	busSocket     = "/run/dbus/system_bus_socket"
+)
+
+// Prober keeps at most one greeting outstanding to each daemon. It is not safe for concurrent use.
+type Prober struct {
+	ctx          context.Context
+	cancel       context.CancelFunc
+	manager, bus try.One[struct{}]
+}
+
+// New returns a Prober for the node that it runs on.
+func New() *Prober {
+	p := &Prober{}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p
+}
+
+// Close ends the outstanding greetings.
+func (p *Prober) Close() {
+	p.cancel()
+	p.manager.Wait(context.Background())
+	p.bus.Wait(context.Background())
+}
+
+// Gather fills in Node.Systemd.
+func (p *Prober) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	seen := p.look(ctx, try.Patience)
+	return func(in *evidence.Inspection) { in.Node.Systemd = seen }, nil
+}
+
+// Ask greets the daemons once, and waits for them until ctx ends.
+func Ask(ctx context.Context) evidence.Systemd {
+	p := New()
+	defer p.Close()
+	return p.look(ctx, math.MaxInt64)
+}
+
+func (p *Prober) look(ctx context.Context, patience time.Duration) evidence.Systemd {
+	cgroups := managedCgroups()
+	if cgroups == "" {
+		return evidence.Systemd{}
+	}
+	p.manager.Start(nil, func() struct{} { return p.greet(managerSocket) })
+	p.bus.Start(nil, func() struct{} { return p.greet(busSocket) })
+	try.WaitAll(ctx, patience, &p.manager, &p.bus)
+	return evidence.Systemd{
+		Manager: daemon(&p.manager, managerSocket, cgroups, "init.scope"),
+		Bus:     daemon(&p.bus, busSocket, cgroups, "system.slice/dbus.service", "system.slice/dbus-broker.service"),
+	}
+}
+
+// managedCgroups returns systemd's hierarchy if the pods are in it, which is so with the systemd cgroup driver.
+func managedCgroups() string {
+	for _, dir := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/systemd"} {
+		if _, err := os.Stat(root + dir + "/kubepods.slice"); err == nil {
+			return dir
+		}
+	}
+	return ""
+}
+
+// greet returns once the daemon has answered, or is known not to be there: clients then go another way, or fail at once.
+func (p *Prober) greet(path string) (done struct{}) {
+	conn, err := socket.Dial(p.ctx, root+path)
+	if err != nil {
+		return done
+	}
+	defer conn.Close()
+	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
+	if _, err := fmt.Fprintf(conn, "\x00AUTH EXTERNAL %x\r\n", strconv.Itoa(os.Geteuid())); err == nil {
+		_, _ = conn.Read(make([]byte, 64)) // any answer will do
+	}
+	return done
+}
+
+// daemon finds a silent daemon by its unit: systemd holds the bus's socket too, so that does not tell who serves it.
+func daemon(greeting *try.One[struct{}], path, cgroups string, units ...string) evidence.Daemon {
+	d := evidence.Daemon{Socket: path}
+	if !greeting.Outstanding() {
+		return d
+	}
+	d.Silent = time.Since(greeting.Began())
+	fs, _ := proc.Open("/proc") // without it no process is found
+	for _, unit := range units {
+		dir := cgroups + "/" + unit
+		members, _ := os.ReadFile(root + dir + "/cgroup.procs")
+		for member := range strings.FieldsSeq(string(members)) {
+			pid, _ := strconv.Atoi(member)
+			if stat, ok := fs.Stat(pid); ok && (d.PID == 0 || stat.State == 'T') {
+				d.PID, d.Name, d.Stopped = pid, safetext.Name(stat.Comm), stat.State == 'T'
+			}
+		}
+		if frozen, _ := os.ReadFile(root + dir + "/cgroup.freeze"); string(frozen) == "1\n" {
+			d.FrozenBy = dir + "/cgroup.freeze"
+		}
+	}
+	return d
+}

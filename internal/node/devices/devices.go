@@ -1,0 +1,127 @@
+// Package devices lists the node's device plugins while a pod may be waiting for one. It calls none of them: even a
+// second ListAndWatch can take a plugin's health reports away from the kubelet.
+package devices
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	// Folder is fixed by the device plugin API, whatever the kubelet's --root-dir.
+	Folder = "/var/lib/kubelet/device-plugins"
+	// keepFor spares the plugins a connection in each inspection.
+	keepFor = 10 * time.Second
+)
+
+// Prober lists the plugins. It is not safe for concurrent use.
+type Prober struct {
+	folder  string
+	plugins []evidence.Plugin
+	read    time.Time
+}
+
+// New returns a Prober for the plugins whose sockets are in folder.
+func New(folder string) *Prober { return &Prober{folder: folder} }
+
+// Close does nothing, as no connection outlives Gather.
+func (*Prober) Close() {}
+
+// Gather adds to Node.Plugins one for each registered resource.
+func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool {
+		return s.Call.IsZero() && (s.Step.Is(step.Assumed) || s.Deleting) && !s.Expected
+	}) {
+		return nil, nil
+	}
+	if time.Since(p.read) > keepFor || len(p.plugins) == 0 {
+		if p.plugins, err = list(ctx, p.folder); ctx.Err() == nil {
+			p.read = time.Now()
+		}
+	}
+	plugins := p.plugins
+	return func(to *evidence.Inspection) { to.Node.Plugins = append(slices.Clip(to.Node.Plugins), plugins...) }, err
+}
+
+func list(ctx context.Context, folder string) (plugins []evidence.Plugin, err error) {
+	data, err := os.ReadFile(filepath.Join(folder, "kubelet_internal_checkpoint"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var checkpoint struct {
+		Data struct{ RegisteredDevices map[string]json.RawMessage }
+	}
+	if err := json.Unmarshal(data, &checkpoint); err != nil || len(checkpoint.Data.RegisteredDevices) == 0 {
+		return nil, err
+	}
+	resources, served := slices.Sorted(maps.Keys(checkpoint.Data.RegisteredDevices)), servers(ctx, folder)
+	for _, resource := range resources {
+		s := serverOf(resource, len(resources), served)
+		plugins = append(plugins, evidence.Plugin{Kind: evidence.DevicePlugin, Name: safetext.Name(resource), Socket: safetext.Message(s.socket), PID: s.pid})
+	}
+	return plugins, nil
+}
+
+type server struct {
+	socket string
+	pid    int
+}
+
+// servers lists the sockets on which a plugin listens.
+func servers(ctx context.Context, folder string) (found []server) {
+	entries, _ := os.ReadDir(folder) // the resources have names without it
+	for _, entry := range entries {
+		if entry.Type() != fs.ModeSocket || entry.Name() == "kubelet.sock" {
+			continue
+		}
+		path := filepath.Join(folder, entry.Name())
+		if conn, err := socket.Dial(ctx, path); err == nil {
+			found = append(found, server{path, socket.PeerPID(conn)})
+			conn.Close()
+		}
+	}
+	return found
+}
+
+// serverOf returns zero if the server cannot be told. Only the kubelet's memory says which socket serves a resource. But
+// a node with one resource leaves no choice, and plugins that share the folder name their sockets after the vendor and
+// the device, as nvidia-gpu.sock for nvidia.com/gpu.
+func serverOf(resource string, resources int, servers []server) server {
+	if resources == 1 && len(servers) == 1 {
+		return servers[0]
+	}
+	domain, device, _ := strings.Cut(resource, "/")
+	vendor := words(domain[:max(strings.LastIndexByte(domain, '.'), 0)])
+	fitting := slices.DeleteFunc(slices.Clone(servers), func(s server) bool {
+		has := words(filepath.Base(s.socket))
+		lacks := func(word string) bool { return !slices.Contains(has, word) }
+		return len(vendor) == 0 || lacks(vendor[len(vendor)-1]) || slices.ContainsFunc(words(device), lacks)
+	})
+	switch {
+	case len(fitting) == 0 || slices.ContainsFunc(fitting, func(s server) bool { return s.pid != fitting[0].pid }):
+		return server{}
+	case len(fitting) > 1:
+		return server{pid: fitting[0].pid}
+	}
+	return fitting[0]
+}
+
+func words(name string) []string {
+	return strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+}

@@ -1,0 +1,156 @@
+package drivers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	maxSockets = 64
+	// answerLimit is how long a driver gets to say its name, and askAgain when one that did not is asked again.
+	answerLimit, askAgain = time.Second, 30 * time.Second
+)
+
+// registry reads the kubelet's plugins_registry. It remembers what each socket said, so that a driver is asked once.
+type registry struct {
+	fs      proc.FS
+	entries map[string]*entry // by path
+}
+
+// entry is one socket in the registry.
+type entry struct {
+	registrar, driver listener
+	info              info
+	asked             time.Time
+}
+
+// listener is the process behind a socket.
+type listener struct {
+	file    fs.FileInfo
+	process proc.Stat
+	dead    bool
+}
+
+// list returns the drivers, and the registry's folder if they are all that it has. root leads to the kubelet's view of
+// the files.
+func (r *registry) list(root, kubeletDir string) (plugins []evidence.Plugin, folder string) {
+	folder = filepath.Join(kubeletDir, "plugins_registry")
+	var paths []string
+	complete := filepath.WalkDir(root+folder, func(path string, file fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case len(paths) == maxSockets:
+			return errors.New("too many sockets")
+		case file.Type() == fs.ModeSocket && !strings.HasPrefix(file.Name(), "."): // as the kubelet does
+			paths = append(paths, strings.TrimPrefix(path, root))
+		}
+		return nil
+	}) == nil
+
+	earlier := r.entries
+	r.entries = map[string]*entry{}
+	found, accounted := make([][]evidence.Plugin, len(paths)), make([]bool, len(paths))
+	var all sync.WaitGroup
+	for i, path := range paths {
+		e := cmp.Or(earlier[path], &entry{})
+		r.entries[path] = e
+		all.Go(func() { found[i], accounted[i] = r.read(e, root, kubeletDir, path) })
+	}
+	all.Wait()
+	for i := range paths {
+		plugins, complete = append(plugins, found[i]...), complete && accounted[i]
+	}
+	if !complete {
+		folder = ""
+	}
+	return plugins, folder
+}
+
+// read returns the driver that registers through the socket at path. It reports false if any driver may be behind it.
+func (r *registry) read(e *entry, root, kubeletDir, path string) (plugins []evidence.Plugin, accounted bool) {
+	if r.refresh(&e.registrar, root+path) {
+		e.info, e.asked = info{}, time.Time{}
+	}
+	if e.info.name == "" && !e.registrar.dead && time.Since(e.asked) > askAgain {
+		e.asked = time.Now()
+		_ = atSocket(root+path, func(ctx context.Context, address string) (err error) { // it stays without a name
+			e.info, err = getInfo(ctx, address)
+			return err
+		})
+	}
+	if e.info.name != "" {
+		if kind, isDriver := kinds[e.info.kind]; isDriver {
+			plugins = append(plugins, r.plugin(&e.driver, root, kind, e.info.name, cmp.Or(socket.Path(e.info.endpoint), path)))
+		}
+		return plugins, true
+	}
+
+	// A socket that does not answer is taken by the names that the CSI registrar and the DRA library give theirs.
+	name, conventional := strings.CutSuffix(filepath.Base(path), "-reg.sock")
+	for file, kind := range map[string]evidence.PluginKind{"csi.sock": evidence.CSIDriver, "dra.sock": evidence.DRADriver} {
+		endpoint := filepath.Join(kubeletDir, "plugins", name, file)
+		if _, err := os.Lstat(root + endpoint); conventional && err == nil {
+			return []evidence.Plugin{r.plugin(&e.driver, root, kind, name, endpoint)}, true
+		}
+	}
+	return nil, e.registrar.dead
+}
+
+func (r *registry) plugin(l *listener, root string, kind evidence.PluginKind, name, endpoint string) evidence.Plugin {
+	if filepath.IsAbs(endpoint) {
+		r.refresh(l, root+endpoint)
+	}
+	return evidence.Plugin{Kind: kind, Name: safetext.Name(name), Socket: safetext.Message(endpoint), PID: l.process.PID, Dead: l.dead}
+}
+
+// refresh finds who listens on a socket, and reports whether that is a new one. It connects only if the file or the
+// process has changed: a process that is stopped accepts nothing, and its queue would fill up.
+func (r *registry) refresh(l *listener, path string) (replaced bool) {
+	file, err := os.Stat(path)
+	if err != nil {
+		*l = listener{dead: errors.Is(err, fs.ErrNotExist)}
+		return false
+	}
+	replaced = l.file == nil || !os.SameFile(l.file, file) || !l.file.ModTime().Equal(file.ModTime())
+	if now, runs := r.fs.Stat(l.process.PID); !replaced && runs && now.Start == l.process.Start && !now.Dead() {
+		return false
+	}
+	*l = listener{file: file}
+	l.dead = errors.Is(atSocket(path, func(ctx context.Context, address string) error {
+		conn, err := socket.Dial(ctx, address)
+		if err != nil {
+			return err
+		}
+		l.process, _ = r.fs.Stat(socket.PeerPID(conn))
+		return conn.Close()
+	}), unix.ECONNREFUSED)
+	return replaced
+}
+
+// atSocket calls use with a short address for a socket, as the path through /proc may be too long for one.
+func atSocket(path string, use func(ctx context.Context, address string) error) error {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	ctx, cancel := context.WithTimeout(context.Background(), answerLimit)
+	defer cancel()
+	return use(ctx, "/proc/self/fd/"+strconv.Itoa(fd))
+}

@@ -1,0 +1,193 @@
+// Package goroutines gathers what the goroutines of the kubelet, the runtime, shims and plugins wait for, and which pod
+// each works for.
+package goroutines
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/gomem"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+const (
+	// maxOthers bounds the shims, and the plugins, that one inspection looks into.
+	maxOthers = 8
+	// forgetAfter is the longest time between two looks over which a stack counts as the same.
+	forgetAfter = 25 * time.Second
+)
+
+// A Prober compares each look with the one before, so keep one for all inspections. Only BlockedSince is safe for
+// concurrent use.
+type Prober struct {
+	enabled bool
+	cache   gomem.Cache
+	// Shims and plugins that block must leave room for the kubelet and the runtime.
+	daemons, others *try.Pool
+	programs        map[identity]*program
+}
+
+type identity struct {
+	evidence.ProcessRef
+	role evidence.Role
+}
+
+func (id identity) daemon() bool {
+	return id.role == evidence.AsKubelet || id.role == evidence.AsRuntime
+}
+
+// program is a process that is being looked into.
+type program struct {
+	try.One[look]
+	// since has, for each stack of the last look, when it was first seen.
+	since map[place]time.Time
+}
+
+// New returns a Prober, which unless enabled reads nothing and says so.
+func New(enabled bool) *Prober {
+	return &Prober{enabled: enabled, daemons: try.NewPool(4), others: try.NewPool(maxOthers), programs: map[identity]*program{}}
+}
+
+// Close does nothing, as no file stays open between looks.
+func (*Prober) Close() {}
+
+// BlockedSince returns when the oldest outstanding look began; zero if there is none.
+func (pr *Prober) BlockedSince() time.Time { return try.Oldest(pr.daemons, pr.others) }
+
+// Gather finds Node.Stacks and each step's Work. It needs the evidence of the probe of processes.
+func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	maps.DeleteFunc(pr.programs, func(_ identity, p *program) bool { return !p.Outstanding() && time.Since(p.Began()) > forgetAfter })
+	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.Expected }) {
+		return nil, nil
+	}
+	if !pr.enabled {
+		return func(to *evidence.Inspection) {
+			to.Node.Stacks.Blind = []string{"could not look into the kubelet and the runtime: probes.goroutines is false"}
+		}, nil
+	}
+	var stacks evidence.Stacks
+	known := knownIn(in)
+	lookInto := func(process evidence.ProcessRef, role evidence.Role) look {
+		if process.PID == 0 {
+			return look{}
+		}
+		id := identity{process, role}
+		seen := pr.look(ctx, id, known)
+		if seen.err != nil && !errors.Is(seen.err, fs.ErrNotExist) && (id.daemon() || !errors.Is(seen.err, gomem.ErrNotGo)) {
+			err = fmt.Errorf("could not look into %s: %w", process, seen.err)
+			stacks.Blind = append(stacks.Blind, err.Error())
+		}
+		return seen
+	}
+	kubelet := lookInto(in.Node.Host.Kubelet.Ref(), evidence.AsKubelet)
+	runtime := lookInto(in.Node.Host.Runtime.Ref(), evidence.AsRuntime)
+	stacks.Kubelet, stacks.MainLoop, stacks.Runtime, stacks.Pulling = kubelet.all, kubelet.mainLoop, runtime.all, runtime.pulling
+	for _, plugin := range called(in, slices.Concat(kubelet.all, runtime.all)) {
+		stacks.Plugins = append(stacks.Plugins, lookInto(plugin, "").all...)
+	}
+
+	work := make([][]evidence.Goroutine, len(in.Steps))
+	shims := map[evidence.ProcessRef]look{}
+	for i, s := range in.Steps {
+		work[i] = slices.Concat(kubelet.work[s.Pod.UID], runtime.work[s.Pod.UID])
+		if s.Expected || !slices.ContainsFunc(runtime.work[s.Pod.UID], evidence.Goroutine.CallsShim) {
+			continue
+		}
+		for _, shim := range s.Host.Shims {
+			ref := shim.Process.Ref()
+			if _, seen := shims[ref]; !seen && len(shims) < maxOthers {
+				shims[ref] = lookInto(ref, evidence.AsShim)
+			}
+			work[i] = append(work[i], shims[ref].work[s.Pod.UID]...)
+		}
+	}
+	return func(to *evidence.Inspection) {
+		to.Node.Stacks = stacks
+		for i := range work {
+			to.Steps[i].Work = work[i]
+		}
+	}, err
+}
+
+// look waits for a look at one process for as long as ctx allows.
+func (pr *Prober) look(ctx context.Context, id identity, known known) look {
+	p := pr.programs[id]
+	if p == nil {
+		p = &program{}
+		pr.programs[id] = p
+	}
+	pool := pr.others
+	if id.daemon() {
+		pool = pr.daemons
+	}
+	started := ctx.Err() == nil && p.Start(pool, func() (seen look) {
+		seen.err = pr.cache.Look(id.PID, func(process *gomem.Process) error {
+			all, err := process.Goroutines()
+			seen = p.study(process, all, id, known)
+			return err
+		})
+		return seen
+	})
+	if !started || !p.Wait(ctx) {
+		return look{err: errors.New("its memory was not read in time")}
+	}
+	seen, _ := p.Latest()
+	return seen
+}
+
+// clients has, for each kind of plugin, a part of the names of the functions that call it.
+var clients = map[evidence.PluginKind]string{
+	evidence.CSIDriver:          "/volume/csi.(*csiDriverClient).",
+	evidence.DRADriver:          "/cm/dra/plugin.(*",
+	evidence.DevicePlugin:       "/devicemanager.(*endpointImpl).",
+	evidence.CredentialProvider: "/credentialprovider/plugin.(*execPlugin).",
+	evidence.Snapshotter:        "/snapshots/proxy.(*proxySnapshotter).",
+	evidence.NRIPlugin:          "/nri/pkg/adaptation.(*plugin).",
+}
+
+// callsPlugin reports whether the goroutine is in one of the clients.
+func callsPlugin(g evidence.Goroutine) bool {
+	for _, client := range clients {
+		if _, calls := g.In(client); calls {
+			return true
+		}
+	}
+	return false
+}
+
+// called returns the processes of the plugins that are being called. A caller that names none may be calling any.
+// A CSI driver may still be at work on a call that the kubelet has given up, so one whose volume is awaited counts too.
+func called(in evidence.Inspection, callers []evidence.Goroutine) (found []evidence.ProcessRef) {
+	plugins := in.Node.Plugins
+	for _, kind := range slices.Sorted(maps.Keys(clients)) {
+		ofKind := slices.DeleteFunc(slices.Clone(plugins), func(p evidence.Plugin) bool { return p.Kind != kind || len(p.Processes) == 0 })
+		if len(ofKind) == 0 {
+			continue
+		}
+		for _, g := range callers {
+			if _, calls := g.In(clients[kind]); !calls {
+				continue
+			}
+			named := func(p evidence.Plugin) bool { return g.Mentions(p.Name) || g.Mentions(p.Socket) }
+			for _, p := range ofKind {
+				if ref := p.Processes[0].Ref(); (named(p) || !slices.ContainsFunc(ofKind, named)) && !slices.Contains(found, ref) {
+					found = append(found, ref)
+				}
+			}
+		}
+	}
+	for _, s := range in.Steps {
+		for _, v := range slices.Concat(s.Volumes.Unready, s.Volumes.Unreleased) {
+			if p, ok := in.Node.Plugin(evidence.CSIDriver, v.CSI.Driver); ok && len(p.Processes) > 0 && !slices.Contains(found, p.Processes[0].Ref()) {
+				found = append(found, p.Processes[0].Ref())
+			}
+		}
+	}
+	return found[:min(len(found), maxOthers)]
+}

@@ -1,0 +1,195 @@
+package goroutines
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/gomem"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// look is what one look at a process found.
+type look struct {
+	all []evidence.Goroutine
+	// work has, by pod UID, the goroutines for Snapshot.Work.
+	work map[string][]evidence.Goroutine
+	// mainLoop is for Stacks.MainLoop.
+	mainLoop []evidence.Goroutine
+	// pulling is for Stacks.Pulling.
+	pulling []string
+	err     error
+}
+
+type place struct{ goroutine, stack uint64 }
+
+// podWorker is the kubelet's loop for one pod, whose UID is its argument.
+const podWorker = "kubelet.(*podWorkers).podWorkerLoop"
+
+// mainLoop takes one piece of the kubelet's work at a time, or waits for the next.
+const mainLoop = "kubelet.(*Kubelet).syncLoopIteration"
+
+// handlers are parts of the names of the functions that work for one pod at a time.
+var handlers = []string{
+	podWorker,
+	"kubelet.(*Kubelet).HandlePodAdditions",
+	"/operationexecutor.(*operationGenerator).Generate",
+	"/server.(*criService).", "/sbserver.(*criService).", "/images.(*GRPCCRIImageService).", "/images.(*CRIImageService).PullImage", // containerd
+	"/server.(*Server).",                        // CRI-O
+	"/task.(*service).", "/runc/v2.(*service).", // the shim
+}
+
+// watchers are parts of the names of the functions that wait for as long as a container runs.
+var watchers = []string{"(*service).Wait", "ExitMonitor", "waitSandboxExit", "(*criService).GetContainerEvents"}
+
+// Endings of the names of the functions that are given the container to stop, and the image to pull.
+var (
+	stopsContainer = []string{").killContainer", ").executePreStopHook", ").StopContainer"}
+	pullsImage     = []string{").PullImage", ").pullImage"}
+)
+
+// study turns goroutines into evidence.
+func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identity, known known) look {
+	now, since := time.Now(), make(map[place]time.Time, len(all))
+	seen := look{all: make([]evidence.Goroutine, len(all)), work: map[string][]evidence.Goroutine{}}
+	for i, g := range all {
+		at := place{g.ID, g.Place}
+		since[at] = cmp.Or(p.since[at], now)
+		frames := make([]evidence.Frame, len(g.Frames))
+		for j, f := range g.Frames {
+			frames[j].Function = f.Function
+		}
+		seen.all[i] = evidence.Goroutine{Of: id.ProcessRef, Role: id.role, ID: g.ID, Parent: g.Parent, Wait: g.Wait, Frames: frames, Still: now.Sub(since[at])}
+	}
+	p.since = since
+
+	// A look has only so many reads. They go first to finding each handler's pod, and then to the names in calls to
+	// plugins, from the goroutines that are deepest in the program's own code. One that waits for work has none.
+	search := process.Search(known.names)
+	depths := make([]int, len(all))
+	var heads, order []int
+	for i, g := range seen.all {
+		if id.role == "" || callsPlugin(g) {
+			order = append(order, i)
+			for _, f := range g.Frames {
+				if !f.Plumbing() {
+					depths[i]++
+				}
+			}
+		}
+		if seen.all[i].Pod = podOf(search, all[i], known); known.wanted[seen.all[i].Pod] {
+			heads = append(heads, i)
+		}
+		seen.all[i].Container = argumentOf(search, all[i], known.containers, stopsContainer...)
+		if image := argumentOf(search, all[i], known.images, pullsImage...); image != "" && id.role == evidence.AsRuntime {
+			seen.pulling = append(seen.pulling, image)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(depths[b], depths[a]) })
+	for hops := 1; hops <= 2; hops++ {
+		for _, i := range order {
+			if depths[i] > hops+1 || hops == 1 && id.role == "" {
+				name(search, all[i], seen.all[i].Frames, hops)
+			}
+		}
+	}
+
+	links := newLinks(process, all, seen.all)
+	for _, i := range heads {
+		pod := seen.all[i].Pod
+		seen.work[pod] = links.follow(seen.work[pod], i)
+	}
+	for i, g := range seen.all {
+		if _, in := g.In(mainLoop); in && !strings.HasSuffix(g.Frames[g.Innermost()].Function, mainLoop) {
+			seen.mainLoop = links.follow(nil, i)
+		}
+	}
+	return seen
+}
+
+// name fills in the frames' Names.
+func name(search *gomem.Search, g gomem.Goroutine, frames []evidence.Frame, hops int) {
+	for i := range frames {
+		if frames[i].Plumbing() {
+			continue
+		}
+		for _, m := range search.Mentions(g.Frames[i], hops) {
+			if !slices.Contains(frames[i].Names, m.Name) {
+				frames[i].Names = append(frames[i].Names, m.Name)
+			}
+			if m.Argument && m.Hops <= 1 && !slices.Contains(frames[i].Arguments, m.Name) {
+				frames[i].Arguments = append(frames[i].Arguments, m.Name)
+			}
+		}
+	}
+}
+
+// argumentOf returns the one among the names that the goroutine has passed to any of the functions; empty unless there is
+// exactly one.
+func argumentOf(search *gomem.Search, g gomem.Goroutine, among map[string]string, functions ...string) (found string) {
+	for _, f := range g.Frames {
+		if !slices.ContainsFunc(functions, func(ending string) bool { return strings.HasSuffix(f.Function, ending) }) {
+			continue
+		}
+		for _, m := range search.Mentions(f, 0) {
+			if name := among[m.Name]; name != "" && m.Argument {
+				if found != "" && found != name {
+					return ""
+				}
+				found = name
+			}
+		}
+	}
+	return found
+}
+
+// podOf returns the UID of the pod that a handler works for. As a stale slot can name any pod, the frames from the
+// handler inwards have a vote, in which what is near and what is an argument counts for more. It must be clear.
+func podOf(search *gomem.Search, g gomem.Goroutine, known known) string {
+	outermost := -1
+	for i, f := range g.Frames {
+		if hasAny(f.Function, watchers) {
+			return ""
+		} else if hasAny(f.Function, handlers) {
+			outermost = i
+		}
+	}
+	if outermost < 0 {
+		return ""
+	}
+	if top := g.Frames[outermost]; strings.HasSuffix(top.Function, podWorker) {
+		for _, m := range search.Mentions(top, 0) {
+			if m.Argument {
+				return known.pods[m.Name]
+			}
+		}
+		return ""
+	}
+	votes := map[string]int{}
+	var total int
+	for _, f := range g.Frames[:outermost+1] {
+		if (evidence.Frame{Function: f.Function}).Plumbing() {
+			continue
+		}
+		for _, m := range search.Mentions(f, 1) {
+			if pod := known.pods[m.Name]; pod != "" {
+				weight := 2 - m.Hops
+				if m.Argument {
+					weight *= 2
+				}
+				votes[pod], total = votes[pod]+weight, total+weight
+			}
+		}
+	}
+	for pod, n := range votes {
+		if n >= 2 && 3*n > 2*total {
+			return pod
+		}
+	}
+	return ""
+}
+
+func hasAny(function string, parts []string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(function, part) })
+}

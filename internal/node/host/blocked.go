@@ -1,0 +1,159 @@
+package host
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+const maxBlocked = 4 // for one pod
+
+// blockedIndex finds the threads of the runtime and the kubelet that are asleep on a pod's files. Such a thread
+// serves every pod in turn, so only its file tells whom it works for now. Of threads on the same file, it keeps the
+// one that has slept longest.
+type blockedIndex struct {
+	byName  map[string][]evidence.BlockedThread // by each ID in the file's path
+	byPlace map[string][]evidence.BlockedThread // by the whole path
+}
+
+func indexBlocked(daemons ...evidence.Process) blockedIndex {
+	index := blockedIndex{map[string][]evidence.BlockedThread{}, map[string][]evidence.BlockedThread{}}
+	for _, p := range daemons {
+		longest := map[string]evidence.Thread{}
+		var files []string
+		for _, t := range p.Threads {
+			if old, ok := longest[t.File]; t.File != "" && t.Asleep > old.Asleep {
+				if longest[t.File] = t; !ok {
+					files = append(files, t.File)
+				}
+			}
+		}
+		for _, file := range files {
+			b := evidence.BlockedThread{Of: evidence.ProcessRef{PID: p.PID, Name: p.Name}, Role: p.Role, Thread: longest[file]}
+			for _, name := range ownersIn(file) {
+				if len(index.byName[name]) < maxBlocked {
+					index.byName[name] = append(index.byName[name], b)
+				}
+			}
+			index.byPlace[file] = append(index.byPlace[file], b)
+		}
+	}
+	return index
+}
+
+// ownersIn lists the names in a path that may be a pod's UID or a container's ID. It ends where a volume or a root
+// filesystem begins, as the names there are the pod's to choose.
+func ownersIn(file string) []string {
+	const shortestID = 32
+	var names []string
+	for name := range strings.SplitSeq(file, "/") {
+		if n := len(names); n > 0 && len(names[n-1]) >= shortestID && (strings.HasPrefix(name, "volume") || name == "rootfs") {
+			break
+		}
+		names = append(names, name[strings.LastIndexByte(name, '_')+1:]) // a pod's logs are in NAMESPACE_NAME_UID
+	}
+	return names
+}
+
+// of returns the threads whose file is in one of the pod's folders, or is a host path that it mounts.
+func (index blockedIndex) of(s evidence.Subject, held *evidence.RuntimePod) []evidence.BlockedThread {
+	if len(index.byPlace) == 0 {
+		return nil
+	}
+	var found []evidence.BlockedThread
+	add := func(b evidence.BlockedThread, volume string) {
+		if len(found) < maxBlocked && !slices.ContainsFunc(found, func(o evidence.BlockedThread) bool { return o.TID == b.TID }) {
+			b.Volume = volume
+			found = append(found, b)
+		}
+	}
+	for _, id := range append(idsOf(s, held), s.Pod.UID) {
+		for _, b := range index.byName[id] {
+			add(b, volumeIn(b.File, s))
+		}
+	}
+	if s.API == nil {
+		return found
+	}
+	for _, v := range s.API.Spec.Volumes {
+		if v.HostPath == nil {
+			continue
+		}
+		top := path.Clean(v.HostPath.Path)
+		for _, subPath := range subPathsOf(s, v.Name) {
+			// To resolve a path is to visit each folder on the way.
+			for dir := path.Join(top, subPath); len(dir) > 1; dir = path.Dir(dir) {
+				for _, b := range index.byPlace[dir] {
+					if (proc.Within(dir, top) || b.Mount.Remote || b.Mount.Suspended != "") && needsNow(s, held, v.Name, b.Role, subPath != "") {
+						add(b, v.Name)
+					}
+				}
+			}
+		}
+	}
+	return found
+}
+
+// subPathsOf lists the folders of a volume that the pod's containers mount. The empty one is the volume itself.
+func subPathsOf(s evidence.Subject, volume string) []string {
+	paths := []string{""}
+	for _, c := range s.Specs() {
+		for _, m := range c.VolumeMounts {
+			if m.Name == volume && m.SubPath != "" {
+				paths = append(paths, m.SubPath)
+			}
+		}
+	}
+	return paths
+}
+
+// needsNow tells apart pods that share a host path. The kubelet visits it before the sandbox exists, and a subPath just
+// before it asks for a container that mounts that. The runtime visits it when it creates such a container.
+func needsNow(s evidence.Subject, held *evidence.RuntimePod, volume string, role evidence.Role, subPath bool) bool {
+	if held == nil {
+		held = &evidence.RuntimePod{}
+	}
+	if role == evidence.AsKubelet && !subPath {
+		return len(held.Sandboxes) == 0
+	}
+	if len(held.Sandboxes) == 0 && s.SandboxID == "" {
+		return false
+	}
+	return slices.ContainsFunc(slices.Concat(s.API.Spec.InitContainers, s.API.Spec.Containers), func(c corev1.Container) bool {
+		runs := slices.ContainsFunc(held.Containers, func(o evidence.Container) bool { return o.Name == c.Name && o.State == evidence.Running })
+		mounts := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume })
+		return mounts && !runs && (s.Container == "" || s.Container == c.Name)
+	})
+}
+
+// idsOf lists the IDs of a pod's sandboxes and containers.
+func idsOf(s evidence.Subject, held *evidence.RuntimePod) []string {
+	ids := []string{s.SandboxID, s.ContainerID}
+	if held != nil {
+		for _, sandbox := range held.Sandboxes {
+			ids = append(ids, sandbox.ID)
+		}
+		for _, c := range held.Containers {
+			ids = append(ids, c.ID)
+		}
+	}
+	slices.Sort(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })
+}
+
+// volumeIn reads the volume's name from a path such as pods/UID/volumes/PLUGIN/NAME/file.
+func volumeIn(file string, s evidence.Subject) string {
+	_, rest, _ := strings.Cut(file, "/"+s.Pod.UID+"/")
+	switch names := strings.Split(rest, "/"); {
+	case len(names) > 2 && names[0] == "volumes":
+		return names[2]
+	case len(names) > 1 && names[0] == "volume-subpaths":
+		return names[1]
+	}
+	return ""
+}

@@ -1,0 +1,274 @@
+package host
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+// lastsFor is how long a state must be seen to last, where tools also bring it about for an instant: runc freezes a
+// cgroup to update it, and strace stops a process at each call.
+const lastsFor = 800 * time.Millisecond
+
+// threadScan is what one reading of a process's threads found. It is not changed afterwards.
+type threadScan struct {
+	at       time.Time
+	threads  []thread
+	idle     int
+	frozenBy string
+	// pressure is on the I/O of its cgroup, and is read for the runtime only.
+	pressure    float64
+	hasPressure bool
+	cpu         cpuRecord
+}
+
+type thread struct {
+	proc.Thread
+	// since is when it was first seen in this sleep.
+	since time.Time
+	// Its file is looked up once, when the sleep is seen for the second time.
+	located bool
+	file    string
+	mount   proc.Mount
+	// table is its process's mounts, if its call names no file.
+	table proc.Mounts
+}
+
+// stillAsleep reports whether a later reading finds the thread in the same sleep. An NFS client wakes at each attempt to
+// reach its server, without getting on.
+func (t thread) stillAsleep(later proc.Thread, after time.Duration) bool {
+	retried := later.IO != "" && later.IO == t.IO && later.Call == t.Call && later.Sleeps-t.Sleeps <= uint64(3+after/time.Second)
+	return later.Sleeps == t.Sleeps || retried
+}
+
+// inspect reads a process's threads, and fills in what they show.
+func (ins *inspection) inspect(ctx context.Context, p *process, as evidence.Process) evidence.Process {
+	// What a pod does to its own processes must not use up the reads that others need.
+	pool, limit := ins.threadScans, maxDaemonThreads
+	if as.Role == evidence.InContainer {
+		pool, limit = ins.containedThreadScans, maxThreads
+	}
+	if p.seen.at.Before(ins.began) {
+		fs, pid, before, cgroups := ins.fs, p.PID, p.seen, ins.hierarchies
+		isRuntime, explaining := p == ins.runtime, len(ins.isSubject) > 0
+		if now, ok := pool.Do(ctx, p.key(), func() threadScan {
+			now, in := readThreads(fs, pid, limit, before), fs.Cgroups(pid)
+			if now.frozenBy = cgroups.FrozenBy(in); isRuntime {
+				now.pressure, now.hasPressure = cgroups.IOPressure(in)
+			}
+			if explaining && now.mayWantCPU(before) {
+				now.cpu = before.cpu.add(now, fs.Schedules(pid, limit), cgroups.Quotas(in))
+			}
+			return now
+		}); ok {
+			p.note(now)
+		}
+	}
+
+	seen := p.seen
+	as.PID, as.Name, as.Started, as.Idle = p.PID, ins.name(ctx, p), ins.boot.Add(p.Start), seen.idle
+	as.Stopped = p.State == 'T' || lasted(p.stopped, seen.at) >= lastsFor
+	as.Dying, as.CPU = lasted(p.dying, seen.at), seen.cpu.use()
+	if lasted(p.frozen, seen.at) >= lastsFor {
+		as.FrozenBy = safetext.Message(seen.frozenBy)
+	}
+	as.Threads = make([]evidence.Thread, len(seen.threads))
+	for i, t := range seen.threads {
+		as.Threads[i] = ins.describe(ctx, t, seen.at, as.Role)
+		if as.Role == evidence.AsMounter && p.id != nil && p.id.server != "" {
+			as.Threads[i].Mount = evidence.Mount{Server: p.id.server, Remote: true}
+		}
+	}
+	if len(seen.threads) > 0 {
+		as.Sigterm, as.NamespaceInit = sigtermDisposition(seen.threads), seen.threads[0].InnerPID == 1
+	}
+	if as.Dying > 0 && slices.ContainsFunc(seen.threads, func(t thread) bool { return t.in("zap_pid_ns_processes") }) {
+		as.Unreaped, as.Reaper = ins.unreaped(ctx, p)
+	}
+	return as
+}
+
+func (ins *inspection) describe(ctx context.Context, t thread, at time.Time, role evidence.Role) evidence.Thread {
+	m := t.mount
+	// A call such as sync names no file. A container has few mounts, so one on a suspended device is what it waits for.
+	if i := slices.IndexFunc(t.table, func(m proc.Mount) bool { return ins.suspendedDevices(ctx)[m.Device] != "" }); i >= 0 && role == evidence.InContainer {
+		m = t.table[i]
+	}
+	out := evidence.Thread{
+		TID: t.TID, State: t.State, Wchan: t.Wchan, Stack: t.Stack, Asleep: lasted(t.since, at),
+		Mount: evidence.Mount{Point: safetext.Message(m.Point), Type: safetext.Name(m.Type), Device: m.Device, Remote: m.Remote(), Server: m.Server},
+	}
+	if t.located {
+		out.Mount.Suspended = safetext.Name(ins.suspendedDevices(ctx)[m.Device])
+	}
+	if role != evidence.InContainer {
+		out.File = safetext.Message(t.file)
+	} else if m.Point != "" {
+		out.Mount.Inside, out.Mount.Point = out.Mount.Point, ""
+		mounts := ins.mounts(ctx)
+		if i := slices.IndexFunc(mounts, func(o proc.Mount) bool { return o.Device == m.Device }); i >= 0 {
+			out.Mount.Point = safetext.Message(mounts[i].Point)
+		}
+	}
+	return out
+}
+
+func readThreads(fs proc.FS, pid, limit int, before threadScan) threadScan {
+	now := threadScan{at: time.Now()}
+	earlier := make(map[int]thread, len(before.threads))
+	for _, t := range before.threads {
+		earlier[t.TID] = t
+	}
+	mounts := sync.OnceValue(func() proc.Mounts { return fs.Mounts(pid) })
+
+	var threads []proc.Thread
+	threads, now.idle = fs.Threads(pid, limit)
+	for _, read := range threads {
+		t, known := earlier[read.TID]
+		switch {
+		case read.State == 'R':
+			t = thread{}
+		case !known || t.since.IsZero() || !t.stillAsleep(read, now.at.Sub(before.at)):
+			t = thread{since: time.Now()}
+		case !t.located && (read.State == 'D' || t.in("fuse_", "request_wait_answer", "nfs", "ceph_", "cifs_", "p9_", "autofs_")):
+			t.located = true
+			if t.file = fs.File(pid, read.Call); t.file != "" {
+				t.mount = fs.Resolve(pid, mounts(), t.file)
+			} else {
+				t.table = mounts()
+			}
+		}
+		t.Thread = read
+		now.threads = append(now.threads, t)
+	}
+	return now
+}
+
+// note takes in a new threadScan, and keeps the time since which each state has been seen without a break.
+func (p *process) note(now threadScan) {
+	keep := func(since *time.Time, holds bool) {
+		if !holds {
+			*since = time.Time{}
+		} else if since.IsZero() {
+			*since = now.at
+		}
+	}
+	p.seen = now
+	keep(&p.stopped, len(now.threads) > 0 && now.threads[0].State == 't' && lasted(now.threads[0].since, now.at) > 0)
+	keep(&p.frozen, now.frozenBy != "")
+	keep(&p.dying, p.Exiting && p.State != 'Z' ||
+		slices.ContainsFunc(now.threads, func(t thread) bool { return t.Pending.Has(unix.SIGKILL) }))
+}
+
+func lasted(since, until time.Time) time.Duration {
+	if since.IsZero() {
+		return 0
+	}
+	return max(0, until.Sub(since))
+}
+
+func (t thread) in(prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool {
+		has := func(frame string) bool { return strings.HasPrefix(strings.TrimLeft(frame, "_"), prefix) }
+		return has(t.Wchan) || slices.ContainsFunc(t.Stack, has)
+	})
+}
+
+// sigtermDisposition reads the signal masks. While a thread waits in sigtimedwait, as in an init such as tini, they do
+// not show the signal as blocked.
+func sigtermDisposition(threads []thread) evidence.Disposition {
+	waits := func(t thread) bool { return t.in("do_sigtimedwait", "sigtimedwait") }
+	switch first := threads[0]; {
+	case first.State == 'Z':
+		return 0
+	case first.Pending.Has(unix.SIGTERM):
+		return evidence.SignalPending
+	case first.Caught.Has(unix.SIGTERM):
+		return evidence.SignalCaught
+	case first.Blocked.Has(unix.SIGTERM) || slices.ContainsFunc(threads, waits):
+		return evidence.SignalBlocked
+	case first.Ignored.Has(unix.SIGTERM):
+		return evidence.SignalIgnored
+	default:
+		return evidence.SignalDefault
+	}
+}
+
+// unreaped finds a dead process in the PID namespace of init whose parent is outside it, and that parent.
+func (ins *inspection) unreaped(ctx context.Context, init *process) (dead, parent evidence.ProcessRef) {
+	var zombies []proc.Stat
+	for _, p := range ins.table {
+		if p.Dead() {
+			zombies = append(zombies, p.Stat)
+		}
+	}
+	pid := init.PID
+	found, _ := ins.searches.Do(ctx, init.key(), func() int {
+		inside := ins.fs.Link(pid, "ns/pid")
+		for _, z := range zombies {
+			if inside != "" && ins.fs.Link(z.PID, "ns/pid") == inside && ins.fs.Link(z.Parent, "ns/pid") != inside {
+				return z.PID
+			}
+		}
+		return 0
+	})
+	if zombie := ins.table[found]; zombie != nil {
+		return ins.ref(ctx, zombie.PID), ins.ref(ctx, zombie.Parent)
+	}
+	return dead, parent
+}
+
+func (ins *inspection) name(ctx context.Context, p *process) string {
+	if id := ins.identify(ctx, p); id != nil {
+		return id.name
+	}
+	return containedName(p.Comm, "")
+}
+
+func (ins *inspection) ref(ctx context.Context, pid int) evidence.ProcessRef {
+	if p := ins.table[pid]; p != nil {
+		return evidence.ProcessRef{PID: pid, Name: ins.name(ctx, p)}
+	}
+	return evidence.ProcessRef{}
+}
+
+// mounts is the node's mount table, read at most once in an inspection.
+func (ins *inspection) mounts(ctx context.Context) proc.Mounts {
+	if !ins.mountsRead {
+		pid := os.Getpid()
+		if ins.runtime != nil {
+			pid = ins.runtime.PID
+		}
+		ins.mountTable, _ = ins.mountTables.Do(ctx, pid, func() proc.Mounts { return ins.fs.Mounts(pid) })
+		ins.mountsRead = true
+	}
+	return ins.mountTable
+}
+
+// descriptors is what a process has open, read at most once in an inspection.
+func (ins *inspection) descriptors(ctx context.Context, p *process, limit int) map[int]string {
+	fds, ok := ins.open[p]
+	if !ok {
+		pid := p.PID
+		fds, _ = ins.descriptorTables.Do(ctx, p.key(), func() map[int]string { return ins.fs.Descriptors(pid, limit) })
+		ins.open[p] = fds
+	}
+	return fds
+}
+
+// suspendedDevices is read at most once in an inspection, and only if a thread is blocked.
+func (ins *inspection) suspendedDevices(ctx context.Context) map[string]string {
+	if ins.suspended == nil {
+		ins.suspended, _ = ins.deviceTables.Do(ctx, struct{}{}, func() map[string]string { return proc.Suspended("/sys") })
+	}
+	return ins.suspended
+}

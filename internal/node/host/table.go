@@ -1,0 +1,111 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// process is an entry of the table, which lasts as long as the process does.
+type process struct {
+	proc.Stat
+	read     time.Time
+	children []*process // oldest first
+
+	id *identity
+	// plugin is the CNI plugin that it was seen to descend from, which /proc forgets once it is an orphan.
+	plugin string
+
+	// What was last seen of its threads, and since when each state has lasted.
+	seen                   threadScan
+	stopped, frozen, dying time.Time
+	// peer is the answer to a costly question: who is at the far end of the socket that it waits on.
+	peer struct {
+		socket string
+		owner  evidence.ProcessRef
+	}
+}
+
+// key tells a process from a later one with the same PID.
+type key struct {
+	pid   int
+	start time.Duration
+}
+
+func (p *process) key() key { return key{p.PID, p.Start} }
+
+// scan is the one pass over /proc. If time runs out, the next goes on with the entries that this one did not reach.
+func (pr *Prober) scan(ctx context.Context) {
+	pids := pr.fs.PIDs()
+	table := make(map[int]*process, len(pids))
+	for _, pid := range pids {
+		if p := pr.table[pid]; p != nil {
+			table[pid] = p
+		}
+	}
+	pr.table = table
+	lastRead := func(pid int) time.Time {
+		if p := table[pid]; p != nil {
+			return p.read
+		}
+		return time.Time{}
+	}
+	slices.SortStableFunc(pids, func(a, b int) int { return lastRead(a).Compare(lastRead(b)) })
+	for _, pid := range pids {
+		if ctx.Err() != nil {
+			break
+		}
+		pr.refresh(ctx, pid)
+	}
+
+	for _, p := range table {
+		p.children = nil
+	}
+	for _, p := range table {
+		// The test of age keeps a reused PID from closing a loop.
+		if parent := table[p.Parent]; parent != nil && parent != p && parent.Start <= p.Start {
+			parent.children = append(parent.children, p)
+		}
+	}
+	for _, p := range table {
+		slices.SortFunc(p.children, byAge)
+	}
+}
+
+func byAge(a, b *process) int {
+	return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
+}
+
+// refresh reads one entry anew, and returns nil if the process is gone. A read that blocks leaves the entry as it was.
+func (pr *Prober) refresh(ctx context.Context, pid int) *process {
+	p := pr.table[pid]
+	stat, ok := pr.stats.Do(ctx, pid, func() proc.Stat {
+		stat, _ := pr.fs.Stat(pid)
+		return stat
+	})
+	switch {
+	case !ok:
+		return p
+	case stat.PID == 0:
+		delete(pr.table, pid)
+		return nil
+	case p == nil || p.Start != stat.Start:
+		p = &process{}
+		pr.table[pid] = p
+	}
+	p.Stat, p.read = stat, time.Now()
+	return p
+}
+
+// descendants calls visit for p and all below it, parents first. visit returns false to leave a process's children out.
+func (p *process) descendants(visit func(*process) bool) {
+	if visit(p) {
+		for _, child := range p.children {
+			child.descendants(visit)
+		}
+	}
+}

@@ -1,0 +1,169 @@
+// Package inspect runs the probes of an inspection, and limits and measures each.
+package inspect
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// overrun is how long after its time limit a probe is still waited for, as it may only have lacked a processor.
+const overrun = 3 * time.Second
+
+// A Probe is one source of evidence. Its methods are never called concurrently.
+type Probe interface {
+	// Gather reads, and changes nothing, not even in. It returns what it has when ctx ends. add, if not nil, writes that
+	// into the inspection. An error says that some evidence is missing.
+	Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error)
+	Close()
+}
+
+// A blocker is a probe that can leave reads behind in the kernel. BlockedSince is when the oldest began, or zero.
+type blocker interface{ BlockedSince() time.Time }
+
+// An elastic probe works rather than waits, so on a slow node more time gets it more evidence. It is given twice as long
+// as it last took, from the stage's limit up to MaxTime.
+type elastic interface{ MaxTime() time.Duration }
+
+// Named is a probe with the name that metrics and doctor give it.
+type Named struct {
+	Name string
+	Probe
+}
+
+// A Stage is probes that run side by side. They see what earlier stages have added.
+type Stage struct {
+	Limit  time.Duration
+	Probes []Named
+}
+
+// Runner runs one inspection at a time. Only Blocked may be called beside Run.
+type Runner struct {
+	stages  []Stage
+	runs    map[string]*run
+	measure func(probe string, took time.Duration, failed bool)
+}
+
+type run struct {
+	try.One[gathered]
+	pool *try.Pool
+	// limit is for the latest Gather.
+	limit time.Duration
+}
+
+// start begins the probe's next Gather, unless the last one is outstanding.
+func (r *run) start(ctx context.Context, p Probe, limit time.Duration, in evidence.Inspection) bool {
+	if e, ok := p.(elastic); ok {
+		_, ended := r.Latest()
+		limit = max(limit, min(2*ended.Sub(r.Began()), e.MaxTime()))
+	}
+	r.limit = limit
+	deadline := time.Now().Add(limit)
+	return r.Start(r.pool, func() (g gathered) {
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		g.add, g.err = p.Gather(ctx, in)
+		return g
+	})
+}
+
+type gathered struct {
+	add func(*evidence.Inspection)
+	err error
+}
+
+// NewRunner returns a runner that calls measure after each run of a probe.
+func NewRunner(measure func(probe string, took time.Duration, failed bool), stages ...Stage) *Runner {
+	r := &Runner{stages: stages, runs: map[string]*run{}, measure: measure}
+	for _, p := range r.probes() {
+		r.runs[p.Name] = &run{pool: try.NewPool(1)}
+	}
+	return r
+}
+
+func (r *Runner) probes() (all []Named) {
+	for _, stage := range r.stages {
+		all = append(all, stage.Probes...)
+	}
+	return all
+}
+
+// Run fills in the inspection, and returns the CPU time that the process took meanwhile.
+func (r *Runner) Run(ctx context.Context, in *evidence.Inspection) (cost time.Duration) {
+	before := cpuTime()
+	for _, stage := range r.stages {
+		r.runStage(ctx, stage, in)
+	}
+	in.Node.Now = time.Now()
+	return cpuTime() - before
+}
+
+func (r *Runner) runStage(ctx context.Context, stage Stage, in *evidence.Inspection) {
+	in.Node.Now = time.Now()
+	// A probe may outlive the inspection and still be reading, so it gets a copy.
+	own := evidence.Inspection{Node: new(*in.Node), Steps: slices.Clone(in.Steps), Unready: in.Unready}
+	for i := range own.Steps {
+		own.Steps[i].Node = own.Node
+	}
+	var started []string
+	var longest time.Duration
+	for _, p := range stage.Probes {
+		if run := r.runs[p.Name]; run.start(ctx, p.Probe, stage.Limit, own) {
+			started, longest = append(started, p.Name), max(longest, run.limit)
+		} else {
+			r.measure(p.Name, 0, true)
+		}
+	}
+	waiting, cancel := context.WithTimeout(ctx, longest+overrun)
+	defer cancel()
+	for _, name := range started {
+		run := r.runs[name]
+		if !run.Wait(waiting) {
+			r.measure(name, time.Since(run.Began()), true)
+			continue
+		}
+		g, ended := run.Latest()
+		if g.add != nil {
+			g.add(in)
+		}
+		took := ended.Sub(run.Began())
+		r.measure(name, took, g.err != nil || took >= run.limit)
+	}
+}
+
+// Blocked returns, by probe, since when a read has been outstanding.
+func (r *Runner) Blocked() map[string]time.Time {
+	blocked := map[string]time.Time{}
+	for _, p := range r.probes() {
+		since := try.Oldest(r.runs[p.Name].pool)
+		if b, ok := p.Probe.(blocker); ok {
+			if inner := b.BlockedSince(); !inner.IsZero() && (since.IsZero() || inner.Before(since)) {
+				since = inner
+			}
+		}
+		if !since.IsZero() {
+			blocked[p.Name] = since
+		}
+	}
+	return blocked
+}
+
+// Close closes the probes, but for one that has not returned.
+func (r *Runner) Close() {
+	for _, p := range r.probes() {
+		if !r.runs[p.Name].Outstanding() {
+			p.Close()
+		}
+	}
+}
+
+func cpuTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // It fails only for an unknown clock.
+	return time.Duration(used.Nano())
+}

@@ -1,0 +1,182 @@
+package kubelet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// The kubelet's own defaults.
+const (
+	defaultRootDir        = "/var/lib/kubelet"
+	defaultEndpoint       = "/run/containerd/containerd.sock"
+	defaultRequestTimeout = 2 * time.Minute
+)
+
+// Settings is what a kubelet's flags and files say. Paths are absolute and endpoints are plain paths.
+//
+// The files are read as they are now, which is what the kubelet will use at its next start.
+type Settings struct {
+	// Kubeconfig is empty for a kubelet that has no API server.
+	Kubeconfig string
+	// HostnameOverride is empty when the node is named after the host.
+	HostnameOverride string
+	RootDir          string
+	RuntimeEndpoint  string
+	// ImageEndpoint equals RuntimeEndpoint unless it is set apart.
+	ImageEndpoint string
+	// PullLimit follows from serializeImagePulls and maxParallelImagePulls.
+	PullLimit evidence.PullLimit
+	// ProviderConfig and ProviderDir are the values of --image-credential-provider-config and -bin-dir. The latter is
+	// as it was given, which is how the providers' command lines have it.
+	ProviderConfig, ProviderDir string
+	// RequestTimeout is runtimeRequestTimeout. It is zero if a config file that may set it could not be read.
+	RequestTimeout time.Duration
+
+	// ConfigFile and ConfigDir are the values of --config and --config-dir.
+	ConfigFile, ConfigDir string
+	// RuntimeFrom and ImageFrom say where the winning values stand.
+	RuntimeFrom, ImageFrom Origin
+	// ConfigErr is set when a config file could not be read, so that the endpoints may be wrong.
+	ConfigErr error
+}
+
+// Origin is the place of a setting. The zero value is the kubelet's default.
+type Origin struct {
+	Flag bool
+	File string
+}
+
+// ReadSettings interprets a kubelet's arguments, without the program's name. Relative paths start at cwd.
+func ReadSettings(args []string, cwd string) Settings {
+	abs := func(path string) string {
+		if path == "" {
+			return ""
+		}
+		if filepath.IsAbs(path) {
+			return filepath.Clean(path)
+		}
+		return filepath.Join(cwd, path)
+	}
+	value := func(name string) string { v, _ := flagValue(args, name); return v }
+	s := Settings{
+		Kubeconfig:       abs(value("kubeconfig")),
+		HostnameOverride: strings.ToLower(strings.TrimSpace(value("hostname-override"))),
+		RootDir:          cmp.Or(abs(value("root-dir")), defaultRootDir),
+		ConfigFile:       abs(value("config")),
+		ConfigDir:        abs(value("config-dir")),
+		ProviderConfig:   abs(value("image-credential-provider-config")),
+		ProviderDir:      value("image-credential-provider-bin-dir"),
+	}
+	var pulls pullSettings
+	s.readFiles(&pulls)
+	pulls.applyFlags(args)
+	if s.ConfigErr == nil {
+		s.PullLimit = pulls.limit()
+	}
+	if v, ok := flagValue(args, "container-runtime-endpoint"); ok {
+		s.RuntimeEndpoint, s.RuntimeFrom = v, Origin{Flag: true}
+	}
+	if v, ok := flagValue(args, "image-service-endpoint"); ok {
+		s.ImageEndpoint, s.ImageFrom = v, Origin{Flag: true}
+	}
+	if v, ok := flagValue(args, "runtime-request-timeout"); ok {
+		s.RequestTimeout, _ = time.ParseDuration(v)
+	} else if s.ConfigErr == nil {
+		s.RequestTimeout = cmp.Or(s.RequestTimeout, defaultRequestTimeout)
+	}
+	if s.ImageEndpoint == "" {
+		s.ImageFrom = Origin{}
+	}
+	s.RuntimeEndpoint = cmp.Or(abs(socketPath(s.RuntimeEndpoint)), defaultEndpoint)
+	s.ImageEndpoint = cmp.Or(abs(socketPath(s.ImageEndpoint)), s.RuntimeEndpoint)
+	return s
+}
+
+// doubt takes back the values that flags which could not be read may have changed.
+func (s *Settings) doubt(err error) {
+	if err != nil {
+		s.ConfigErr, s.PullLimit, s.RequestTimeout = errors.Join(s.ConfigErr, err), evidence.UnknownPullLimit, 0
+	}
+}
+
+// readFiles applies the config file and then the drop-ins, in the kubelet's order.
+func (s *Settings) readFiles(pulls *pullSettings) {
+	if s.ConfigFile != "" {
+		s.ConfigErr = s.readFile(s.ConfigFile, pulls)
+	}
+	pulls.setDefaults()
+	if s.ConfigDir == "" {
+		return
+	}
+	s.ConfigErr = errors.Join(s.ConfigErr, filepath.WalkDir(s.ConfigDir, func(path string, d fs.DirEntry, err error) error {
+		if err != nil || d.IsDir() || filepath.Ext(path) != ".conf" {
+			return err
+		}
+		return s.readFile(path, pulls)
+	}))
+}
+
+func (s *Settings) readFile(path string, pulls *pullSettings) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var file struct {
+		Runtime *string  `yaml:"containerRuntimeEndpoint"`
+		Image   *string  `yaml:"imageServiceEndpoint"`
+		Pulls   pullKeys `yaml:",inline"`
+		Timeout *string  `yaml:"runtimeRequestTimeout"`
+	}
+	if err := yaml.Unmarshal(data, &file); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	pulls.merge(file.Pulls)
+	if file.Runtime != nil {
+		s.RuntimeEndpoint, s.RuntimeFrom = *file.Runtime, Origin{File: path}
+	}
+	if file.Timeout != nil {
+		s.RequestTimeout, _ = time.ParseDuration(*file.Timeout)
+	}
+	if file.Image != nil {
+		s.ImageEndpoint, s.ImageFrom = *file.Image, Origin{File: path}
+	}
+	return nil
+}
+
+// flagValue returns a flag's last value.
+func flagValue(args []string, name string) (value string, found bool) {
+	values := flagValues(args, name)
+	if len(values) == 0 {
+		return "", false
+	}
+	return values[len(values)-1], true
+}
+
+func flagValues(args []string, name string) (values []string) {
+	for i, arg := range args {
+		key, v, inline := strings.Cut(arg, "=")
+		switch {
+		case !isFlag(key, name):
+		case inline:
+			values = append(values, v)
+		case i+1 < len(args):
+			values = append(values, args[i+1])
+		}
+	}
+	return values
+}
+
+// isFlag reports whether key names the flag. The kubelet takes "_" for "-".
+func isFlag(key, name string) bool { return strings.ReplaceAll(key, "_", "-") == "--"+name }
+
+func socketPath(endpoint string) string { return strings.TrimPrefix(endpoint, "unix://") }

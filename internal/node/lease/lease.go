@@ -1,0 +1,101 @@
+// Package lease reads the node's Lease while a pod waits for the kubelet. It shows whether the kubelet gets through to
+// the API server.
+package lease
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// staleAfter is how long a reading stands in for a later one that has not ended.
+const staleAfter = 15 * time.Second
+
+// Lookup reads the Lease, and fills in all but Unrenewed. It has a time limit of its own.
+type Lookup func(context.Context) (evidence.Lease, error)
+
+// Prober follows the Lease from one inspection to the next. It is not safe for concurrent use.
+type Prober struct {
+	lookup Lookup
+	closed context.Context
+	close  context.CancelFunc
+	// A request may outlast an inspection, and then serves the next.
+	request try.One[reading]
+
+	last reading
+	// The last renewal was after notBefore and before notAfter, by the monotonic clock. These bound its age when the
+	// node's clock is stepped. notBefore also moves on while the API server is away.
+	notBefore, notAfter time.Time
+	// reached is set once the API server has answered.
+	reached bool
+}
+
+type reading struct {
+	lease           evidence.Lease
+	err             error
+	asked, answered time.Time
+}
+
+// New returns a Prober that asks lookup.
+func New(lookup Lookup) *Prober {
+	p := &Prober{lookup: lookup}
+	p.closed, p.close = context.WithCancel(context.Background())
+	return p
+}
+
+// Close ends the request in flight.
+func (p *Prober) Close() { p.close() }
+
+// Gather finds Node.Lease. It asks only once a renewal is due.
+func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if in.Node.APIStale {
+		if p.reached {
+			p.notBefore = time.Now()
+		}
+		return nil, nil
+	}
+	p.reached = true
+	if !slices.ContainsFunc(in.Steps, waitsForKubelet) {
+		return nil, nil
+	}
+	due := time.Since(p.last.asked) >= p.last.lease.Interval-p.last.lease.Unrenewed
+	if due && p.request.Start(nil, p.read) {
+		p.request.Wait(ctx)
+	}
+	latest, _ := p.request.Latest()
+	if latest.err == nil && latest.asked.After(p.last.asked) {
+		p.note(latest)
+	}
+	if latest.err != nil || time.Since(p.last.asked) > staleAfter {
+		return nil, latest.err
+	}
+	lease := p.last.lease
+	return func(to *evidence.Inspection) { to.Node.Lease = lease }, nil
+}
+
+func waitsForKubelet(s evidence.Snapshot) bool {
+	return s.Pod.UID != "" && s.Call.IsZero() && !s.Expected
+}
+
+func (p *Prober) read() reading {
+	r := reading{asked: time.Now()}
+	r.lease, r.err = p.lookup(p.closed)
+	r.answered = time.Now()
+	return r
+}
+
+func (p *Prober) note(r reading) {
+	if !r.lease.Renewed.Equal(p.last.lease.Renewed) {
+		if p.notAfter = r.answered; p.last.asked.After(p.notBefore) {
+			p.notBefore = p.last.asked
+		}
+	}
+	if !r.lease.Renewed.IsZero() {
+		age := max(r.asked.Sub(r.lease.Renewed), r.asked.Sub(p.notAfter))
+		r.lease.Unrenewed = max(0, min(age, r.asked.Sub(p.notBefore)))
+	}
+	p.last = r
+}

@@ -1,0 +1,169 @@
+// Package nri finds the NRI plugins that are connected to the runtime. No runtime lists them, so it follows the
+// runtime's sockets in /proc. It connects to no plugin, nor to the runtime's NRI socket.
+package nri
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	maxRuntimeDescriptors, maxDescriptors = 50_000, 1024
+	// searchEvery is how long a search stands. A plugin that connects meanwhile is found by the next.
+	searchEvery = 5 * time.Second
+)
+
+// Prober finds NRI plugins. Only BlockedSince is safe for concurrent use.
+type Prober struct {
+	endpoint string
+	pool     *try.Pool
+	searches try.One[connections]
+}
+
+// connections has each of the runtime's sockets, by its name among descriptors, with the plugin at its far end. That
+// is zero for most.
+type connections map[string]evidence.Plugin
+
+// New returns a prober for the runtime at that socket.
+func New(endpoint string) *Prober { return &Prober{endpoint: endpoint, pool: try.NewPool(1)} }
+
+// Close does nothing, as it keeps nothing open.
+func (*Prober) Close() {}
+
+// BlockedSince returns when the outstanding search began; zero if there is none.
+func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.pool) }
+
+// Gather adds to Node.Plugins. If ctx ends first, they are those of the last search.
+func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.Expected }) {
+		return nil, nil
+	}
+	if earlier, ended := p.searches.Latest(); time.Since(ended) >= searchEvery && !p.searches.Outstanding() {
+		fs, err := proc.Open("/proc")
+		if err != nil {
+			return nil, err
+		}
+		conn, err := socket.Dial(ctx, p.endpoint)
+		if err != nil {
+			return nil, err
+		}
+		runtime := socket.PeerPID(conn)
+		_ = conn.Close()
+		p.searches.Start(p.pool, func() connections { return search(fs, runtime, earlier) })
+	}
+	if !p.searches.Wait(ctx) {
+		err = errors.New("the runtime's connections were not read in time")
+	}
+	found, _ := p.searches.Latest()
+	plugins := slices.DeleteFunc(slices.Collect(maps.Values(found)), func(p evidence.Plugin) bool { return p.Kind == "" })
+	slices.SortFunc(plugins, func(a, b evidence.Plugin) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.PID, b.PID)) })
+	return func(to *evidence.Inspection) { to.Node.Plugins = append(to.Node.Plugins, plugins...) }, err
+}
+
+// search looks only into the sockets that are new since the earlier search.
+func search(fs proc.FS, runtime int, earlier connections) connections {
+	found, unknown := connections{}, map[string]bool{}
+	for _, target := range fs.Descriptors(runtime, maxRuntimeDescriptors) {
+		if plugin, known := earlier[target]; known {
+			found[target] = plugin
+		} else if strings.HasPrefix(target, "socket:") {
+			found[target], unknown[target] = evidence.Plugin{}, true
+		}
+	}
+	if len(unknown) == 0 {
+		return found
+	}
+
+	// Both ends of a connection belong to the client's network namespace, which for a plugin's pod may be its own.
+	home, networks := fs.Link(runtime, "ns/net"), map[string][]int{}
+	for _, pid := range fs.PIDs() {
+		if network := fs.Link(pid, "ns/net"); network != "" && pid != runtime {
+			networks[network] = append(networks[network], pid)
+		}
+	}
+	// Each shim has a connection that could be a launched plugin's, so the processes are read once for all of them.
+	ends, plugins := fs.UnixEnds(), sync.OnceValue(func() []int { return launched(fs, runtime, networks[home]) })
+	for own := range unknown {
+		switch end, local := ends[own]; {
+		case !local:
+			continue
+		case end.Far != "" && isNRI(end.Name):
+			found[own] = identify(fs, holder(fs, networks[home], func(s string) bool { return s == end.Far }), end.Name)
+		case end.Far != "" && end.Name == "":
+			if pid := holder(fs, plugins(), func(s string) bool { return s == end.Far }); pid != 0 {
+				found[own] = identify(fs, pid, "")
+			}
+		}
+		delete(unknown, own)
+	}
+	delete(networks, home)
+	for _, pids := range networks {
+		if len(unknown) == 0 {
+			break
+		}
+		// The kernel pairs the ends only for a caller in the same namespace. Clients are the sockets with no name.
+		names := fs.UnixConnections(pids[0])
+		for own, name := range names {
+			if unknown[own] && isNRI(name) {
+				found[own] = identify(fs, holder(fs, pids, func(s string) bool { name, ok := names[s]; return ok && name == "" }), name)
+			}
+			delete(unknown, own)
+		}
+	}
+	return found
+}
+
+// isNRI recognises /var/run/nri/nri.sock, also where it has been moved to.
+func isNRI(name string) bool {
+	return path.Base(name) == "nri.sock" || path.Base(path.Dir(name)) == "nri"
+}
+
+// launched returns the plugins that the runtime has started itself, each with one end of a pair of sockets.
+func launched(fs proc.FS, runtime int, pids []int) (plugins []int) {
+	for _, pid := range pids {
+		if stat, _ := fs.Stat(pid); stat.Parent == runtime && slices.ContainsFunc(fs.Environ(pid), func(v string) bool { return strings.HasPrefix(v, "NRI_PLUGIN_SOCKET=") }) {
+			plugins = append(plugins, pid)
+		}
+	}
+	return plugins
+}
+
+// holder returns the only one of the processes that has such a socket, or zero.
+func holder(fs proc.FS, pids []int, is func(socket string) bool) (found int) {
+	for _, pid := range pids {
+		if slices.ContainsFunc(slices.Collect(maps.Values(fs.Descriptors(pid, maxDescriptors))), is) {
+			if found != 0 {
+				return 0
+			}
+			found = pid
+		}
+	}
+	return found
+}
+
+// identify names a plugin as its library does unless told otherwise: after its program, without the index in front.
+// The name is empty if its process is not known.
+func identify(fs proc.FS, pid int, socket string) evidence.Plugin {
+	plugin := evidence.Plugin{Kind: evidence.NRIPlugin, PID: pid, Socket: safetext.Message(socket)}
+	if exe := fs.Link(pid, "exe"); exe != "" {
+		plugin.Name = path.Base(exe)
+		if index, name, ok := strings.Cut(plugin.Name, "-"); ok && len(index) == 2 && strings.Trim(index, "0123456789") == "" {
+			plugin.Name = name
+		}
+		plugin.Name = safetext.Name(plugin.Name)
+	}
+	return plugin
+}

@@ -1,0 +1,125 @@
+// Package pulls finds out how far image pulls have come, and which pods wait behind them.
+//
+// containerd tells nobody about a pull, but it holds all that one pull has fetched or is fetching under a lease of its
+// own. The package reads those leases, matches them to the pods that wait for an image, and changes nothing.
+package pulls
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+const (
+	// maxReply is the most that the kubelet accepts.
+	maxReply = 16 << 20
+	// staleAfter is how long the last good reading stands in for one that failed, so that a cause does not flicker.
+	staleAfter = 15 * time.Second
+)
+
+// Prober inspects pulls. Its methods must not be called at the same time.
+type Prober struct {
+	imageSocket string
+	conns       map[string]*grpc.ClientConn
+
+	store  store
+	images images
+	queue  queue
+	slots  slots
+}
+
+// New returns a Prober for the image service at imageSocket. It connects when it first has a question.
+func New(imageSocket string) *Prober {
+	return &Prober{imageSocket: socket.Path(imageSocket), conns: map[string]*grpc.ClientConn{}}
+}
+
+// Close ends the Prober's connections.
+func (p *Prober) Close() {
+	for _, conn := range p.conns {
+		_ = conn.Close() // fails only if it is closed already
+	}
+	clear(p.conns)
+}
+
+// Gather finds the Pull that each step waits for. It returns what it has when ctx ends.
+func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	node := in.Node
+	p.queue.note(node)
+	wants := findWants(node, in.Steps)
+	if len(wants) == 0 {
+		return func(*evidence.Inspection) {}, nil
+	}
+	if node.Runtime.Down != "" {
+		return nil, errors.New(node.Runtime.Down)
+	}
+	imageService, err := p.dial(p.imageSocket)
+	if err != nil {
+		return nil, err
+	}
+	p.store.failure, p.store.downloads = nil, node.Downloads
+	transfers, unseen := p.transfers(ctx, node)
+	wants = p.images.unmet(ctx, imageService, node.Now, wants, transfers)
+	match(wants, transfers, node.Stacks.Pulling)
+
+	for _, w := range wants {
+		if w.retry {
+			w.found.Image = w.certainImage()
+		}
+		switch {
+		case w.transfer != nil, w.contest != nil:
+			w.found = w.pull()
+		case w.doubtful:
+		case w.shared:
+			w.found = sharedPause(w, transfers)
+		case w.kind == inCall && unseen == nil:
+			w.found = w.unseenPull("containerd has not begun the pull, or has just finished it")
+		case w.kind == inCall, w.kind == maybeInCall && w.lacking && unseen != nil:
+			w.found = w.unseenPull(unseen.Error())
+		}
+	}
+	p.slots.place(node, wants, transfers)
+	p.queue.place(wants, transfers, unseen == nil)
+	downloads := p.store.downloads
+	return func(to *evidence.Inspection) {
+		to.Node.Downloads = downloads
+		for _, w := range wants {
+			for _, i := range w.subjects {
+				to.Steps[i].Pull = w.found
+			}
+		}
+	}, p.store.failure
+}
+
+// transfers returns containerd's pulls, or why they cannot be seen.
+func (p *Prober) transfers(ctx context.Context, node *evidence.Node) ([]*transfer, error) {
+	if name := node.Runtime.Name; name != "" && name != "containerd" {
+		return nil, errors.New(name + " does not show the progress of a pull")
+	}
+	// A separate image service, such as a lazy snapshotter's, hands the pull on to the runtime.
+	path := p.imageSocket
+	if node.Runtime.Socket != "" {
+		path = socket.Path(node.Runtime.Socket)
+	}
+	conn, err := p.dial(path)
+	if err != nil {
+		return nil, err
+	}
+	return p.store.transfers(ctx, conn, path, node.Now)
+}
+
+func (p *Prober) dial(path string) (*grpc.ClientConn, error) {
+	if conn := p.conns[path]; conn != nil {
+		return conn, nil
+	}
+	conn, err := socket.GRPC(path, 5*time.Second, maxReply)
+	if err != nil {
+		return nil, err
+	}
+	p.conns[path] = conn
+	return conn, nil
+}

@@ -1,0 +1,89 @@
+package resources
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+// maxDescriptors bounds the search of one process.
+const maxDescriptors = 20_000
+
+// descriptors measures the runtime's limit and the kernel's.
+func descriptors(runtime int) (found []evidence.Resource) {
+	if p, err := procfs.NewProc(runtime); err == nil {
+		limits, _ := p.Limits()
+		if open, err := p.FileDescriptorsLen(); err == nil && int64(limits.OpenFiles) > 0 {
+			found = append(found, evidence.Resource{
+				Kind: evidence.Descriptors, Scopes: []evidence.Scope{evidence.OfRuntime}, Path: fmt.Sprintf("/proc/%d/limits", runtime),
+				Used: int64(open), Total: int64(limits.OpenFiles),
+			})
+		}
+	}
+	open, _, _ := strings.Cut(text("/proc/sys/fs/file-nr"), "\t")
+	return append(found, limited(evidence.Descriptors, evidence.OfNode, "/proc/sys/fs/file-max", number(open), evidence.Consumer{})...)
+}
+
+// inotify counts what the runtime's user has, as the limits are for each user. The kernel shows no total.
+func inotify(fs proc.FS, runtime int) []evidence.Resource {
+	const effective = 1
+	user, err := fs.UIDs(runtime)
+	if err != nil {
+		return nil
+	}
+	var instances, watches tally
+	for _, pid := range fs.PIDs() {
+		if uids, err := fs.UIDs(pid); err != nil || uids[effective] != user[effective] {
+			continue
+		}
+		var own, watched int64
+		for fd, target := range fs.Descriptors(pid, maxDescriptors) {
+			if target == "anon_inode:inotify" {
+				own, watched = own+1, watched+watchesIn(fs.Path(pid, "fdinfo/"+strconv.Itoa(fd)))
+			}
+		}
+		if own > 0 {
+			stat, _ := fs.Stat(pid)
+			who := evidence.ProcessRef{PID: pid, Name: safetext.Name(stat.Comm)}
+			instances.add(who, own)
+			watches.add(who, watched)
+		}
+	}
+	return slices.Concat(
+		limited(evidence.InotifyInstances, evidence.OfNode, "/proc/sys/fs/inotify/max_user_instances", instances.sum, instances.top),
+		limited(evidence.InotifyWatches, evidence.OfNode, "/proc/sys/fs/inotify/max_user_watches", watches.sum, watches.top))
+}
+
+type tally struct {
+	sum int64
+	top evidence.Consumer
+}
+
+func (t *tally) add(who evidence.ProcessRef, used int64) {
+	if t.sum += used; used > t.top.Used {
+		t.top = evidence.Consumer{Process: who, Used: used}
+	}
+}
+
+func watchesIn(fdinfo string) (count int64) {
+	f, err := os.Open(fdinfo)
+	if err != nil {
+		return 0
+	}
+	defer f.Close()
+	for lines := bufio.NewScanner(f); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "inotify wd:") {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,98 @@
+// Package snapshotters asks containerd which of its snapshotters are programs of their own. It makes no call to those.
+package snapshotters
+
+import (
+	"context"
+	"path"
+	"slices"
+	"time"
+
+	introspection "github.com/containerd/containerd/api/services/introspection/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	pluginType = "io.containerd.snapshotter.v1"
+	maxReply   = 1 << 20
+	// askEvery is how long an answer stands. It changes only when containerd restarts.
+	askEvery = 10 * time.Second
+)
+
+// Prober finds containerd's proxy snapshotters. It is not safe for concurrent use.
+type Prober struct {
+	conn    *grpc.ClientConn
+	plugins []evidence.Plugin
+	asked   time.Time
+}
+
+// New returns a prober for the runtime at that socket, which need not be there, nor be containerd.
+func New(endpoint string) (*Prober, error) {
+	conn, err := socket.GRPC(endpoint, 5*time.Second, maxReply)
+	return &Prober{conn: conn}, err
+}
+
+// Close ends its connection.
+func (p *Prober) Close() { _ = p.conn.Close() }
+
+// Gather adds to Node.Plugins. While containerd does not answer, its last answer stands.
+func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.Expected }) {
+		return nil, nil
+	}
+	if time.Since(p.asked) >= askEvery {
+		var plugins []evidence.Plugin
+		if plugins, err = p.ask(ctx); err == nil || status.Code(err) == codes.Unimplemented {
+			p.plugins, p.asked, err = plugins, time.Now(), nil
+		}
+	}
+	plugins := p.plugins
+	return func(to *evidence.Inspection) { to.Node.Plugins = append(to.Node.Plugins, plugins...) }, err
+}
+
+func (p *Prober) ask(ctx context.Context) (plugins []evidence.Plugin, err error) {
+	listed, err := introspection.NewIntrospectionClient(p.conn).Plugins(ctx, &introspection.PluginsRequest{Filters: []string{"type==" + pluginType}})
+	if err != nil {
+		return nil, err
+	}
+	proxies := slices.DeleteFunc(listed.GetPlugins(), func(p *introspection.Plugin) bool { return p.GetExports()["address"] == "" })
+	if len(proxies) == 0 {
+		return nil, nil
+	}
+	// containerd answers this from its cache, with the default snapshotter's folder first.
+	filesystems, err := cri.NewImageServiceClient(p.conn).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
+	if err != nil {
+		return nil, err
+	}
+	var folder string
+	if all := filesystems.GetImageFilesystems(); len(all) > 0 {
+		folder = all[0].GetFsId().GetMountpoint()
+	}
+	for _, proxy := range proxies {
+		address := socket.Path(proxy.GetExports()["address"])
+		plugins = append(plugins, evidence.Plugin{
+			Kind: evidence.Snapshotter, Name: safetext.Name(proxy.GetID()), Socket: safetext.Message(address), PID: server(ctx, address),
+			Default: folder != "" && (path.Base(folder) == pluginType+"."+proxy.GetID() || folder == proxy.GetExports()["root"]),
+		})
+	}
+	return plugins, nil
+}
+
+// server returns the process that listens on a socket, or zero. It sends nothing.
+func server(ctx context.Context, address string) int {
+	conn, err := socket.Dial(ctx, address)
+	if err != nil {
+		return 0
+	}
+	defer conn.Close()
+	if pid := socket.PeerPID(conn); pid != 1 { // systemd only listens in a service's stead
+		return pid
+	}
+	return 0
+}

@@ -1,0 +1,170 @@
+// Package volumes reads the kubelet's folder to find out which volume a pod is waiting for.
+//
+// Any filesystem may be dead, and a call into it may never return. So an inspection can leave any read
+// behind, and none is repeated while an earlier one is outstanding.
+package volumes
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+)
+
+const (
+	// patience is the longest that Gather waits for each of its rounds of reads. A later result serves the next call.
+	patience = 300 * time.Millisecond
+	// staleAfter is how long a survey stands in for a later one that has not ended.
+	staleAfter = 15 * time.Second
+	// forgetAfter is how long a volume that nobody asks about is remembered.
+	forgetAfter = 2 * time.Minute
+	// maxReads bounds the threads that dead filesystems can hold.
+	maxReads = 32
+)
+
+// Prober inspects volumes. Only BlockedSince is safe for concurrent use.
+type Prober struct {
+	fs     proc.FS
+	broken error
+	// closed ends the reads that are still able to end.
+	closed context.Context
+	close  context.CancelFunc
+	// The survey has a pool of its own, so that dead volumes do not keep it from running.
+	surveyPool, volumePool *try.Pool
+
+	survey    try.One[*survey]
+	users     try.One[users]
+	walks     map[string]*walk
+	hostPaths map[string]*hostPath
+}
+
+// pathRead is the read of one path, and when an inspection last wanted it.
+type pathRead[T any] struct {
+	try.One[T]
+	asked time.Time
+}
+
+// forgotten reports whether the read can be dropped. An outstanding one stays, or it would be repeated.
+func (r *pathRead[T]) forgotten(now time.Time) bool {
+	return !r.Outstanding() && now.Sub(r.asked) > forgetAfter
+}
+
+// New returns a Prober.
+func New() *Prober {
+	p := &Prober{surveyPool: try.NewPool(1), volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
+	p.fs, p.broken = proc.Open("/proc")
+	p.closed, p.close = context.WithCancel(context.Background())
+	return p
+}
+
+// Close ends the reads in flight. It does not wait for them, as one on a dead filesystem cannot end.
+func (p *Prober) Close() { p.close() }
+
+// BlockedSince returns when the oldest outstanding read began; zero if there is none.
+func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.surveyPool, p.volumePool) }
+
+// Gather finds each step's Volumes. It returns what it has when ctx ends.
+func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	kubelet, now := in.Node.Kubelet, in.Node.Now
+	defer p.forget(now)
+	stages := make([]stage, len(in.Steps))
+	var uids []string
+	for i, s := range in.Steps {
+		if stages[i] = stageOf(in.Node, s.Subject); stages[i] != elsewhere {
+			uids = append(uids, s.Pod.UID)
+		}
+	}
+	if len(uids) == 0 || kubelet.PID == 0 || kubelet.RootDir == "" || p.broken != nil {
+		return func(*evidence.Inspection) {}, p.broken
+	}
+
+	if p.survey.Start(p.surveyPool, func() *survey { return takeSurvey(p.closed, p.fs, kubelet, uids, now) }) {
+		try.WaitAll(ctx, patience, &p.survey)
+	}
+	seen, _ := p.survey.Latest()
+	if seen == nil || now.Sub(seen.at) > staleAfter {
+		return nil, errors.New("the kubelet's folder or its mounts cannot be read")
+	}
+
+	var started []try.Waiter
+	for i, s := range in.Steps {
+		if pod := seen.pods[s.Pod.UID]; pod != nil && (stages[i] == settingUp || stages[i] == abandoning) {
+			started = append(started, p.startWalks(seen, pod, s.Subject, now)...)
+			started = append(started, p.startHostPaths(seen, s.API, now)...)
+		}
+	}
+	try.WaitAll(ctx, patience, started...)
+	if p.volumePool.Full() {
+		err = errors.New("so many reads of volumes are blocked that no more are tried")
+	}
+
+	found := make([]evidence.Volumes, len(in.Steps))
+	for i, s := range in.Steps {
+		if pod := seen.pods[s.Pod.UID]; pod != nil {
+			found[i] = p.volumesOf(pod, s.Subject, stages[i], now)
+		}
+	}
+	p.addUsers(ctx, seen, found)
+	return func(to *evidence.Inspection) {
+		for i := range found {
+			to.Steps[i].Volumes = found[i]
+		}
+	}, err
+}
+
+func (p *Prober) volumesOf(pod *podFolder, s evidence.Subject, at stage, now time.Time) (found evidence.Volumes) {
+	var silent []evidence.Volume
+	if at == settingUp || at == abandoning {
+		found.Began = pod.made
+		found.Walks, silent = p.readWalks(pod, s, now)
+	}
+	if at == settingUp {
+		found.Unready = slices.Concat(silent, p.missingHostPaths(s.API), unready(pod, s))
+	}
+	if at == tearingDown || at == abandoning {
+		found.Unreleased, found.SomeRemoved = unreleased(pod, s), pod.emptyPlugin
+	}
+	return found
+}
+
+func (p *Prober) forget(now time.Time) {
+	maps.DeleteFunc(p.walks, func(_ string, w *walk) bool { return w.forgotten(now) })
+	maps.DeleteFunc(p.hostPaths, func(_ string, h *hostPath) bool { return h.forgotten(now) })
+}
+
+// stage is what the kubelet may be doing with a pod's volumes.
+type stage int
+
+const (
+	elsewhere stage = iota
+	settingUp
+	tearingDown
+	// abandoning is for a deleted pod that has no sandbox. If it never had one, a walk may still have to end.
+	abandoning
+)
+
+func stageOf(node *evidence.Node, s evidence.Subject) stage {
+	waiting := s.Step == step.VolumeSetup || s.Step == step.VolumeTeardown || s.Step == step.KubeletWait
+	if !waiting || s.Pod.UID == "" || node.Runtime.Listed.IsZero() && s.Step == step.KubeletWait {
+		return elsewhere
+	}
+	held := evidence.Snapshot{Subject: s, Node: node}.InRuntime()
+	switch {
+	case held.Alive():
+		return elsewhere
+	case s.Deleting && s.API != nil && len(held.Sandboxes) == 0:
+		return abandoning
+	case s.Deleting:
+		return tearingDown
+	case s.API != nil && !evidence.Finished(s.API):
+		return settingUp
+	default:
+		return elsewhere
+	}
+}

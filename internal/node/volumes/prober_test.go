@@ -1,0 +1,291 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+)
+
+const (
+	uid     = "1234"
+	podPath = "/var/lib/kubelet/pods/" + uid
+)
+
+// kubelet is a stand-in for what /proc shows of one: its files, mounts and descriptors.
+type kubelet struct {
+	t       *testing.T
+	process string
+	prober  *Prober
+	node    evidence.Node
+	pod     evidence.Subject
+	mounts  string
+}
+
+func newKubelet(t *testing.T, volumes ...corev1.Volume) *kubelet {
+	t.Helper()
+	k := &kubelet{t: t, prober: New()}
+	fs, err := proc.Open(t.TempDir())
+	must(t, err)
+	k.prober.fs, k.process = fs, fs.Path(7, "")
+	t.Cleanup(k.prober.Close)
+	k.node = evidence.Node{Kubelet: evidence.Kubelet{PID: 7, RootDir: "/var/lib/kubelet"}, Runtime: evidence.Runtime{Listed: time.Now()}}
+	container := corev1.Container{}
+	for _, v := range volumes {
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: v.Name})
+	}
+	k.pod = evidence.Subject{
+		Pod: evidence.PodRef{UID: uid}, Step: step.VolumeSetup,
+		API: &corev1.Pod{Spec: corev1.PodSpec{Volumes: volumes, Containers: []corev1.Container{container}}},
+	}
+	k.folder("volumes")
+	must(t, os.Mkdir(filepath.Join(k.process, "fd"), 0o700))
+	k.mountAt("/", "ext4")
+	return k
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (k *kubelet) folder(path string) string {
+	path = filepath.Join(k.process, "root", podPath, path)
+	must(k.t, os.MkdirAll(path, 0o700))
+	return path
+}
+
+// mount lists the mount under another name for the kubelet's folder, as when that is a symbolic link.
+func (k *kubelet) mount(path string) string {
+	k.mountAt("/data/pods/kubelet/pods/"+uid+"/"+path, "xfs")
+	return k.folder(path)
+}
+
+func (k *kubelet) mountAt(path, filesystem string) {
+	k.mounts += fmt.Sprintf("2 1 8:1 / %s rw - %s /dev/sda rw\n", path, filesystem)
+	must(k.t, os.WriteFile(filepath.Join(k.process, "mountinfo"), []byte(k.mounts), 0o600))
+}
+
+func (k *kubelet) gather(ctx context.Context) (evidence.Volumes, error) {
+	k.node.Now = time.Now()
+	in := evidence.Inspection{Node: &k.node, Steps: []evidence.Snapshot{{Subject: k.pod}}}
+	add, err := k.prober.Gather(ctx, in)
+	if add != nil {
+		add(&in)
+	}
+	return in.Steps[0].Volumes, err
+}
+
+// inspect repeats an inspection until no read is left behind, which on a busy machine some are.
+func (k *kubelet) inspect() evidence.Volumes {
+	for {
+		found, _ := k.gather(k.t.Context())
+		if k.prober.BlockedSince().IsZero() && time.Since(k.node.Now) < patience {
+			return found
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func expect(t *testing.T, volumes []evidence.Volume, want ...string) {
+	t.Helper()
+	var got []string
+	for _, v := range volumes {
+		got = append(got, v.Name+" "+string(v.State))
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func secret(name string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: name + "-secret"}}}
+}
+
+func claim(name string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name + "-claim"}}}
+}
+
+func TestUnready(t *testing.T) {
+	k := newKubelet(t, claim("data"), secret("tls"), claim("logs"))
+	k.pod.API.Spec.Volumes = append(k.pod.API.Spec.Volumes, secret("unused"))
+	k.pod.Claims = map[string]evidence.PersistentVolume{"data": {Name: "pv-1"}, "logs": {Name: "pv-2"}}
+	expect(t, k.inspect().Unready, "data does not exist", "tls does not exist", "logs does not exist")
+	k.folder("volumes/kubernetes.io~secret/tls")
+	expect(t, k.inspect().Unready, "data does not exist", "logs does not exist")
+	k.mount("volumes/kubernetes.io~local-volume/pv-1")
+	k.folder("volumes/kubernetes.io~csi/pv-2/mount")
+	expect(t, k.inspect().Unready, "logs exists, with nothing mounted on it")
+	k.mount("volumes/kubernetes.io~csi/pv-2/mount")
+	expect(t, k.inspect().Unready)
+}
+
+func TestClaimOnAHostPathNeedsNoFolder(t *testing.T) {
+	k := newKubelet(t, claim("data"), claim("logs"))
+	k.pod.Claims = map[string]evidence.PersistentVolume{"data": {Name: "pv-1", HostPath: true}, "logs": {Name: "pv-2"}}
+	expect(t, k.inspect().Unready, "logs does not exist")
+}
+
+func TestClaimsWhoseVolumesAreNotKnown(t *testing.T) {
+	k := newKubelet(t, claim("data"))
+	expect(t, k.inspect().Unready, "data does not exist")
+	k.folder("volumes/kubernetes.io~nfs/pv-1")
+	expect(t, k.inspect().Unready, "data exists, with nothing mounted on it")
+	k.mount("volumes/kubernetes.io~nfs/pv-1")
+	expect(t, k.inspect().Unready)
+
+	k = newKubelet(t, claim("data"), claim("logs"))
+	k.mount("volumes/kubernetes.io~nfs/pv-1")
+	k.folder("volumes/kubernetes.io~nfs/pv-2")
+	expect(t, k.inspect().Unready, "pv-2 exists, with nothing mounted on it")
+}
+
+func TestHostPath(t *testing.T) {
+	hostPath := func(name, path string, kind corev1.HostPathType) corev1.Volume {
+		return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path, Type: &kind}}}
+	}
+	k := newKubelet(t, hostPath("there", "/var", corev1.HostPathDirectory), hostPath("made", "/a", corev1.HostPathDirectoryOrCreate),
+		hostPath("missing", "/b", corev1.HostPathDirectory), hostPath("remote", "/mnt/c", corev1.HostPathDirectory))
+	k.mountAt("/mnt", "nfs4")
+	expect(t, k.inspect().Unready, "missing does not exist")
+}
+
+func TestNothingIsClaimedOutsideTheWait(t *testing.T) {
+	for name, arrange := range map[string]func(*kubelet){
+		"a call is in flight": func(k *kubelet) { k.pod.Step = step.RunPodSandbox },
+		"the pod has ended":   func(k *kubelet) { k.pod.API.Status.Phase = corev1.PodSucceeded },
+		"no kubelet":          func(k *kubelet) { k.node.Kubelet.PID = 0 },
+		"no folder yet":       func(k *kubelet) { k.pod.Pod.UID = "other" },
+		"it has a sandbox": func(k *kubelet) {
+			k.node.Runtime.Pods = map[string]*evidence.RuntimePod{uid: {Sandboxes: []evidence.Sandbox{{Ready: true}}}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			k := newKubelet(t, secret("tls"))
+			arrange(k)
+			expect(t, k.inspect().Unready)
+		})
+	}
+}
+
+func TestUnreleased(t *testing.T) {
+	k := newKubelet(t, claim("data"), secret("tls"))
+	k.pod.Deleting, k.pod.Step = true, step.VolumeTeardown
+	expect(t, k.inspect().Unreleased)
+	k.folder("volumes/kubernetes.io~secret/tls")
+	k.folder("volumes/kubernetes.io~empty-dir/scratch")
+	must(t, os.Symlink(podPath+"/volumes/kubernetes.io~empty-dir/scratch/a (deleted)", filepath.Join(k.process, "fd", "3")))
+	k.mount("volumes/kubernetes.io~csi/pv-1/mount")
+	k.pod.Claims = map[string]evidence.PersistentVolume{"data": {Name: "pv-1"}}
+	expect(t, k.inspect().Unreleased, "data is mounted", "scratch is being emptied by the kubelet", "tls exists, with nothing mounted on it")
+	k.pod.API = nil
+	expect(t, k.inspect().Unreleased[:1], "pv-1 is mounted")
+}
+
+func TestWalkIsSteadyUntilItEnds(t *testing.T) {
+	k := newKubelet(t, claim("data"))
+	k.pod.API.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}
+	root := k.mount("volumes/kubernetes.io~local-volume/pv-1")
+	fill(t, root, 10, 10)
+	mounted := nextTick(t)
+	must(t, os.Chtimes(k.folder(""), mounted, mounted))
+	if walks := k.inspect().Walks; walks != nil {
+		t.Fatalf("before the kubelet has touched the volume: %+v", walks)
+	}
+
+	order := walkOrder(t, root)
+	change(t, order[:55])
+	for range 2 {
+		if walks := k.inspect().Walks; len(walks) != 1 || walks[0].Name != "data" || walks[0].Share < 0.45 || walks[0].Share > 0.55 {
+			t.Fatalf("half-way: %+v", walks)
+		}
+	}
+	k.pod.Deleting = true
+	if walks := k.inspect().Walks; len(walks) != 1 {
+		t.Fatalf("once the pod is deleted: %+v", walks)
+	}
+	change(t, order[55:])
+	if walks := k.inspect().Walks; walks != nil {
+		t.Fatalf("at the end: %+v", walks)
+	}
+}
+
+func TestReadThatHangsIsNotRepeated(t *testing.T) {
+	k := newKubelet(t, secret("tls"))
+	table := filepath.Join(k.process, "mountinfo")
+	must(t, os.Remove(table))
+	must(t, unix.Mkfifo(table, 0o600))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	var reads []time.Time
+	for range 3 {
+		if _, err := k.gather(ctx); err == nil {
+			t.Error("a survey that hangs is no error")
+		}
+		reads = append(reads, k.prober.BlockedSince())
+	}
+	if len(slices.Compact(reads)) != 1 || reads[0].IsZero() {
+		t.Errorf("the reads began at %v", reads)
+	}
+
+	must(t, os.WriteFile(table, []byte(k.mounts), 0o600))
+	k.prober.survey.Wait(t.Context())
+	must(t, os.Remove(table))
+	k.mountAt("/other", "ext4")
+	expect(t, k.inspect().Unready, "tls does not exist")
+}
+
+func FuzzPlaces(f *testing.F) {
+	for _, seed := range []string{"", "/mount", "/a/pods/9/volumes/p/other", "/pods/", "//pods//volumes//", " (deleted)"} {
+		f.Add("/var/lib/kubelet", seed)
+		f.Add(seed, "/volume-subpaths/x")
+	}
+	f.Fuzz(func(t *testing.T, kubeletFolder, within string) {
+		if strings.Contains(kubeletFolder, uid) || strings.Contains(kubeletFolder, "9") {
+			t.Skip()
+		}
+		// No name within a volume makes a path pass for another pod's.
+		own := &volumeFolder{plugin: "p", name: "data"}
+		s := survey{pods: map[string]*podFolder{uid: {volumes: []*volumeFolder{own}}, "9": {volumes: []*volumeFolder{{plugin: "p", name: "other"}}}}}
+		if got, at := s.find(kubeletFolder + "/pods/" + uid + "/volumes/p/data/" + within); got != own || at.top {
+			t.Errorf("found %+v at %+v", got, at)
+		}
+	})
+}
+
+func TestVolumeThatTheKubeletNeverWalksIsNotEntered(t *testing.T) {
+	k := newKubelet(t, corev1.Volume{Name: "share", VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{}}})
+	k.pod.API.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}
+	k.folder("volumes/" + nfsPlugin + "/share")
+	k.mountAt(podPath+"/volumes/"+nfsPlugin+"/share", "nfs4")
+	if k.inspect(); len(k.prober.walks) > 0 {
+		t.Error("it was opened")
+	}
+}
+
+func TestARemovedVolumeIsNoticed(t *testing.T) {
+	k := newKubelet(t, claim("data"), secret("tls"))
+	k.pod.Step, k.pod.Deleting = step.VolumeTeardown, true
+	k.mount("volumes/kubernetes.io~local-volume/pv-1")
+	tls := k.folder("volumes/kubernetes.io~secret/tls")
+	if k.inspect().SomeRemoved {
+		t.Error("every volume is there, yet one counts as removed")
+	}
+	must(t, os.Remove(tls))
+	if !k.inspect().SomeRemoved {
+		t.Error("the Secret's removal was missed")
+	}
+}

@@ -1,0 +1,173 @@
+package volumes
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// unready returns the volumes that the pod needs and that its folder lacks.
+func unready(pod *podFolder, s evidence.Subject) []evidence.Volume {
+	var volumes []evidence.Volume
+	for _, spec := range evidence.NeededVolumes(s.API) {
+		v, mounts := describe(s.API, spec)
+		if v.Kind == "" || v.Kind == evidence.HostPathVolume || s.Claims[spec.Name].HostPath {
+			continue
+		}
+		folder := folderOf(pod, s, spec)
+		v.CSI = csiOf(s, spec, folder)
+		switch {
+		case folder != nil && (folder.mounted || folder.device || !mounts):
+		case folder != nil:
+			v.State, v.Path = evidence.VolumeUnmounted, folder.path
+			volumes = append(volumes, v)
+		case v.Kind != evidence.ClaimVolume:
+			v.State, v.Path = evidence.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", spec.Name)
+			volumes = append(volumes, v)
+		default:
+			bound, known := s.Claims[spec.Name]
+			v.State, v.Path = evidence.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", cmp.Or(bound.Name, "*"))
+			// Any folder without a name may be that of a claim whose volume is not known.
+			if known || len(unnamedFolders(pod, s)) == 0 {
+				volumes = append(volumes, v)
+			}
+		}
+	}
+	for _, folder := range unnamedFolders(pod, s) {
+		if v := volumeOf(pod, s, folder); !folder.mounted && !folder.device && v.Kind != evidence.ClaimVolume {
+			volumes = append(volumes, v)
+		}
+	}
+	return volumes
+}
+
+// unreleased returns the volumes that the pod's folder still has.
+func unreleased(pod *podFolder, s evidence.Subject) []evidence.Volume {
+	var volumes []evidence.Volume
+	for _, folder := range pod.volumes {
+		v := volumeOf(pod, s, folder)
+		if folder.filesystem == "" && folder.open && folder.plugin == emptyDirPlugin {
+			v.State = evidence.VolumeEmptying
+		}
+		volumes = append(volumes, v)
+	}
+	return volumes
+}
+
+// describe also reports whether the volume needs a mount to be ready, as opposed to just its folder. Kind is empty
+// for a volume of which the kubelet's folder says nothing certain.
+func describe(pod *corev1.Pod, spec *corev1.Volume) (v evidence.Volume, mounts bool) {
+	v.Name = spec.Name
+	switch {
+	case spec.Secret != nil:
+		v.Kind, v.Source = evidence.SecretVolume, spec.Secret.SecretName
+	case spec.ConfigMap != nil:
+		v.Kind, v.Source = evidence.ConfigMapVolume, spec.ConfigMap.Name
+	case spec.Projected != nil:
+		v.Kind = evidence.ProjectedVolume
+	case spec.DownwardAPI != nil:
+		v.Kind = "downwardAPI"
+	case spec.EmptyDir != nil:
+		v.Kind = evidence.EmptyDirVolume
+	case spec.HostPath != nil:
+		v.Kind = evidence.HostPathVolume
+	case spec.PersistentVolumeClaim != nil:
+		v.Kind, v.Source, mounts = evidence.ClaimVolume, spec.PersistentVolumeClaim.ClaimName, true
+	case spec.Ephemeral != nil:
+		v.Kind, v.Source, mounts = evidence.ClaimVolume, pod.Name+"-"+spec.Name, true
+	case spec.CSI != nil:
+		v.Kind, v.Source, mounts = "CSI driver", spec.CSI.Driver, true
+	case spec.FlexVolume != nil:
+		v.Kind, v.Source = evidence.FlexVolume, spec.FlexVolume.Driver
+	case spec.NFS != nil:
+		v.Kind, mounts = "nfs", true
+	case spec.ISCSI != nil:
+		v.Kind, mounts = "iscsi", true
+	case spec.FC != nil:
+		v.Kind, mounts = "fc", true
+	}
+	return v, mounts
+}
+
+// csiOf goes by the pod's spec and the API until the volume has a folder, which may be nil.
+func csiOf(s evidence.Subject, spec *corev1.Volume, folder *volumeFolder) evidence.CSIVolume {
+	switch {
+	case folder != nil && folder.csi.Driver != "":
+		return folder.csi
+	case spec.CSI != nil:
+		return evidence.CSIVolume{Driver: spec.CSI.Driver}
+	}
+	return s.Claims[spec.Name].CSI
+}
+
+func isClaim(spec *corev1.Volume) bool {
+	return spec.PersistentVolumeClaim != nil || spec.Ephemeral != nil
+}
+
+// folderOf returns the folder of a volume, if it has one and that can be told.
+func folderOf(pod *podFolder, s evidence.Subject, spec *corev1.Volume) *volumeFolder {
+	if !isClaim(spec) {
+		return pod.folder(spec.Name)
+	}
+	if bound, known := s.Claims[spec.Name]; known {
+		return pod.folder(bound.Name)
+	}
+	// One claim whose volume is not known, and one folder that no volume accounts for, belong together.
+	unknown := slices.DeleteFunc(evidence.NeededVolumes(s.API), func(v *corev1.Volume) bool { return !isClaim(v) || s.Claims[v.Name].Name != "" })
+	if folders := unnamedFolders(pod, s); len(unknown) == 1 && unknown[0] == spec && len(folders) == 1 {
+		return folders[0]
+	}
+	return nil
+}
+
+func (p *podFolder) folder(name string) *volumeFolder {
+	if at := slices.IndexFunc(p.volumes, func(v *volumeFolder) bool { return v.name == name }); at >= 0 {
+		return p.volumes[at]
+	}
+	return nil
+}
+
+// unnamedFolders returns the folders whose name is neither a volume's nor known to be a claim's.
+func unnamedFolders(pod *podFolder, s evidence.Subject) []*volumeFolder {
+	named := map[string]bool{}
+	for i := range s.API.Spec.Volumes {
+		if spec := &s.API.Spec.Volumes[i]; isClaim(spec) {
+			named[s.Claims[spec.Name].Name] = true
+		} else {
+			named[spec.Name] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(pod.volumes), func(v *volumeFolder) bool { return named[v.name] })
+}
+
+// volumeOf describes a folder, in the terms of the pod's spec where it can.
+func volumeOf(pod *podFolder, s evidence.Subject, folder *volumeFolder) evidence.Volume {
+	v := evidence.Volume{Name: folder.name, CSI: folder.csi}
+	if s.API != nil {
+		for i := range s.API.Spec.Volumes {
+			if spec := &s.API.Spec.Volumes[i]; folderOf(pod, s, spec) == folder {
+				v, _ = describe(s.API, spec)
+				v.CSI = csiOf(s, spec, folder)
+				break
+			}
+		}
+	}
+	if v.Kind == "" && folder.plugin == emptyDirPlugin {
+		v.Kind = evidence.EmptyDirVolume
+	}
+	v.Path, v.Filesystem, v.State = folder.path, folder.filesystem, evidence.VolumeUnmounted
+	if folder.filesystem != "" {
+		v.State = evidence.VolumeMounted
+	}
+	return v
+}
+
+// writtenByKubelet reports whether the plugin's volumes hold only a few files from the API server.
+func writtenByKubelet(plugin string) bool {
+	return slices.Contains([]string{"secret", "configmap", "projected", "downward-api"}, strings.TrimPrefix(plugin, "kubernetes.io~"))
+}

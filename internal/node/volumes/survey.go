@@ -1,0 +1,221 @@
+package volumes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+const (
+	csiPlugin      = "kubernetes.io~csi"
+	nfsPlugin      = "kubernetes.io~nfs"
+	emptyDirPlugin = "kubernetes.io~empty-dir"
+	// maxNames is far more than a pod has volumes, or a kubelet open files.
+	maxNames = 1 << 16
+)
+
+// survey is one pass over the kubelet's folder, mounts and open files. It lists the folders that hold mount points,
+// and never touches what is mounted.
+type survey struct {
+	at time.Time
+	// root leads to the kubelet's own view of the files, which may be a container's.
+	root           string
+	kubelet        int
+	kubeletStarted time.Time
+	mounts         proc.Mounts
+	// pods has those whose folder the kubelet has made, by UID.
+	pods map[string]*podFolder
+}
+
+type podFolder struct {
+	path    string
+	made    time.Time
+	volumes []*volumeFolder
+	// emptyPlugin is set when a plugin's folder holds no volume. The kubelet leaves that when it removes the last.
+	emptyPlugin bool
+}
+
+// volumeFolder is pods/<uid>/volumes/<plugin>/<name>, or the same under volumeDevices. The name is the one in the
+// pod's spec, except that a claim's is that of its PersistentVolume.
+type volumeFolder struct {
+	plugin, name string
+	// path is where the volume's files are.
+	path   string
+	device bool
+	// filesystem is the type of what is mounted at path or, failing that, of a subPath or any other mount within.
+	filesystem string
+	mounted    bool
+	readOnly   bool
+	// open is set when the kubelet has something within it open.
+	open bool
+	// published is when the kubelet last asked a CSI driver to mount it.
+	published time.Time
+	csi       evidence.CSIVolume
+}
+
+// takeSurvey returns nil if the kubelet cannot be read.
+func takeSurvey(ctx context.Context, procFS proc.FS, kubelet evidence.Kubelet, uids []string, now time.Time) *survey {
+	s := &survey{at: now, kubelet: kubelet.PID, root: procFS.Path(kubelet.PID, "root"), pods: map[string]*podFolder{}}
+	if stat, ok := procFS.Stat(kubelet.PID); ok {
+		s.kubeletStarted = proc.BootTime().Add(stat.Start).Truncate(time.Second)
+	}
+	for _, uid := range uids {
+		if ctx.Err() != nil {
+			return nil
+		}
+		if uid != filepath.Base(uid) || uid == ".." {
+			continue
+		}
+		if pod, err := s.readPod(filepath.Join(kubelet.RootDir, "pods", uid)); err == nil {
+			s.pods[uid] = pod
+		}
+	}
+	if len(s.pods) == 0 {
+		return s
+	}
+
+	if s.mounts = procFS.Mounts(kubelet.PID); len(s.mounts) == 0 {
+		return nil
+	}
+	for _, m := range s.mounts {
+		if v, at := s.find(m.Point); v != nil && (at.top || !v.mounted) {
+			v.filesystem, v.mounted, v.readOnly = m.Type, at.top, at.top && m.ReadOnly
+		}
+	}
+	for _, target := range procFS.Descriptors(kubelet.PID, maxNames) {
+		if v, _ := s.find(target); v != nil {
+			v.open = true
+		}
+	}
+	return s
+}
+
+func (s *survey) readPod(path string) (*podFolder, error) {
+	// The kubelet makes this folder with the pod's, and puts only the folders of plugins in it.
+	if _, err := os.Lstat(filepath.Join(s.root, path, "volumes")); err != nil {
+		return nil, err
+	}
+	info, err := os.Lstat(filepath.Join(s.root, path))
+	if err != nil {
+		return nil, err
+	}
+	pod := &podFolder{path: path, made: info.ModTime()}
+	for _, area := range []string{"volumes", "volumeDevices"} {
+		plugins, err := names(filepath.Join(s.root, path, area))
+		if err != nil {
+			return nil, err
+		}
+		for _, plugin := range plugins {
+			folders, err := names(filepath.Join(s.root, path, area, plugin))
+			if err != nil {
+				return nil, err
+			}
+			pod.emptyPlugin = pod.emptyPlugin || len(folders) == 0
+			for _, name := range folders {
+				v := &volumeFolder{plugin: plugin, name: name, path: filepath.Join(path, area, plugin, name), device: area != "volumes"}
+				if plugin == csiPlugin && !v.device {
+					v.csi, v.published = readVolumeData(filepath.Join(s.root, v.path, "vol_data.json"))
+					v.path = filepath.Join(v.path, "mount")
+				}
+				pod.volumes = append(pod.volumes, v)
+			}
+		}
+	}
+	return pod, nil
+}
+
+// readVolumeData reads the note that the kubelet writes beside a CSI volume before each NodePublishVolume.
+func readVolumeData(path string) (volume evidence.CSIVolume, written time.Time) {
+	const maxSize = 64 << 10
+	info, err := os.Lstat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSize {
+		return volume, written
+	}
+	var data struct{ DriverName, VolumeHandle string }
+	if content, err := os.ReadFile(path); err == nil && json.Unmarshal(content, &data) == nil {
+		volume = evidence.CSIVolume{Driver: data.DriverName, Handle: data.VolumeHandle}
+	}
+	return volume, info.ModTime()
+}
+
+// find returns the volume that path lies in, if it is one of a surveyed pod.
+func (s *survey) find(path string) (*volumeFolder, place) {
+	for at := range placesOf(path) {
+		if pod := s.pods[at.uid]; pod != nil {
+			for _, v := range pod.volumes {
+				if v.name == at.name && (at.plugin == "" || at.plugin == v.plugin) {
+					return v, at
+				}
+			}
+			break
+		}
+	}
+	return nil, place{}
+}
+
+// names lists a folder, sorted, without looking at its entries. One that does not exist is empty.
+func names(path string) ([]string, error) {
+	folder, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	list, err := folder.Readdirnames(maxNames)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	slices.Sort(list)
+	return list, nil
+}
+
+// place is where in a pod's folder a path leads.
+type place struct {
+	// plugin is empty for a subPath, which the kubelet mounts elsewhere under the volume's name.
+	uid, plugin, name string
+	// top is set for the volume itself, as opposed to something within it.
+	top bool
+}
+
+// placesOf reads a path from the kernel, in which the kubelet's folder may go by another name than its configured
+// one. So it yields a place for each "pods" in the path. Only the first that names a known pod can be trusted, as a
+// pod chooses the names within its volumes.
+func placesOf(path string) iter.Seq[place] {
+	return func(yield func(place) bool) {
+		for rest := path; ; {
+			_, after, found := strings.Cut(rest, "/pods/")
+			if !found {
+				return
+			}
+			rest = "/" + after
+			var at place
+			switch parts := strings.SplitN(after, "/", 5); {
+			case len(parts) >= 4 && parts[1] == "volumes":
+				at = place{uid: parts[0], plugin: parts[2], name: parts[3], top: len(parts) == 4}
+				if at.plugin == csiPlugin {
+					at.top = len(parts) == 5 && parts[4] == "mount"
+				}
+			case len(parts) >= 3 && parts[1] == "volume-subpaths":
+				at = place{uid: parts[0], name: parts[2]}
+			default:
+				continue
+			}
+			if !yield(at) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,152 @@
+// Package admin carries status, explain and health over the admin socket, as JSON over HTTP.
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/crilens/crilens/internal/output/recording"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
+)
+
+const (
+	// maxPodName is a namespace of 63 bytes, a slash and a pod's name.
+	maxPodName     = 64 + safetext.MaxName
+	maxHeaderBytes = 4 << 10
+	maxConnections = 64
+	// answerTimeout is well past the time in which a Source answers whatever hangs.
+	answerTimeout = 4 * time.Second
+)
+
+// A Source answers for one node. Its methods are called concurrently, and return soon after ctx ends.
+type Source interface {
+	Status(ctx context.Context, all bool) (view.Status, error)
+	// Explain returns a *view.NoSuchPod if pod does not name exactly one.
+	Explain(ctx context.Context, pod string, verbose bool) (view.Explanation, error)
+	// Record is Explain, with the evidence.
+	Record(ctx context.Context, pod string) (recording.Recording, error)
+	Health(ctx context.Context) (view.Health, error)
+}
+
+// failure is the body of every answer but 200.
+type failure struct {
+	Error     string          `json:"error"`
+	NoSuchPod *view.NoSuchPod `json:"noSuchPod,omitempty"`
+}
+
+// Serve answers on l until ctx ends, and then returns nil. It closes l. metrics, if not nil, is served at /metrics.
+// Who may ask is up to the socket's permissions.
+func Serve(ctx context.Context, l net.Listener, s Source, metrics http.Handler) error {
+	server := &http.Server{
+		Handler:        routes(s, metrics),
+		MaxHeaderBytes: maxHeaderBytes,
+		ReadTimeout:    2 * time.Second,
+		WriteTimeout:   answerTimeout + 5*time.Second,
+		IdleTimeout:    5 * time.Second,
+	}
+	stopped := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		// Answers that are under way get a moment, so that a reload fails no command.
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = server.Shutdown(grace)
+		_ = server.Close()
+	})
+	err := server.Serve(netutil.LimitListener(l, maxConnections))
+	if stop() {
+		_ = server.Close()
+		return fmt.Errorf("admin socket: %w", err)
+	}
+	<-stopped
+	return nil
+}
+
+func routes(s Source, metrics http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /v1/status", answer(func(ctx context.Context, r *http.Request) (view.Status, error) {
+		return s.Status(ctx, r.URL.Query().Get("all") == "true")
+	}))
+	mux.Handle("GET /v1/explain", answer(func(ctx context.Context, r *http.Request) (view.Explanation, error) {
+		query := r.URL.Query()
+		if err := CheckPodName(query.Get("pod")); err != nil {
+			return view.Explanation{}, refusal{err}
+		}
+		return s.Explain(ctx, query.Get("pod"), query.Get("verbose") == "true")
+	}))
+	mux.Handle("GET /v1/record", answer(func(ctx context.Context, r *http.Request) (recording.Recording, error) {
+		return s.Record(ctx, r.URL.Query().Get("pod"))
+	}))
+	mux.Handle("GET /v1/health", answer(func(ctx context.Context, _ *http.Request) (view.Health, error) {
+		return s.Health(ctx)
+	}))
+	mux.Handle("GET /v1/usage", answer(func(context.Context, *http.Request) (Usage, error) {
+		return Measure(), nil
+	}))
+	if metrics != nil {
+		mux.Handle("GET /metrics", metrics)
+	}
+	return mux
+}
+
+// A refusal is an error that is the asker's fault.
+type refusal struct{ error }
+
+// CheckPodName says why name can be no pod's name or UID, if it cannot.
+func CheckPodName(name string) error {
+	switch {
+	case name == "":
+		return errors.New("the pod's name is empty")
+	case len(name) > maxPodName:
+		return fmt.Errorf("the pod's name is longer than %d bytes", maxPodName)
+	case safetext.Line(name, maxPodName) != name:
+		return errors.New("the pod's name has characters that cannot be printed")
+	}
+	return nil
+}
+
+func answer[T any](ask func(context.Context, *http.Request) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			w.Header().Set("Connection", "close")
+			reply(w, http.StatusRequestEntityTooLarge, failure{Error: "a request has no body"})
+			return
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), answerTimeout)
+		defer cancel()
+		result, err := ask(ctx, r)
+		if err == nil {
+			reply(w, http.StatusOK, result)
+			return
+		}
+		status, body := http.StatusInternalServerError, failure{Error: safetext.Message(err.Error())}
+		switch {
+		case errors.As(err, &body.NoSuchPod):
+			status = http.StatusNotFound
+		case errors.As(err, new(refusal)):
+			status = http.StatusBadRequest
+		case ctx.Err() != nil:
+			status = http.StatusGatewayTimeout
+		}
+		reply(w, status, body)
+	}
+}
+
+func reply[T any](w http.ResponseWriter, status int, body T) {
+	data, err := json.Marshal(body)
+	if err != nil {
+		reply(w, http.StatusInternalServerError, failure{Error: err.Error()})
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(data) // the asker has left
+}

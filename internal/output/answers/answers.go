@@ -1,0 +1,176 @@
+// Package answers puts together what status and explain say. It does no I/O.
+package answers
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/decide"
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
+	"github.com/crilens/crilens/internal/view"
+)
+
+// Node is the state that the answers are read from.
+type Node struct {
+	Timeline *timeline.Timeline
+	Findings *decide.Findings
+	Health   *decide.Health
+	// Traced is set when spans are exported, so that a trace's ID leads somewhere.
+	Traced bool
+	// APIStale is set while the API server is away.
+	APIStale bool
+}
+
+// Status lists the pods that are in a step or, with all, every pod that the node has.
+func (n Node) Status(h view.Header, all bool) view.Status {
+	status := view.Status{Header: h, NodeCauses: n.nodeCauses(h.Time), Pods: []view.Pod{}}
+	for p := range n.Timeline.Pods() {
+		row, _ := n.podView(p, h.Time)
+		gone := row.State == evidence.PodGone
+		if row.Step != "" || row.Cause != nil || row.State != evidence.PodRunning && !gone || all && (!gone || row.Finished) {
+			status.Pods = append(status.Pods, row)
+		}
+	}
+	rank := func(p view.Pod) int {
+		return slices.Index([]bool{p.OverBudget, p.Step != "" || p.Cause != nil, true}, true)
+	}
+	slices.SortFunc(status.Pods, func(a, b view.Pod) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Since.Compare(b.Since), cmp.Compare(a.Ref.String(), b.Ref.String()))
+	})
+	return status
+}
+
+// Basis is what an answer rests on.
+type Basis struct {
+	// Evidence is nil for a pod that has not been inspected.
+	Evidence *evidence.Snapshot
+	// Diagnosed is set if the answer's cause follows from Evidence, and InTime if it is too early to call the step hung.
+	Diagnosed, InTime bool
+}
+
+// Explain returns a *view.NoSuchPod if name is not that of exactly one pod.
+func (n Node) Explain(h view.Header, name string, verbose bool) (view.Explanation, Basis, error) {
+	p, err := n.find(name)
+	if err != nil {
+		return view.Explanation{}, Basis{}, err
+	}
+	pod, basis := n.podView(p, h.Time)
+	pod.Timeline = StepViews(p.Steps(), h.Time)
+	if n.Traced {
+		pod.TraceID = p.Trace().String()
+	}
+	if verbose && basis.Evidence != nil {
+		pod.Seen = Seen(*basis.Evidence)
+	}
+	if killed := n.Findings.Killed(p); killed != nil && pod.Cause == nil {
+		pod.Cause, basis.Diagnosed = new(causeView(*killed)), false
+	}
+	return view.Explanation{Header: h, Pod: pod}, basis, nil
+}
+
+// Seen lists all the evidence, whether or not it proves anything.
+func Seen(s evidence.Snapshot) []view.Fact { return factViews(diagnose.Seen(s)) }
+
+func (n Node) podView(p *timeline.Pod, now time.Time) (v view.Pod, basis Basis) {
+	v = view.Pod{Ref: view.PodRef(p.Ref), State: p.State(), Finished: p.Finished()}
+	c := p.Current(now)
+	if v.State == evidence.PodRunning && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
+		seen := n.Findings.Readiness(p, n.APIStale, now)
+		if cause, unready := diagnose.ExplainReadiness(seen); unready {
+			return WithCause(v, cause, false), Basis{Evidence: &seen, Diagnosed: true}
+		}
+	}
+	f := n.Findings.Of(c)
+	if f.Cause != nil {
+		basis = Basis{Evidence: &f.Seen, InTime: c.InTime(now)}
+	}
+	// A poll or a probe is no news until it is slow.
+	if c == nil || !c.Over(now) && len(c.Open) > 0 && !c.Open[0].Noteworthy(now) {
+		return v, basis
+	}
+	v.Step, v.Container, v.Since, v.AtLeast, v.Attempts, v.OverBudget = c.Step, c.Container, c.Since, c.AtLeast, c.Attempts, c.Over(now)
+	if v.StepID = c.ID; c.Attempts > 1 {
+		v.RanSeconds = c.Ran(now).Round(time.Millisecond).Seconds()
+	}
+	if budget, ok := c.Budget(); ok {
+		v.BudgetSeconds = budget.Seconds()
+	}
+	// Nor is it news that a step which has only just begun has no cause.
+	if f.Cause == nil || f.Cause.Code == diagnose.Unknown && !v.OverBudget && now.Sub(c.Since) < time.Second {
+		return v, basis
+	}
+	basis.Diagnosed = f.Current()
+	return WithCause(v, *f.Cause, basis.InTime), basis
+}
+
+// WithCause says what holds the pod up or, while that is no fault yet, only what it is doing.
+func WithCause(v view.Pod, cause diagnose.Cause, inTime bool) view.Pod {
+	if cause.Is(diagnose.Hang) && inTime || v.Step == "" && cause.Is(diagnose.Benign) {
+		v.Doing = cause.Summary
+		return v
+	}
+	if v.Cause = new(causeView(cause)); v.Step == "" {
+		v.Container, v.Since = cause.Container, cause.Since
+	}
+	if progress := cause.Progress; progress != nil {
+		v.Progress = &view.Progress{
+			Phase: progress.Phase, Done: progress.Done, Total: progress.Total, Unit: progress.Unit,
+			ETASeconds: progress.ETA.Round(time.Second).Seconds(),
+		}
+	}
+	return v
+}
+
+// StepViews returns a bar for each step. One that has not ended runs until now.
+func StepViews(all []*timeline.Step, now time.Time) []view.Step {
+	var steps []view.Step
+	for _, s := range all {
+		end := s.End
+		if end.IsZero() {
+			end = now
+		}
+		steps = append(steps, view.Step{
+			Step: s.Name, Container: s.Container, Start: s.Start, Seconds: end.Sub(s.Start).Round(time.Microsecond).Seconds(),
+			AtLeast: s.AtLeast, Outcome: s.Outcome, Error: s.Error,
+		})
+	}
+	return steps
+}
+
+// nodeCauses has the node's stalls, and the calls about the whole node that are over their budgets.
+func (n Node) nodeCauses(now time.Time) []view.NodeCause {
+	causes, shown := []view.NodeCause{}, map[diagnose.Code]bool{}
+	for _, s := range n.Health.Stalls(now) {
+		v := view.NodeCause{Cause: causeView(s.Cause), Step: s.Step(), Since: s.Since}
+		for _, c := range s.Clocks {
+			v.Pods = append(v.Pods, view.PodRef(c.Pod.Ref))
+		}
+		causes, shown[s.Cause.Code] = append(causes, v), s.WholeNode
+	}
+	for c := range n.Timeline.Clocks() {
+		if cause := n.Findings.Of(c).Reported(); c.Pod.Ref.UID == "" && c.Over(now) && !shown[cause.Code] {
+			causes = append(causes, view.NodeCause{Cause: causeView(cause), Step: c.Step, StepID: c.ID, Since: c.Since})
+		}
+	}
+	return causes
+}
+
+func causeView(cause diagnose.Cause) view.Cause {
+	return view.Cause{
+		Code: view.Code(cause.Code), Summary: cause.Summary, Advice: cause.AdviceForOperator(), Command: cause.Command,
+		Evidence: factViews(cause.Evidence),
+		Failing:  cause.Is(diagnose.Silent) && !cause.Is(diagnose.Benign), WaitsFor: cause.WaitsFor,
+	}
+}
+
+func factViews(facts []diagnose.Fact) []view.Fact {
+	var views []view.Fact
+	for _, fact := range facts {
+		views = append(views, view.Fact(fact))
+	}
+	return views
+}

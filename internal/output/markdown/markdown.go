@@ -1,0 +1,113 @@
+// Package markdown writes a bug report. It does no I/O.
+//
+// Headings and prose are constants. All else stands in indented code blocks, which no text can end: unlike a fence,
+// they have no closing marker.
+package markdown
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/output/terminal"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
+)
+
+// Report is what was gathered on a node. A part that is zero is left out, and Missing says why.
+type Report struct {
+	Time     time.Time
+	Missing  []Missing
+	Platform Platform
+	// Doctor is the output of crilens doctor.
+	Doctor string
+	Status *view.Status
+	// Pods are verbose explanations.
+	Pods    []view.Explanation
+	History *view.History
+	Stacks  []Stacks
+
+	anonymized bool
+}
+
+// Missing is a part that could not be got.
+type Missing struct{ What, Why string }
+
+// Platform says what runs on the node. It has no names or addresses.
+type Platform struct {
+	// Command is the version of the crilens that writes the report, and Running that of the node's, with its mode.
+	Command, Running                            string
+	Kubelet, KubeletUnit, Runtime               string
+	OS, Kernel, Machine, Cgroups, CloudProvider string
+}
+
+// Markdown returns the document.
+func (r Report) Markdown() string {
+	var d document
+	d.add("# crilens report")
+	d.add("Written at " + r.Time.UTC().Format(time.DateTime) + " UTC.")
+	if r.anonymized {
+		d.add("Names and addresses are replaced with aliases such as POD-1, which mean the same throughout this file.")
+	}
+	if len(r.Missing) > 0 {
+		d.section("## Missing", func(w io.Writer) {
+			for _, m := range r.Missing {
+				fmt.Fprintln(w, m)
+			}
+		})
+	}
+	d.section("## Versions and platform", r.Platform.write)
+	if r.Doctor != "" {
+		d.section("## Doctor", func(w io.Writer) { fmt.Fprint(w, r.Doctor) })
+	}
+	// A screen fails only if its writer does.
+	if r.Status != nil {
+		d.section("## Status", func(w io.Writer) { _ = terminal.Screen{Out: w}.Status(*r.Status) })
+	}
+	for _, pod := range r.Pods {
+		d.section("## Cause, evidence and timeline", func(w io.Writer) { _ = terminal.Screen{Out: w}.Explain(pod, true) })
+	}
+	if r.History != nil {
+		d.section("## Recent history", func(w io.Writer) { _ = terminal.Screen{Out: w}.History(*r.History) })
+	}
+	for _, stacks := range r.Stacks {
+		d.section("## Goroutine stacks", stacks.write)
+	}
+	return d.String()
+}
+
+func (m Missing) String() string { return safetext.Message(m.What + ": " + m.Why) }
+
+func (p Platform) write(w io.Writer) {
+	for _, row := range []struct{ label, value string }{
+		{"this command", p.Command}, {"running crilens", p.Running},
+		{"kubelet", p.Kubelet}, {"kubelet's unit", p.KubeletUnit}, {"runtime", p.Runtime},
+		{"system", p.OS}, {"kernel", p.Kernel}, {"machine", p.Machine}, {"cgroups", p.Cgroups}, {"cloud provider", p.CloudProvider},
+	} {
+		fmt.Fprintf(w, "%-16s %s\n", row.label, safetext.Name(cmp.Or(row.value, "-")))
+	}
+}
+
+type document struct{ strings.Builder }
+
+// add takes Markdown, and so nothing that came from the node.
+func (d *document) add(markdown string) {
+	if d.Len() > 0 {
+		d.WriteString("\n")
+	}
+	d.WriteString(markdown + "\n")
+}
+
+// section adds a heading, and a code block with whatever write writes.
+func (d *document) section(heading string, write func(io.Writer)) {
+	const maxLine = 8 * safetext.MaxMessage
+	var text strings.Builder
+	write(&text)
+	d.add(heading + "\n")
+	for line := range strings.SplitSeq(strings.TrimRight(text.String(), "\n"), "\n") {
+		// Line takes out the carriage return, which also ends a line of Markdown.
+		d.WriteString(strings.TrimRight("    "+safetext.Line(line, maxLine), " ") + "\n")
+	}
+}

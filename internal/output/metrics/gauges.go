@@ -1,0 +1,150 @@
+package metrics
+
+import (
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
+)
+
+// Gauges is the state of the node at one moment.
+type Gauges struct {
+	InFlight         map[step.Name]Flight
+	Stuck            map[Stuck]int // pods
+	Stall            diagnose.Code // the cause in the node's verdict, if any
+	KubeletConnected bool
+	// Observing leaves KubeletConnected out, as in observe mode a kubelet that goes direct is no cause for alarm.
+	Observing        bool
+	ObserverRestarts uint64
+}
+
+// Flight is the unfinished calls of one method.
+type Flight struct {
+	Calls  int
+	Oldest time.Time
+}
+
+func (f Flight) plus(other Flight) Flight {
+	if f.Calls == 0 || other.Calls > 0 && other.Oldest.Before(f.Oldest) {
+		f.Oldest = other.Oldest
+	}
+	return Flight{f.Calls + other.Calls, f.Oldest}
+}
+
+// Stuck is a way in which pods are stuck.
+type Stuck struct {
+	Step  step.Name
+	Cause diagnose.Code
+}
+
+var (
+	inFlightDesc = prometheus.NewDesc("crilens_calls_in_flight",
+		"Calls that the runtime has not answered yet.", []string{"method"}, nil)
+	oldestDesc = prometheus.NewDesc("crilens_oldest_call_age_seconds",
+		"Age of the oldest call in flight, or 0.", []string{"method"}, nil)
+	stuckDesc = prometheus.NewDesc("crilens_stuck_pods",
+		"Pods that are in a step past its budget now.", []string{"step", "cause"}, nil)
+	stalledDesc = prometheus.NewDesc("crilens_node_stalled",
+		"1 for the cause that keeps new pods from starting, as in the Node's condition RuntimeStalled.", []string{"cause"}, nil)
+	connectedDesc = prometheus.NewDesc("crilens_kubelet_connected",
+		"1 if the kubelet's calls come through crilens.", nil, nil)
+	restartsDesc = prometheus.NewDesc("crilens_observer_restarts_total",
+		"Times that the relay has replaced an observer that died or stopped answering.", nil, nil)
+)
+
+// gauges keeps a series at zero once it has been seen, so that a graph shows trouble ending rather than a gap.
+type gauges struct {
+	mu      sync.Mutex
+	latest  Gauges
+	stalled map[diagnose.Code]float64
+}
+
+func newGauges() *gauges {
+	return &gauges{latest: Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}}, stalled: map[diagnose.Code]float64{}}
+}
+
+func (gs *gauges) set(g Gauges) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	now := &gs.latest
+	now.KubeletConnected, now.Observing, now.ObserverRestarts = g.KubeletConnected, g.Observing, g.ObserverRestarts
+	for method := range now.InFlight {
+		now.InFlight[method] = Flight{}
+	}
+	for method, f := range g.InFlight {
+		now.InFlight[knownStep(method)] = now.InFlight[knownStep(method)].plus(f)
+	}
+	for way := range now.Stuck {
+		now.Stuck[way] = 0
+	}
+	for way, pods := range g.Stuck {
+		now.Stuck[Stuck{knownStep(way.Step), knownCause(way.Cause)}] += pods
+	}
+	for cause := range gs.stalled {
+		gs.stalled[cause] = 0
+	}
+	if g.Stall != "" {
+		gs.stalled[g.Stall] = 1
+	}
+}
+
+func (gs *gauges) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{inFlightDesc, oldestDesc, stuckDesc, stalledDesc, connectedDesc, restartsDesc} {
+		out <- desc
+	}
+}
+
+func (gs *gauges) Collect(out chan<- prometheus.Metric) {
+	for _, m := range gs.metrics() {
+		out <- m
+	}
+}
+
+func (gs *gauges) metrics() []prometheus.Metric {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	all := []prometheus.Metric{
+		prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(gs.latest.ObserverRestarts)),
+	}
+	gauge := func(desc *prometheus.Desc, v float64, labels ...string) {
+		all = append(all, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, v, labels...))
+	}
+	connected := 0.0
+	if gs.latest.KubeletConnected {
+		connected = 1
+	}
+	if !gs.latest.Observing {
+		gauge(connectedDesc, connected)
+	}
+	for method, f := range gs.latest.InFlight {
+		var age time.Duration
+		if f.Calls > 0 && !f.Oldest.IsZero() {
+			age = max(time.Since(f.Oldest), 0)
+		}
+		gauge(inFlightDesc, float64(f.Calls), string(method))
+		gauge(oldestDesc, age.Seconds(), string(method))
+	}
+	for way, pods := range gs.latest.Stuck {
+		gauge(stuckDesc, float64(pods), string(way.Step), string(way.Cause))
+	}
+	for cause, stalled := range gs.stalled {
+		gauge(stalledDesc, stalled, string(cause))
+	}
+	return all
+}
+
+// InFlight sums up the calls by method. An event stream is not waiting for an answer.
+func InFlight(calls iter.Seq[*timeline.Step]) map[step.Name]Flight {
+	flights := map[step.Name]Flight{}
+	for s := range calls {
+		if !s.Call.Endless {
+			flights[s.Call.Method] = flights[s.Call.Method].plus(Flight{1, s.Start})
+		}
+	}
+	return flights
+}

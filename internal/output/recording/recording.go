@@ -1,0 +1,123 @@
+// Package recording keeps the evidence behind an answer of explain, and works the answer out from it again.
+package recording
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/output/answers"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
+)
+
+const (
+	// version changes when a field of the evidence changes its name or its meaning.
+	version = 1
+	// maxSize is some hundred times that of an ordinary recording.
+	maxSize = 4 << 20
+)
+
+// Recording is one answer, with the evidence in place of all that follows from it.
+type Recording struct {
+	Version int `json:"recordingVersion"`
+	// Answer has a cause only if that rests on an earlier inspection, or on the history.
+	Answer view.Explanation `json:"answer"`
+	// Evidence is nil for a pod that was not inspected.
+	Evidence *evidence.Snapshot `json:"evidence,omitempty"`
+	// Diagnosed is set if the cause follows from Evidence, and InTime if it is too early to call the step hung.
+	Diagnosed bool `json:"diagnosed,omitempty"`
+	InTime    bool `json:"inTime,omitempty"`
+}
+
+// New records an answer.
+func New(answer view.Explanation, basis answers.Basis) Recording {
+	if basis.Diagnosed {
+		answer.Cause, answer.Doing, answer.Progress = nil, "", nil
+	}
+	return Recording{Answer: answer, Evidence: basis.Evidence, Diagnosed: basis.Diagnosed, InTime: basis.InTime}
+}
+
+// Replay gives the answer that this release works out from the evidence.
+func (r Recording) Replay(verbose bool) view.Explanation {
+	e := r.Answer
+	if r.Evidence == nil {
+		return e
+	}
+	if r.Diagnosed {
+		e.Pod = answers.WithCause(e.Pod, diagnose.Explain(*r.Evidence), r.InTime)
+	}
+	if verbose {
+		e.Seen = answers.Seen(*r.Evidence)
+	}
+	return e
+}
+
+// Save writes the recording, less all that its verbose answer does not show, to a file that only its owner can read. It
+// returns what it wrote.
+func (r Recording) Save(file string) (Recording, error) {
+	// The evidence is shared with the observer, and is changed only in a copy.
+	data, err := json.Marshal(r)
+	if err != nil {
+		return r, err
+	}
+	var saved Recording
+	if err := json.Unmarshal(data, &saved); err != nil {
+		return r, err
+	}
+	saved.Version = version
+	saved.withhold()
+	if data, err = json.Marshal(saved); err != nil {
+		return r, err
+	}
+	if len(data) >= maxSize {
+		return r, fmt.Errorf("the recording would be larger than the limit of %d MiB", maxSize>>20)
+	}
+	return saved, os.WriteFile(file, append(data, '\n'), 0o600)
+}
+
+// Load reads a recording, which may come from anybody.
+func Load(file string) (r Recording, err error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return r, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if err != nil {
+		return r, err
+	}
+	if len(data) > maxSize {
+		return r, fmt.Errorf("%s is larger than the limit of %d MiB for a recording", file, maxSize>>20)
+	}
+	// A newer format may have fields of other types, and the version is read all the same.
+	switch err = json.Unmarshal(data, &r); {
+	case r.Version > version:
+		return r, fmt.Errorf("%s has format version %d, and this crilens reads up to %d; use a newer one", file, r.Version, version)
+	case err == nil && r.Version < 1:
+		return r, fmt.Errorf("%s is not a recording of \"crilens explain --record\"", file)
+	case err == nil:
+		err = r.check()
+	}
+	if err != nil {
+		return r, fmt.Errorf("%s is damaged, or is no recording: %s", file, safetext.Message(err.Error()))
+	}
+	return r, nil
+}
+
+// check replays the recording once. The rules trust the collectors, so evidence that none would give can make one panic.
+func (r Recording) check() (err error) {
+	defer func() {
+		if recover() != nil {
+			err = errors.New("its evidence is incomplete")
+		}
+	}()
+	if r.Replay(true).Ref.Name == "" {
+		return errors.New("it names no pod")
+	}
+	return nil
+}

@@ -1,0 +1,235 @@
+package timeline
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/pod/evidence"
+)
+
+// Pod is one pod's timeline, and the record of what was seen of it. waits.go derives its step from that record.
+type Pod struct {
+	// Ref is zero for the stand-in that holds the calls about the whole node.
+	Ref evidence.PodRef
+	// API is the API server's latest copy, kept after the pod was removed; nil if there is none.
+	API *corev1.Pod
+	// Deleted is when the pod's deletion was asked for; zero if it was not.
+	Deleted time.Time
+	// Phases are the latest ones, oldest first.
+	Phases []*Phase
+
+	config  *config.Config
+	policy  *config.Policy
+	handler string
+	labels  map[string]string
+
+	removed bool // the API server no longer has it
+	forced  bool // it was removed while it still had volumes in use, and they have not been seen to be gone
+	gone    bool // it is in the history
+	// queried is when a live read was last asked for, to see whether the API server has it.
+	queried time.Time
+
+	sandbox    sandbox
+	containers map[string]*container // the latest attempt of each, by name
+	vanished   []string
+	ids        []string
+	// moved is the latest moment at which the pod is known to have moved, by the runtime's own times.
+	moved time.Time
+
+	phase  *Phase // nil when the pod is at rest
+	wait   *Step  // the wait that is going on
+	calls  []*Step
+	clocks []*Clock
+	// last is the latest lifecycle call to have ended, and lastStart the latest call of a start to have begun.
+	last, lastStart *Step
+	// startEnded is when the latest step of a start ended.
+	startEnded time.Time
+	// cursor is the time up to which the timeline is written. It is zero until something has been witnessed.
+	cursor time.Time
+}
+
+// sandbox is the latest that was seen of the pod's sandbox, by any source.
+type sandbox struct {
+	id    string
+	ready bool
+	// failure is the error of the latest call that failed to start the pod in it.
+	failure string
+}
+
+// Policy is the pod's budgets and deadlines.
+func (p *Pod) Policy() *config.Policy {
+	if p.policy == nil {
+		p.policy = p.config.For(config.Pod{Namespace: p.Ref.Namespace, RuntimeHandler: p.handler, Labels: p.labels})
+	}
+	return p.policy
+}
+
+// describe sets what overrides match on. The API server's labels are the current ones; a sandbox has those of its start.
+func (p *Pod) describe(handler string, labels map[string]string) {
+	if p.API == nil && labels != nil {
+		p.labels = labels
+	}
+	p.handler, p.policy = handler, nil
+}
+
+// State says where the pod is in its life.
+func (p *Pod) State() evidence.PodState {
+	switch {
+	case p.gone, p.Finished() && p.phase == nil:
+		return evidence.PodGone
+	case p.removed:
+		return evidence.PodOrphaned
+	case p.phase == nil, p.phase.Kind == Debug:
+		return evidence.PodRunning
+	case p.phase.Kind == Termination:
+		return evidence.PodStopping
+	}
+	return evidence.PodStarting
+}
+
+// Finished reports whether the pod ran to its end and has not been deleted.
+func (p *Pod) Finished() bool { return !p.deleting() && p.terminal() }
+
+// Current is the clock of the step that holds the pod up; nil if it is at rest and no poll or probe is in flight.
+func (p *Pod) Current(now time.Time) *Clock {
+	var current *Clock
+	for _, c := range p.clocks {
+		if c.Live(now) && (current == nil || c.outranks(current, now)) {
+			current = c
+		}
+	}
+	return current
+}
+
+// Clocks yields the pod's running clocks.
+func (p *Pod) Clocks() iter.Seq[*Clock] { return slices.Values(p.clocks) }
+
+// InAPI reports whether the API server still has the pod.
+func (p *Pod) InAPI() bool { return p.API != nil && !p.removed }
+
+// Steps returns the latest phase's steps in order of their start, after those of a phase that it interrupted.
+func (p *Pod) Steps() []*Step {
+	var steps []*Step
+	if n := len(p.Phases); n > 0 {
+		if n > 1 && p.Phases[n-2].Interrupted {
+			steps = slices.Clone(p.Phases[n-2].Steps)
+		}
+		steps = append(steps, p.Phases[n-1].Steps...)
+	}
+	slices.SortStableFunc(steps, func(a, b *Step) int { return a.Start.Compare(b.Start) })
+	return steps
+}
+
+// Born is the earliest time at which the pod is known to have existed.
+func (p *Pod) Born() time.Time {
+	switch {
+	case p.API != nil:
+		// The API's times are whole seconds, within which a name can be used again.
+		if born := p.API.CreationTimestamp.Time; p.removed || p.deleting() {
+			return born
+		}
+		return p.API.CreationTimestamp.Add(time.Second - 1)
+	case len(p.Phases) > 0:
+		return p.Phases[0].Start
+	}
+	return p.moved
+}
+
+func (p *Pod) deleting() bool { return !p.Deleted.IsZero() }
+
+func (p *Pod) terminal() bool {
+	return p.API != nil && (p.API.Status.Phase == corev1.PodSucceeded || p.API.Status.Phase == corev1.PodFailed)
+}
+
+func (p *Pod) static() bool { return p.API != nil && isMirror(p.API) }
+
+func (p *Pod) running() int {
+	n := 0
+	for _, c := range p.containers {
+		if c.runs() {
+			n++
+		}
+	}
+	return n
+}
+
+// onNode reports whether anything of the pod runs, or is being worked on.
+func (p *Pod) onNode() bool { return p.sandbox.ready || p.running() > 0 || len(p.calls) > 0 }
+
+// current returns the container, unless it is left over from an earlier sandbox.
+func (p *Pod) current(name string) *container {
+	if c := p.containers[name]; c != nil && (c.sandboxID == "" || p.sandbox.id == "" || c.sandboxID == p.sandbox.id) {
+		return c
+	}
+	return nil
+}
+
+func (p *Pod) everStarted() bool {
+	for _, c := range p.containers {
+		if c.state() != evidence.Created {
+			return true
+		}
+	}
+	return false
+}
+
+// spec returns nil for a container that the API server does not know.
+func (p *Pod) spec(name string) *corev1.Container {
+	if p.API == nil {
+		return nil
+	}
+	for _, list := range [][]corev1.Container{p.API.Spec.InitContainers, p.API.Spec.Containers} {
+		for i := range list {
+			if list[i].Name == name {
+				return &list[i]
+			}
+		}
+	}
+	return nil
+}
+
+func (p *Pod) ephemeral(name string) bool {
+	return p.API != nil && slices.ContainsFunc(p.API.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == name })
+}
+
+func (p *Pod) grace() time.Duration {
+	seconds := int64(corev1.DefaultTerminationGracePeriodSeconds)
+	switch {
+	case p.API == nil:
+	case p.API.DeletionGracePeriodSeconds != nil && *p.API.DeletionGracePeriodSeconds > 0:
+		seconds = *p.API.DeletionGracePeriodSeconds
+	case p.API.Spec.TerminationGracePeriodSeconds != nil:
+		seconds = *p.API.Spec.TerminationGracePeriodSeconds
+	}
+	return wholeSeconds(seconds)
+}
+
+// wholeSeconds keeps an absurd number in a spec from overflowing.
+func wholeSeconds(n int64) time.Duration { return time.Duration(min(max(n, 0), 1<<31)) * time.Second }
+
+func postStart(spec *corev1.Container) *corev1.LifecycleHandler {
+	if spec == nil || spec.Lifecycle == nil {
+		return nil
+	}
+	return spec.Lifecycle.PostStart
+}
+
+func preStop(spec *corev1.Container) *corev1.LifecycleHandler {
+	if spec == nil || spec.Lifecycle == nil {
+		return nil
+	}
+	return spec.Lifecycle.PreStop
+}
+
+func isExec(hook *corev1.LifecycleHandler) bool { return hook != nil && hook.Exec != nil }
+
+func declaredSleep(hook *corev1.LifecycleHandler) time.Duration {
+	if hook.Sleep == nil {
+		return 0
+	}
+	return wholeSeconds(hook.Sleep.Seconds)
+}

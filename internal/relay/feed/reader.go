@@ -1,0 +1,152 @@
+package feed
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/redact"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+// ErrVersion means that the relay speaks a protocol that this build cannot read.
+var ErrVersion = errors.New("the relay's feed has another version")
+
+// maxCuts, with the bound on each message, keeps a request within maxRequest.
+const maxCuts = 512
+
+// usualState is more than a read brings on any but the busiest node.
+const usualState = 64 << 10
+
+// Batch is what one read brought.
+type Batch struct {
+	Changes []step.Change // in order of time
+	Tallies []step.Tally
+	Peers   []int
+	Relist  time.Time // zero if the sandboxes were never listed
+	Missed  uint64
+}
+
+// Reader follows one relay.
+type Reader struct {
+	relay    int
+	conn     io.ReadWriter
+	lines    *bufio.Scanner
+	epoch    epoch
+	from     *cursor
+	inFlight map[uint64]step.Call
+	cuts     []Cut
+}
+
+// NewReader reads the feed on conn. relay tells its calls from those of other readers.
+func NewReader(relay int, conn io.ReadWriter) *Reader {
+	return &Reader{relay: relay, conn: conn, lines: newLines(conn), inFlight: map[uint64]step.Call{}}
+}
+
+func newLines(conn io.Reader) *bufio.Scanner {
+	lines := bufio.NewScanner(conn)
+	lines.Buffer(nil, maxState)
+	return lines
+}
+
+// Read sends the cuts and returns what has changed. After an error, only Close may be called.
+func (r *Reader) Read(cuts []Cut) (Batch, error) {
+	for _, c := range cuts {
+		r.cuts = append(r.cuts, Cut{c.ID, safetext.Message(c.Message)})
+	}
+	n, asked := min(len(r.cuts), maxCuts), time.Now()
+	if err := json.NewEncoder(r.conn).Encode(request{Version: Version, From: r.from, Cuts: r.cuts[:n]}); err != nil {
+		return Batch{}, err
+	}
+	r.cuts = r.cuts[n:]
+	if !r.lines.Scan() {
+		return Batch{}, cmp.Or(r.lines.Err(), io.EOF)
+	}
+	received, clock, line := time.Now(), monotonic(), r.lines.Bytes()
+	if len(line) > usualState {
+		// A scanner's buffer never shrinks. It holds nothing more, as the relay answers each request with one line.
+		r.lines = newLines(r.conn)
+	}
+	var s state
+	switch err := json.Unmarshal(line, &s); {
+	case err != nil && (s.Version == Version || s.Version == 0):
+		return Batch{}, fmt.Errorf("reading the relay's feed: %w", err)
+	case s.Version != Version:
+		return Batch{}, fmt.Errorf("%w: %d, not %d", ErrVersion, s.Version, Version)
+	}
+	// A reading outside the exchange is from another clock, as in another time namespace.
+	if made := received.Add(s.Monotonic - clock); s.Monotonic != 0 && !made.Before(asked) && !made.After(received) {
+		r.epoch.narrow(made, made, s.Uptime)
+	} else {
+		r.epoch.narrow(asked, received, s.Uptime)
+	}
+	return r.apply(s), nil
+}
+
+func (r *Reader) apply(s state) Batch {
+	r.from = &s.Cursor
+	b := Batch{Tallies: s.Tallies, Peers: s.Peers, Missed: s.Missed}
+	if s.Relist != 0 {
+		b.Relist = r.epoch.Add(s.Relist)
+	}
+	begin := func(c step.Call, replayed bool) {
+		if _, known := r.inFlight[c.ID]; !known {
+			c.End = nil
+			r.inFlight[c.ID] = c
+			b.Changes = append(b.Changes, step.Change{Key: step.CallKey{Relay: r.relay, ID: c.ID}, Call: c, At: r.epoch.Add(c.Start), Replayed: replayed})
+		}
+	}
+
+	horizon := s.Uptime // a call that was missed had ended by then
+	for i, c := range s.Finished {
+		if c.End == nil {
+			continue
+		}
+		horizon = min(horizon, c.End.At)
+		if end := c.End; end.Class == "" && end.Error != "" && end.Outcome != step.Cut {
+			end.Error = redact.Error(end.Error) // a relay that does not classify errors also redacts less
+		}
+		begin(c, i < s.Replayed)
+		at := r.epoch.Add(max(c.End.At, r.inFlight[c.ID].Start))
+		delete(r.inFlight, c.ID)
+		b.Changes = append(b.Changes, step.Change{Key: step.CallKey{Relay: r.relay, ID: c.ID}, Call: c, At: at, Replayed: i < s.Replayed})
+	}
+	if s.Whole {
+		present := make(map[uint64]bool, len(s.InFlight))
+		for _, c := range s.InFlight {
+			present[c.ID] = true
+		}
+		for id, c := range r.inFlight {
+			if !present[id] {
+				b.Changes = append(b.Changes, r.lose(c, r.epoch.Add(max(horizon, c.Start))))
+			}
+		}
+	}
+	for _, c := range s.InFlight {
+		begin(c, false)
+	}
+	slices.SortStableFunc(b.Changes, func(a, b step.Change) int { return a.At.Compare(b.At) })
+	return b
+}
+
+// Close ends the calls that were in flight when the relay went away.
+func (r *Reader) Close() []step.Change {
+	var changes []step.Change
+	now := time.Now()
+	for _, c := range r.inFlight {
+		changes = append(changes, r.lose(c, now))
+	}
+	return changes
+}
+
+func (r *Reader) lose(c step.Call, at time.Time) step.Change {
+	delete(r.inFlight, c.ID)
+	c.End = &step.End{Outcome: step.Error, Error: "crilens did not see how this call ended"}
+	return step.Change{Key: step.CallKey{Relay: r.relay, ID: c.ID}, Call: c, At: at, Lost: true}
+}

@@ -1,0 +1,202 @@
+package feed
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/crilens/crilens/internal/pod/step"
+)
+
+const (
+	ringSize = 4096
+	// A poll that ends as expected within this time, unseen by any observer, is only counted. A probe has its timeout on top.
+	quickPoll = 100 * time.Millisecond
+)
+
+// Table is a relay's record of its calls. No method waits for an observer: the lock is held only to copy.
+type Table struct {
+	epoch    time.Time
+	capacity int // of the ring
+
+	mu       sync.Mutex
+	flights  Flight      // the sentinel of a circular list, in order of ID
+	ring     []step.Call // finished call number n, from 0, is at n % capacity
+	cursor   cursor
+	shown    uint64 // calls up to this ID may have been seen in flight
+	handled  uint64 // finished calls that an observer has confirmed, by asking for later ones
+	tallies  map[tallyKey]*step.Tally
+	peers    map[int]int // connections by PID
+	relist   time.Duration
+	lastRead map[int]time.Time // by PID, for as long as it is connected
+}
+
+type tallyKey struct {
+	method  step.Name
+	outcome step.Outcome
+}
+
+// Flight is a call's place in the table.
+type Flight struct {
+	call       step.Call
+	cut        func(message string)
+	prev, next *Flight
+}
+
+// NewTable returns an empty table.
+func NewTable() *Table {
+	t := &Table{
+		epoch: time.Now(), capacity: ringSize,
+		tallies: map[tallyKey]*step.Tally{}, peers: map[int]int{}, lastRead: map[int]time.Time{},
+	}
+	t.flights.prev, t.flights.next = &t.flights, &t.flights
+	return t
+}
+
+// Begin enters a call, setting its ID and start. The call and its target must not change afterwards. cut is nil for a
+// call that cannot be cut; it must not block, and may be called late or more than once.
+func (t *Table) Begin(c step.Call, cut func(message string)) *Flight {
+	f := &Flight{call: c, cut: cut}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.cursor.Begun++
+	f.call.ID, f.call.Start = t.cursor.Begun, time.Since(t.epoch)
+	f.prev, f.next = t.flights.prev, &t.flights
+	f.prev.next, f.next.prev = f, f
+	if c.Method == step.ListPodSandbox || c.Method == "StreamPodSandboxes" {
+		t.relist = f.call.Start
+	}
+	return f
+}
+
+// Finish takes a call out of flight, setting the time of its end. It is called once for each Begin.
+func (t *Table) Finish(f *Flight, end step.End) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f.prev.next, f.next.prev = f.next, f.prev
+	end.At = time.Since(t.epoch)
+
+	if took := end.At - f.call.Start; f.call.ID > t.shown && took < f.call.Granted()+quickPoll && f.call.Poll() && end.Expected() {
+		key := tallyKey{f.call.Method, end.Outcome}
+		if t.tallies[key] == nil {
+			t.tallies[key] = &step.Tally{Method: key.method, Outcome: key.outcome}
+		}
+		t.tallies[key].Add(took)
+		return
+	}
+	finished := f.call
+	finished.End = new(end)
+	if len(t.ring) < t.capacity {
+		t.ring = append(t.ring, finished)
+	} else {
+		t.ring[t.cursor.Finished%uint64(t.capacity)] = finished
+	}
+	t.cursor.Finished++
+}
+
+// Connected notes a client's connection, until the returned function is called.
+func (t *Table) Connected(pid int) (closed func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.peers[pid]++
+	return sync.OnceFunc(func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.peers[pid]--; t.peers[pid] == 0 {
+			delete(t.peers, pid)
+		}
+	})
+}
+
+// InFlight returns the calls in flight, oldest first, and the present time on their clock.
+func (t *Table) InFlight() ([]step.Call, time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.since(0), time.Since(t.epoch)
+}
+
+// LastRead is when the process last read the feed; zero if it is not connected.
+func (t *Table) LastRead(pid int) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.lastRead[pid]
+}
+
+// Unread reports whether a connected observer has yet to confirm the latest finished call.
+func (t *Table) Unread() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.lastRead) > 0 && t.handled < t.cursor.Finished
+}
+
+func (t *Table) since(id uint64) []step.Call {
+	var calls []step.Call
+	for f := t.flights.prev; f != &t.flights && f.call.ID > id; f = f.prev {
+		calls = append(calls, f.call)
+	}
+	slices.Reverse(calls)
+	return calls
+}
+
+// read answers the observer with the given PID.
+func (t *Table) read(pid int, from *cursor) state {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastRead[pid] = time.Now()
+	s := state{
+		Version: Version, Monotonic: monotonic(), Uptime: time.Since(t.epoch), Cursor: t.cursor,
+		Peers: slices.Collect(maps.Keys(t.peers)), Relist: t.relist,
+	}
+
+	oldest := t.cursor.Finished - uint64(len(t.ring))
+	var next cursor
+	if from != nil && from.Finished <= t.cursor.Finished {
+		next = *from
+		t.handled = max(t.handled, next.Finished)
+	}
+	if t.handled < oldest {
+		s.Missed, t.handled = oldest-t.handled, oldest
+	}
+	if from == nil || *from != next || next.Finished < oldest {
+		s.Whole, next = true, cursor{Finished: oldest}
+		s.Replayed = int(t.handled - oldest)
+	}
+	for n := next.Finished; n < t.cursor.Finished; n++ {
+		s.Finished = append(s.Finished, t.ring[n%uint64(t.capacity)])
+	}
+	s.InFlight, t.shown = t.since(next.Begun), t.cursor.Begun
+
+	for _, tally := range t.tallies {
+		s.Tallies = append(s.Tallies, *tally)
+	}
+	clear(t.tallies)
+	return s
+}
+
+func (t *Table) disconnected(pid int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.lastRead, pid)
+}
+
+func (t *Table) cut(cuts []Cut) {
+	if len(cuts) == 0 {
+		return
+	}
+	messages := make(map[uint64]string, len(cuts))
+	for _, c := range cuts {
+		messages[c.ID] = c.Message
+	}
+	var toCut []*Flight
+	t.mu.Lock()
+	for f := t.flights.next; f != &t.flights; f = f.next {
+		if _, ok := messages[f.call.ID]; ok && f.cut != nil {
+			toCut = append(toCut, f)
+		}
+	}
+	t.mu.Unlock()
+	for _, f := range toCut {
+		f.cut(messages[f.call.ID])
+	}
+}

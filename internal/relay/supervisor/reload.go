@@ -1,0 +1,173 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/node/cri"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/relay/control"
+	"github.com/crilens/crilens/systemd"
+	"github.com/crilens/crilens/tracing"
+)
+
+// predecessorWait is how long a swap waits for an older relay's short calls before it is refused.
+const predecessorWait = 2 * time.Second
+
+// execute carries out a reload or a release. If it fails, nothing has changed.
+func (s *supervisor) execute(request control.Request) control.Reply {
+	_ = s.systemd.Extend(2 * successorReadyLimit)
+	var successor int
+	var err error
+	if request.Op == control.Release {
+		successor, err = s.release()
+	} else {
+		successor, err = s.reload(request.Force)
+	}
+	switch {
+	case err != nil:
+		s.Log.Error("reload failed; carrying on as before", "error", err)
+		return control.Reply{Error: err.Error()}
+	case successor != 0:
+		s.Log.Info("handed over to a new relay", "pid", successor)
+	default:
+		s.Log.Info("reloaded the configuration")
+	}
+	return control.Reply{Successor: successor}
+}
+
+// reload returns the PID of the new relay, or zero if a new observer was enough.
+func (s *supervisor) reload(force bool) (successor int, err error) {
+	if _, err := os.Stat(s.binary); err != nil {
+		return 0, fmt.Errorf("the binary is missing: %w", err)
+	}
+	// A new binary reads the config by itself, as it may know keys that this one does not.
+	if sameFile(s.binary, selfExe) {
+		cfg, detected, err := s.load(s.state.Load())
+		if err != nil {
+			return 0, err
+		}
+		if err := checkChange(s.state.Load(), s.cfg.AdminSocket, cfg); err != nil {
+			return 0, err
+		}
+		if slices.Equal(upstreams(cfg), upstreams(s.cfg)) {
+			if err = s.reconfigure(cfg); err == nil {
+				s.detected = detected
+			}
+			return 0, err
+		}
+	}
+	if !force {
+		if err := s.awaitPredecessors(); err != nil {
+			return 0, err
+		}
+	}
+	return s.swap(s.binary, nil)
+}
+
+// release hands over to a copy of this relay. The hand-over makes every client dial again, which is all it is for.
+func (s *supervisor) release() (successor int, err error) {
+	return s.swap(selfExe, s.cfg.Marshal())
+}
+
+// load reads the config and fills in the endpoints. running is the relay that serves, if there is one.
+func (s *supervisor) load(running *control.State) (cfg *config.Config, detected bool, err error) {
+	if cfg, err = s.Load(); err != nil {
+		return nil, false, err
+	}
+	for _, warning := range cfg.Warnings() {
+		s.Log.Warn(warning)
+	}
+	if cfg.ImageEndpoint == "" && cfg.Listen == systemd.ProxySocket {
+		cfg.ImageEndpoint = kubelet.InstalledImageService()
+	}
+	if cfg.RuntimeEndpoint != "" {
+		return cfg, false, nil
+	}
+	// Keep the runtime that was detected at the start: the kubelet's settings now name the relay instead.
+	if running != nil && s.detected {
+		cfg.RuntimeEndpoint = running.Runtime
+		return cfg, true, nil
+	}
+	cfg.RuntimeEndpoint, err = kubelet.DetectRuntime(cfg.Listen)
+	return cfg, true, err
+}
+
+// checkChange refuses a config that the running relay cannot be moved to, or that would cut the kubelet off.
+func checkChange(running *control.State, adminSocket string, cfg *config.Config) error {
+	if (cfg.Mode == config.Observe) != running.Observes {
+		return errors.New(`the mode changes only with "crilens install", or with a restart where crilens is run by hand`)
+	}
+	if cfg.Listen != running.Listen || cfg.AdminSocket != adminSocket {
+		return fmt.Errorf("listen (%s) and adminSocket (%s) change only with a restart", running.Listen, adminSocket)
+	}
+	if err := checkLoop(cfg); err != nil {
+		return err
+	}
+	for _, endpoint := range upstreams(cfg) {
+		if endpoint == running.Runtime || endpoint == running.Image {
+			continue
+		}
+		if err := cri.Reachable(endpoint); err != nil {
+			return fmt.Errorf("nothing serves the new endpoint: %w", err)
+		}
+	}
+	return nil
+}
+
+// checkStart refuses to start on a dead endpoint while the installed runtime is up. Serving would cut the kubelet off
+// from a runtime that works, whereas a failed start makes systemd point the kubelet's symlink at that runtime.
+func checkStart(cfg *config.Config) error {
+	installed, err := os.Readlink(systemd.DirectRuntime)
+	if err != nil || cfg.Listen != systemd.ProxySocket || cri.Reachable(installed) != nil {
+		return nil //nolint:nilerr // there is nothing to fail open to
+	}
+	return checkChange(&control.State{Listen: cfg.Listen, Runtime: installed, Image: kubelet.InstalledImageService()}, cfg.AdminSocket, cfg)
+}
+
+// reconfigure puts a config in force by replacing the observer.
+func (s *supervisor) reconfigure(cfg *config.Config) (err error) {
+	next := s.sockets
+	moved := cfg.MetricsAddress != s.cfg.MetricsAddress
+	if moved {
+		if next.metrics, err = listenMetrics(cfg.MetricsAddress); err != nil {
+			return err
+		}
+	}
+	err = s.monitor.replace(specFor(cfg, next))
+	unused := next.metrics
+	if err == nil {
+		unused = s.sockets.metrics
+		s.cfg, s.sockets = cfg, next
+		s.relay.SetTrace(tracing.Enabled(cfg.Tracing.Endpoint))
+	}
+	if moved {
+		_ = unused.Close()
+	}
+	return err
+}
+
+// awaitPredecessors keeps relays from piling up behind calls that never end.
+func (s *supervisor) awaitPredecessors() error {
+	for deadline := time.Now().Add(predecessorWait); ; time.Sleep(50 * time.Millisecond) {
+		relays, err := s.dir.Relays(context.Background())
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(relays, hasCalls)
+		if i < 0 {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("an older relay (process %d) is still finishing these calls:\n  %s\n"+
+				`wait for them, or run "crilens reload --force" to add another relay beside it`,
+				relays[i].PID, strings.Join(relays[i].Calls, "\n  "))
+		}
+	}
+}

@@ -1,0 +1,152 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/relay/control"
+	"github.com/crilens/crilens/proxy"
+	"github.com/crilens/crilens/systemd"
+)
+
+// sockets are the listeners that pass from relay to relay. The relay owns the observer's two as well, since a killed
+// observer that is stuck in the kernel would keep them from its successor.
+type sockets struct {
+	proxy, admin *os.File
+	// metrics is nil without a metrics address, and while the port is busy.
+	metrics *os.File
+	// activated means that the proxy's socket is systemd's, and stays when the relay stops.
+	activated bool
+}
+
+func feedDir(adminSocket string) string { return strings.TrimSuffix(adminSocket, ".sock") + ".feed" }
+
+// openSockets is for a relay that has no predecessor. It leaves the metrics port for later.
+func openSockets(cfg *config.Config) (sockets, error) {
+	l, err := systemd.Listener()
+	if err != nil {
+		return sockets{}, err
+	}
+	s := sockets{activated: l != nil}
+	if s.activated {
+		err = checkActivated(l.Addr().String(), cfg)
+	} else {
+		l, err = proxy.Listen(cfg.Listen, upstreams(cfg)...)
+	}
+	if err != nil {
+		return sockets{}, err
+	}
+	defer l.Close()
+	admin, err := listenAdmin(cfg)
+	if err != nil {
+		return sockets{}, fmt.Errorf("admin socket: %w", err)
+	}
+	defer admin.Close()
+	if s.proxy, err = fileOf(l); err != nil {
+		return sockets{}, err
+	}
+	if s.admin, err = fileOf(admin); err != nil {
+		return sockets{}, err
+	}
+	return s, nil
+}
+
+func checkActivated(path string, cfg *config.Config) error {
+	if !sameFile(path, cfg.Listen) {
+		return fmt.Errorf("listen is %s, but the socket unit listens on %s", cfg.Listen, path)
+	}
+	return checkLoop(cfg)
+}
+
+// checkLoop refuses an endpoint that would send each call back to the relay.
+func checkLoop(cfg *config.Config) error {
+	for _, upstream := range upstreams(cfg) {
+		if sameFile(upstream, cfg.Listen) {
+			return fmt.Errorf("the endpoint %s leads back to crilens; name the runtime's own socket", upstream)
+		}
+	}
+	return nil
+}
+
+func listenAdmin(cfg *config.Config) (*net.UnixListener, error) {
+	dir := control.DirFor(cfg.AdminSocket)
+	relays, err := dir.Relays(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	if other, ok := control.Find(relays, control.Serving); ok {
+		return nil, fmt.Errorf("%s belongs to another crilens, process %d", cfg.AdminSocket, other.PID)
+	}
+	// The folder shows that the socket was a relay's. A process that still holds it is left over from a crash.
+	if _, err := os.Stat(string(dir)); err == nil {
+		if info, err := os.Lstat(cfg.AdminSocket); err == nil && info.Mode().Type() == fs.ModeSocket {
+			_ = os.Remove(cfg.AdminSocket)
+		}
+	}
+	return proxy.Listen(cfg.AdminSocket, upstreams(cfg)...)
+}
+
+// listenMetrics returns nil for an empty address.
+func listenMetrics(address string) (*os.File, error) {
+	if address == "" {
+		return nil, nil
+	}
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("metrics: %w", err)
+	}
+	defer l.Close()
+	return fileOf(l.(*net.TCPListener))
+}
+
+// listenOwn makes this relay's socket in a folder that it shares with its predecessors, and removes stale sockets.
+func listenOwn(dir string) (*net.UnixListener, error) {
+	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700)); err != nil {
+		return nil, err
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+	return proxy.Listen(filepath.Join(dir, strconv.Itoa(os.Getpid())))
+}
+
+// close closes this process's descriptors. Other relays keep theirs.
+func (s *sockets) close() {
+	for _, f := range []*os.File{s.proxy, s.admin, s.metrics} {
+		_ = f.Close() // an error for nil, not a panic
+	}
+}
+
+// unlink removes the socket files. Only a relay with no successor may call it.
+func (s *sockets) unlink(cfg *config.Config) {
+	_ = os.Remove(cfg.AdminSocket)
+	if !s.activated {
+		_ = os.Remove(cfg.Listen)
+	}
+}
+
+func upstreams(cfg *config.Config) []string {
+	if cfg.ImageEndpoint == "" || cfg.ImageEndpoint == cfg.RuntimeEndpoint {
+		return []string{cfg.RuntimeEndpoint}
+	}
+	return []string{cfg.RuntimeEndpoint, cfg.ImageEndpoint}
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}

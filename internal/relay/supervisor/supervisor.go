@@ -1,0 +1,329 @@
+// Package supervisor implements "crilens run": it starts the relay, keeps an observer beside it, reloads, hands
+// over to a successor and stops. In observe mode it runs the observer alone.
+//
+// One goroutine owns a relay's state and takes one request at a time. Forwarding, the watchdog and the monitor of the
+// observer never wait for it.
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/relay/control"
+	"github.com/crilens/crilens/proxy"
+	"github.com/crilens/crilens/systemd"
+	"github.com/crilens/crilens/tracing"
+)
+
+const (
+	selfCheckLimit = 10 * time.Second
+	metricsRetry   = 5 * time.Second
+	// maxCallsShown bounds the calls that a state lists.
+	maxCallsShown = 10
+)
+
+// Options are what the command gives Run.
+type Options struct {
+	// Load reads the configuration afresh.
+	Load    func() (*config.Config, error)
+	Version string
+	// Log must never block.
+	Log *slog.Logger
+}
+
+type supervisor struct {
+	Options
+	cfg *config.Config
+	// detected means that the config did not name the runtime.
+	detected bool
+	// binary is the path at which a reload looks for a new binary.
+	binary  string
+	sockets sockets
+	relay   *proxy.Relay
+	monitor monitor
+	systemd systemd.Notifier
+
+	dir      control.Dir
+	control  net.Listener
+	state    atomic.Pointer[control.State]
+	commands chan command
+	// retired is closed when this relay takes no more commands; stopOrdered, when a newer relay tells it to stop.
+	retired, stopOrdered chan struct{}
+	order                func()
+	stops, hangups       chan os.Signal
+	stopAsked            bool
+	failed               chan error
+	running              sync.WaitGroup
+}
+
+type command struct {
+	control.Request
+	reply chan control.Reply
+}
+
+// Succeeds reports whether a relay has started this process to take over from it.
+func Succeeds() bool { return os.Getenv(successorVar) != "" }
+
+// Run serves until SIGTERM or SIGINT, or until a successor has taken over and the last call has ended.
+func Run(opts Options) error {
+	s := &supervisor{
+		Options: opts, commands: make(chan command), retired: make(chan struct{}), stopOrdered: make(chan struct{}),
+		stops: make(chan os.Signal, 2), hangups: make(chan os.Signal, 1), failed: make(chan error, 1),
+	}
+	s.order = sync.OnceFunc(func() { close(s.stopOrdered) })
+	survivePipeErrors()
+	renice(0, relayNice)
+	signal.Notify(s.stops, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(s.hangups, syscall.SIGHUP)
+
+	first := !Succeeds()
+	start := s.succeed
+	if first {
+		start = s.startFirst
+	}
+	if err := start(); err != nil {
+		s.close()
+		return err
+	}
+	s.Log.Info("relaying", "listen", s.cfg.Listen, "runtime", s.cfg.RuntimeEndpoint, "pid", os.Getpid(), "version", s.Version)
+	replaced, err := s.serve()
+	if !replaced {
+		s.stop()
+		return err
+	}
+	stay := first && !s.systemd.Active()
+	// A stop that came during the hand-over was meant for the service, not just for this process.
+	s.drain(stay || len(s.stops) > 0)
+	if stay {
+		return s.follow()
+	}
+	return nil
+}
+
+func (s *supervisor) startFirst() (err error) {
+	if s.cfg, s.detected, err = s.load(nil); err != nil {
+		return err
+	}
+	if err := checkStart(s.cfg); err != nil {
+		return err
+	}
+	s.binary = ownPath()
+	if s.sockets, err = openSockets(s.cfg); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			s.sockets.unlink(s.cfg)
+		}
+	}()
+	if s.sockets.metrics, err = listenMetrics(s.cfg.MetricsAddress); err != nil {
+		s.Log.Warn("relaying without the metrics port until it is free", "error", err)
+	}
+	if err := s.prepare(); err != nil {
+		return err
+	}
+	if err := s.accept(); err != nil {
+		return err
+	}
+	s.monitor.supervise(specFor(s.cfg, s.sockets), nil)
+	s.setRole(control.Serving)
+	return s.systemd.Ready()
+}
+
+// ownPath leaves symlinks in the binary's path unresolved, since an upgrade may repoint them.
+func ownPath() string {
+	path, err := exec.LookPath(os.Args[0])
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err != nil || !sameFile(path, selfExe) {
+		path, _ = os.Executable()
+	}
+	return path
+}
+
+// prepare makes the relay and its own two sockets, but takes no call yet.
+func (s *supervisor) prepare() (err error) {
+	s.relay, err = proxy.New(proxy.Options{
+		Runtime: s.cfg.RuntimeEndpoint, Image: s.cfg.ImageEndpoint, Trace: tracing.Enabled(s.cfg.Tracing.Endpoint),
+	})
+	if err != nil {
+		return err
+	}
+	s.monitor.log, s.monitor.lastRead = s.Log, s.relay.LastRead
+	s.dir = control.DirFor(s.cfg.AdminSocket)
+	s.setRole(control.Starting)
+	l, err := listenOwn(string(s.dir))
+	if err != nil {
+		return err
+	}
+	s.control = l
+	s.running.Go(func() { control.Serve(l, s.answer) })
+	feed, err := listenOwn(feedDir(s.cfg.AdminSocket))
+	if err != nil {
+		return err
+	}
+	s.running.Go(func() {
+		defer os.Remove(feed.Addr().String())
+		_ = s.relay.ServeFeed(feed)
+	})
+	return nil
+}
+
+// accept starts to take calls, and returns once this process has answered one on the socket that the kubelet dials.
+func (s *supervisor) accept() error {
+	l, err := net.FileListener(s.sockets.proxy)
+	if err != nil {
+		return err
+	}
+	s.running.Go(func() { s.failed <- s.relay.Serve(l) })
+	ctx, cancel := context.WithTimeout(context.Background(), selfCheckLimit)
+	defer cancel()
+	for {
+		// A predecessor accepts on the same socket, and wins about every other try.
+		pid, err := proxy.Ping(ctx, s.cfg.Listen)
+		if err == nil && pid == os.Getpid() {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return errors.Join(fmt.Errorf("the relay does not answer on %s", s.cfg.Listen), err)
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+// serve takes commands until the relay is replaced or has to stop.
+func (s *supervisor) serve() (replaced bool, err error) {
+	defer close(s.retired)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	listen := s.cfg.Listen
+	s.running.Go(func() { s.feedWatchdog(ctx, listen) })
+	retry := time.NewTicker(metricsRetry)
+	defer retry.Stop()
+	for !replaced {
+		select {
+		case c := <-s.commands:
+			reply := s.execute(c.Request)
+			c.reply <- reply
+			replaced = reply.Successor != 0
+		case <-s.hangups:
+			replaced = s.execute(control.Request{Op: control.Reload}).Successor != 0
+		case <-retry.C:
+			s.retryMetrics()
+		case <-s.stops:
+			return false, nil
+		case err := <-s.failed:
+			return false, errors.Join(errors.New("the relay has stopped accepting calls"), err)
+		}
+	}
+	return true, nil
+}
+
+// feedWatchdog notifies systemd's watchdog only after a ping that the relay answers by itself. So a hung relay is
+// killed, and a relay in front of a hung runtime is not.
+func (s *supervisor) feedWatchdog(ctx context.Context, socket string) {
+	limit := s.systemd.Watchdog()
+	for limit > 0 && ctx.Err() == nil {
+		pingCtx, cancel := context.WithTimeout(ctx, limit/2)
+		_, err := proxy.Ping(pingCtx, socket)
+		cancel()
+		if err == nil {
+			err = s.systemd.Alive()
+		}
+		if err != nil && ctx.Err() == nil {
+			s.Log.Error("the relay failed its own check", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(limit / 4):
+		}
+	}
+}
+
+func (s *supervisor) retryMetrics() {
+	if s.sockets.metrics != nil {
+		return
+	}
+	if s.sockets.metrics, _ = listenMetrics(s.cfg.MetricsAddress); s.sockets.metrics == nil {
+		return
+	}
+	s.Log.Info("the metrics port is free now", "address", s.cfg.MetricsAddress)
+	s.monitor.supervise(specFor(s.cfg, s.sockets), nil)
+}
+
+func specFor(cfg *config.Config, s sockets) observerSpec {
+	return observerSpec{config: cfg.Marshal(), admin: s.admin, metrics: s.metrics}
+}
+
+// answer runs on the goroutine of a control connection.
+func (s *supervisor) answer(request control.Request) control.Reply {
+	var reply control.Reply
+	switch request.Op {
+	case control.GetState:
+	case control.GetUsage:
+		reply.Usage = admin.Measure()
+	case control.Stop:
+		s.order()
+	case control.Reload, control.Release:
+		reply = s.command(request)
+	default:
+		reply.Error = fmt.Sprintf("this relay does not know the request %q", request.Op)
+	}
+	reply.State = *s.state.Load()
+	reply.State.Calls = s.calls()
+	return reply
+}
+
+// command passes a request to the goroutine that owns the state, and waits for the outcome.
+func (s *supervisor) command(request control.Request) control.Reply {
+	c := command{request, make(chan control.Reply, 1)}
+	select {
+	case s.commands <- c:
+		return <-c.reply
+	case <-s.retired:
+		return control.Reply{Error: "crilens is being replaced or stopped", Retry: true}
+	}
+}
+
+func (s *supervisor) calls() []string {
+	calls := s.relay.Calls()
+	if len(calls) > maxCallsShown {
+		calls = append(calls[:maxCallsShown], fmt.Sprintf("and %d more", len(calls)-maxCallsShown))
+	}
+	return calls
+}
+
+func (s *supervisor) setRole(role control.Role) {
+	s.state.Store(&control.State{
+		PID: os.Getpid(), Version: s.Version, Role: role, Observes: s.cfg.Mode == config.Observe,
+		Listen: s.cfg.Listen, Runtime: s.cfg.RuntimeEndpoint, Image: s.cfg.ImageEndpoint,
+	})
+}
+
+// close ends whatever has been started.
+func (s *supervisor) close() {
+	s.monitor.close()
+	s.sockets.close()
+	if s.relay != nil {
+		s.relay.Close()
+	}
+	if s.control != nil {
+		_ = os.Remove(s.control.Addr().String())
+		_ = s.control.Close()
+	}
+	s.running.Wait()
+}

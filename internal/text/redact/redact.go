@@ -1,0 +1,104 @@
+// Package redact takes secrets out of error texts, URLs and image names. docs/security.md states what it promises.
+//
+// Where the extent of a secret is known, it is struck out. Where it is not, only what is recognised is kept.
+package redact
+
+import (
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+const (
+	// hidden stands for a secret, and gap for words that are not recognised.
+	hidden, gap = "***", "…"
+	// withheld stands for an error of which too little would be left to read.
+	withheld = "the whole error is in the events or the kubelet's log"
+	// maxSearched bounds the work on one text.
+	maxSearched = 8 << 10
+)
+
+// Error returns an error's text as one bounded line, without the given values, and without logins, the queries of URLs
+// and values that are labelled as secret.
+func Error(text string, secrets ...string) string {
+	if !searchable(secrets) {
+		return Outline(text)
+	}
+	return readable(hideCredentials(strike(bounded(text), secrets)))
+}
+
+var (
+	hiddenRow = regexp.MustCompile(`\*\*\*(?:[^\pL\pN]*\*\*\*)+`)
+	// ociFailure matches an error that the OCI runtime wrote.
+	ociFailure = regexp.MustCompile(`OCI runtime|container create failed|(runc|crun) create failed|unable to start container process`)
+	// logFields come before runc's error where CRI-O passes on the whole line of its log.
+	logFields = regexp.MustCompile(`time="[^"]*" level=\w+ msg="`)
+)
+
+// readable joins neighbouring marks into one, and gives no text that is only a mark.
+func readable(text string) string {
+	if strings.Contains(text, hidden) && !strings.ContainsFunc(text, unicode.IsLetter) {
+		return withheld
+	}
+	return safetext.Message(hiddenRow.ReplaceAllString(text, hidden))
+}
+
+// Reported is Error for a text that may have the OCI runtime's error in it, and then is Outline.
+func Reported(text string, secrets ...string) string {
+	if ociFailure.MatchString(text) {
+		return Outline(text, secrets...)
+	}
+	return Error(text, secrets...)
+}
+
+// Outline is for an error that may repeat a secret which is not at hand, as the OCI runtime repeats a command, quoted
+// or not. It keeps the opening words for as long as they are recognised, and of the rest only the reasons that it knows.
+func Outline(text string, secrets ...string) string {
+	if !searchable(secrets) {
+		secrets = nil
+	}
+	var kept []string
+	words := split(logFields.ReplaceAllString(strike(bounded(text), secrets), ""))
+	for i, w := range words {
+		if !recognised(words, i) || w.quoted() && !longID.MatchString(w.core) {
+			opening := strings.Join(append(kept, hidden), " ")
+			// A long command pushes the reason to the very end.
+			for _, reason := range Reasons(text[max(0, len(text)-maxSearched):]) {
+				if !strings.Contains(strings.ToLower(opening), strings.ToLower(reason)) {
+					opening += ": " + reason
+				}
+			}
+			return readable(opening)
+		}
+		kept = append(kept, w.String())
+	}
+	return safetext.Message(strings.Join(kept, " "))
+}
+
+var longID = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{52}\b`)
+
+// ForPod is for readers who may see a pod but not its node. An error can name another pod or a process in any way at
+// all, so only recognised words are kept. If they do not make a sentence, it says where the whole error is.
+func ForPod(text string) string {
+	const wordsBetweenGaps = 4
+	text = bounded(text)
+	kept := longID.ReplaceAllString(keepRecognised(text), "$1")
+	gaps := strings.Count(kept, gap)
+	if left := len(strings.Fields(kept)) - gaps; 2*left < len(strings.Fields(text)) || left < (gaps-1)*wordsBetweenGaps {
+		return strings.Join(append(Reasons(text), withheld), "; ")
+	}
+	if outer, reasonLost := strings.CutSuffix(kept, ": "+gap); reasonLost {
+		kept = outer + "; " + withheld
+	}
+	return safetext.Message(kept)
+}
+
+// bounded cuts a long text between words, since part of a secret may be too little to be recognised.
+func bounded(text string) string {
+	if len(text) <= maxSearched {
+		return text
+	}
+	return text[:strings.LastIndexFunc(text[:maxSearched], func(r rune) bool { return r < unicode.MaxASCII && unicode.IsSpace(r) })+1] + hidden
+}
