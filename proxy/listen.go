@@ -19,7 +19,7 @@ import (
 // maxSocketPath is what fits in the kernel's sockaddr_un.
 const maxSocketPath = 107
 
-// Listen makes a socket that only its owner can use, and its folder if need be. It replaces a socket that nobody
+// Listen makes a socket that only its owner can use, and its directory if need be. It replaces a socket that nobody
 // serves. It refuses a path that leads to one of the upstreams, to a socket that is being served, or to anything else.
 //
 // Closing the listener leaves the socket in place, since another process may be serving it by then.

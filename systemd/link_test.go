@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// scriptRig runs link.sh in a folder of its own, with commands that log their names.
+// scriptRig runs link.sh in a directory of its own, with commands that log their names.
 type scriptRig struct {
 	*testing.T
 	dir string

@@ -43,7 +43,7 @@ var plainPath = regexp.MustCompile(`^/[\w./+-]+$`)
 type Node struct {
 	// Binary is the path of crilens.
 	Binary string `json:"binary"`
-	// UnitDir is the folder for the units.
+	// UnitDir is the directory for the units.
 	UnitDir string `json:"unitDir"`
 	// Runtime is the runtime's socket, and Image the kubelet's image endpoint if it has one set.
 	Runtime string `json:"runtime"`

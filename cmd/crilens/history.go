@@ -53,7 +53,7 @@ func historyCommand() *cobra.Command {
 	return cmd
 }
 
-// folder is the value of --history-dir. Unlike the default, one that was asked for must exist.
+// directory is the value of --history-dir. Unlike the default, one that was asked for must exist.
 type folder string
 
 func addHistoryFlag(cmd *cobra.Command) *folder {

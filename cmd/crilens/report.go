@@ -139,7 +139,7 @@ func writeReport(ctx context.Context, o bugreport.Options, file string) (result 
 	return result
 }
 
-// writeNewFile replaces no file and follows no link, as root may be writing in a folder such as /tmp.
+// writeNewFile replaces no file and follows no link, as root may be writing in a directory such as /tmp.
 func writeNewFile(path, text string) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

@@ -62,7 +62,7 @@ func (as *Alerts) Due(c *timeline.Clock, now time.Time) (due []Notification) {
 	}
 	// A wait may be by design, so it is not reported before it has been inspected.
 	f := as.findings.Of(c)
-	if c.IsWait() && (f.Cause == nil || c.AtLeast && now.Sub(c.Noticed) < min(budget, unwitnessedWait)) {
+	if c.IsWait() && (f.Cause == nil || c.StartUnknown && now.Sub(c.Noticed) < min(budget, unwitnessedWait)) {
 		return nil
 	}
 	if as.steps[c] == nil {

@@ -149,7 +149,7 @@ func (h *Health) Check(now time.Time) (due []Notification, condition *Verdict) {
 
 // Relearning reports whether a step began before this observer did, which may still have to find it stuck.
 func (h *Health) Relearning(c *timeline.Clock, now time.Time) bool {
-	return now.Sub(h.started) < relearning && (c.AtLeast || c.Since.Before(h.started))
+	return now.Sub(h.started) < relearning && (c.StartUnknown || c.Since.Before(h.started))
 }
 
 // stopsStarts reports whether the stall keeps any new pod from starting, while the node still looks Ready.

@@ -128,7 +128,7 @@ func age(c *timeline.Clock, now time.Time) string { return duration(c, now.Sub(c
 
 func duration(c *timeline.Clock, d time.Duration) string {
 	text := safetext.Duration(d.Truncate(min(time.Second, d)))
-	if c.AtLeast {
+	if c.StartUnknown {
 		text = "at least " + text
 	}
 	if c.Attempts > 1 && c.Step.Is(step.Lifecycle) {

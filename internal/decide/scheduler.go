@@ -15,7 +15,7 @@ import (
 const (
 	// MinGap is the least time from one inspection to the next, unless somebody is asking.
 	MinGap = 900 * time.Millisecond
-	// maxGap is the most that a step goes without one. What a probe has seen twice must still be recent.
+	// maxGap is the most that a step goes without one. What a collector has seen twice must still be recent.
 	maxGap = 10 * time.Second
 	// FirstAfter is the age from which a step is inspected. Healthy steps are over by then, and cost nothing.
 	FirstAfter = 5 * time.Second

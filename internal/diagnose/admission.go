@@ -7,7 +7,7 @@ import (
 
 // The functions in this file say whether the kubelet has taken up a pod's creation or deletion.
 
-// unadmitted reports whether the kubelet has done nothing for a pod: it has no start time, no folder and no sandbox.
+// unadmitted reports whether the kubelet has done nothing for a pod: it has no start time, no directory and no sandbox.
 func unadmitted(s evidence.Snapshot) bool {
 	return s.Step.Is(step.Assumed) && s.API != nil && s.API.Status.StartTime == nil && !s.Deleting &&
 		s.Volumes.Began.IsZero() && len(s.InRuntime().Sandboxes) == 0

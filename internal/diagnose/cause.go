@@ -1,4 +1,4 @@
-// Package diagnose names the cause of a long step from evidence that the probes gathered. It does no I/O.
+// Package diagnose names the cause of a long step from evidence that the collectors gathered. It does no I/O.
 package diagnose
 
 import (

@@ -18,7 +18,7 @@ func TestCommandSaysWhereToRunItAndSparesThePodsUsers(t *testing.T) {
 		{Cause{Advice: "ask", OperatorAdvice: "look", Command: "kubectl -n other logs x"}, "ask", "look (from anywhere): kubectl -n other logs x"},
 		{Cause{Advice: "look", Command: "cat '/a\x1b[2J'"}, "look", "look"},
 	} {
-		if got := c.given.harmless(); got.Advice != c.forUsers || got.AdviceForOperator() != c.forAdmin {
+		if got := c.given.sanitize(); got.Advice != c.forUsers || got.AdviceForOperator() != c.forAdmin {
 			t.Errorf("%+v gave %q and %q", c.given, got.Advice, got.AdviceForOperator())
 		}
 	}

@@ -55,7 +55,7 @@ func waitBegan(s evidence.Snapshot) time.Time {
 	switch {
 	case !s.Volumes.Began.IsZero() && s.Volumes.Began.Before(s.Since):
 		return s.Volumes.Began
-	case s.AtLeast:
+	case s.StartUnknown:
 		return time.Time{}
 	}
 	return s.Since

@@ -33,7 +33,7 @@ func Explain(s evidence.Snapshot) Cause {
 	if cause.Deleting = s.Deleting; s.Deleting && name.Is(step.HoldsDeletion) {
 		cause.Summary += "; this holds up the pod's deletion"
 	}
-	return cause.harmless()
+	return cause.sanitize()
 }
 
 // Codes lists the codes of all causes.
@@ -54,7 +54,7 @@ func ExplainNode(node *evidence.Node) []Cause {
 			continue
 		}
 		if cause, ok := firstProven(kinds[i:i+1], evidence.Snapshot{Node: node}); ok {
-			causes = append(causes, cause.harmless())
+			causes = append(causes, cause.sanitize())
 		}
 	}
 	return causes
@@ -89,7 +89,7 @@ func Seen(s evidence.Snapshot) []Fact {
 		facts = append(facts, Fact{Text: fmt.Sprintf("container %s (%.12s), attempt %d: %s, made %s ago",
 			c.Name, c.ID, c.Attempt, c.State, safetext.Duration(s.Node.Now.Sub(c.Created)))})
 	}
-	return harmless(slices.Concat(facts, attempts(s), pullFacts(s.Pull), allVolumeFacts(s.Volumes), resourceFacts(s.Node.Resources), hostFacts(s), stackFacts(s)))
+	return sanitize(slices.Concat(facts, attempts(s), pullFacts(s.Pull), allVolumeFacts(s.Volumes), resourceFacts(s.Node.Resources), hostFacts(s), stackFacts(s)))
 }
 
 func attempts(s evidence.Snapshot) []Fact {
@@ -103,9 +103,15 @@ func attempts(s evidence.Snapshot) []Fact {
 	return facts
 }
 
-// harmless bounds all text in a cause, so that no rule can forget to.
-func (c Cause) harmless() Cause {
+// sanitize bounds all text in a cause, so that no rule can forget to, and then completes its advice.
+func (c Cause) sanitize() Cause {
 	c.Summary, c.Advice, c.OperatorAdvice = safetext.Line(c.Summary, 600), safetext.Line(c.Advice, 300), safetext.Line(c.OperatorAdvice, 300)
+	c.Evidence = sanitize(c.Evidence[:min(len(c.Evidence), maxEvidence)])
+	return c.appendCommand()
+}
+
+// appendCommand ends the advice in the command, and says where to run that.
+func (c Cause) appendCommand() Cause {
 	switch {
 	case c.Command == "" || safetext.Message(c.Command) != c.Command:
 		c.Command = "" // one that is shortened or mended would be another command
@@ -116,11 +122,10 @@ func (c Cause) harmless() Cause {
 	default:
 		c.Advice += " (from anywhere): " + c.Command
 	}
-	c.Evidence = harmless(c.Evidence[:min(len(c.Evidence), maxEvidence)])
 	return c
 }
 
-func harmless(facts []Fact) []Fact {
+func sanitize(facts []Fact) []Fact {
 	facts = slices.Clone(facts)
 	for i, f := range facts {
 		facts[i].Text, facts[i].Path = safetext.Message(f.Text), safetext.Message(f.Path)

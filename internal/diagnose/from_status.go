@@ -20,7 +20,7 @@ func FromStatus(pod *corev1.Pod, now time.Time) (Cause, bool) {
 	if pod.DeletionTimestamp != nil {
 		cause, ok := firstProven([]Kind{finalizer}, s)
 		cause.Evidence = nil // it speaks of the runtime
-		return cause.harmless(), ok && (ended || pod.Spec.NodeName == "")
+		return cause.sanitize(), ok && (ended || pod.Spec.NodeName == "")
 	}
 	for _, c := range s.Specs() {
 		if ended || !mayBeFailing(pod, &c) {
@@ -32,7 +32,7 @@ func FromStatus(pod *corev1.Pod, now time.Time) (Cause, bool) {
 		}
 		if cause, ok := firstProven([]Kind{hookFailed, pullFailed, containerConfigError, crashLoop}, s); ok {
 			cause.Container = c.Name
-			return cause.harmless(), true
+			return cause.sanitize(), true
 		}
 	}
 	s.Step, s.Container = "", ""

@@ -184,7 +184,7 @@ func shimFact(s evidence.Shim) Fact {
 }
 
 func walkFact(w evidence.FileWalk) Fact {
-	return Fact{Text: fmt.Sprintf("samples caught the runtime at %d different files under %s", w.Files, w.Folder), Path: w.Folder}
+	return Fact{Text: fmt.Sprintf("samples caught the runtime at %d different files under %s", w.Files, w.Dir), Path: w.Dir}
 }
 
 func pressureFact(p evidence.IOPressure) Fact {

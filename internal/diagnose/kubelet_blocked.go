@@ -17,7 +17,7 @@ func proveKubeletBlocked(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	for _, t := range trails(s.Work, evidence.AsKubelet) {
-		if t, stands := t.standing(); stands && !kubeletWaitsByDesign(s, t.own().last()) {
+		if t, stands := t.blockedPrefix(); stands && !kubeletWaitsByDesign(s, t.own().last()) {
 			return blockedIn(s, "the kubelet", t), true
 		}
 	}
@@ -27,7 +27,7 @@ func proveKubeletBlocked(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	for _, t := range trails(s.Node.Stacks.MainLoop, evidence.AsKubelet) {
-		if t, stands := t.standing(); stands {
+		if t, stands := t.blockedPrefix(); stands {
 			cause := blockedIn(s, "the kubelet", t)
 			cause.Summary = fmt.Sprintf("the pod waits behind %s: the kubelet's main loop is blocked%s, waiting for %s",
 				whoseWork(s, t[0]), while(t.own()), awaited(t.own().last()))
@@ -49,5 +49,5 @@ func kubeletWaitsByDesign(s evidence.Snapshot, g evidence.Goroutine) bool {
 		return longestStill(s.Node.Stacks.Kubelet, func(g evidence.Goroutine) bool { _, in := g.In("PLEG).Relist"); return in }) == nil
 	}
 	isPatient := slices.ContainsFunc(patient, func(part string) bool { return strings.Contains(functionOf(g).Function, part) })
-	return g.Idle() || g.Pauses() || criCall(g) != "" || isPatient && !neverByDesign(g)
+	return g.Idle() || g.Pauses() || criCall(g) != "" || isPatient && !inLockOrSyscall(g)
 }

@@ -155,8 +155,8 @@ func pidsTooLow(s evidence.Snapshot, start failedStart) (Cause, bool) {
 		Summary:        summary,
 		Advice:         "make the pod start fewer processes and threads, or ask the node's operator to raise the kubelet's podPidsLimit",
 		OperatorAdvice: "raise the kubelet's podPidsLimit and make the pod anew, unless the pod starts more than it should; see the limit and its use",
-		Command:        command("grep", "-H", ".", path.Join(pod.Folder, "pids.max"), path.Join(pod.Folder, "pids.current")),
-		Evidence:       []Fact{{Text: text, Path: pod.Folder}},
+		Command:        command("grep", "-H", ".", path.Join(pod.Dir, "pids.max"), path.Join(pod.Dir, "pids.current")),
+		Evidence:       []Fact{{Text: text, Path: pod.Dir}},
 	}
 	if start.container == "" {
 		cause.Culprit = "podPidsLimit" // too low for any pod

@@ -134,5 +134,5 @@ func memoryFacts(s evidence.Snapshot) []Fact {
 	if pod.Counted {
 		text += fmt.Sprintf("; it has run out at a limit %d times, and had %d processes killed", pod.Refusals, pod.Kills)
 	}
-	return []Fact{{Text: text, Path: pod.Folder}}
+	return []Fact{{Text: text, Path: pod.Dir}}
 }

@@ -141,7 +141,7 @@ func remoteFilesystem(t evidence.Thread) string {
 		return "autofs"
 	case t.State != 'D' || !t.Mount.Remote:
 		return ""
-	case strings.HasPrefix(t.Mount.Type, "fuse"): // queued behind another thread, for a page or a folder's lock
+	case strings.HasPrefix(t.Mount.Type, "fuse"): // queued behind another thread, for a page or a directory's lock
 		return "FUSE"
 	}
 	return t.Mount.Type

@@ -20,7 +20,7 @@ var notReady = Kind{Code: "not-ready", Traits: Silent | Workload, Prove: proveNo
 // is within the time that its probes allow.
 func ExplainReadiness(s evidence.Snapshot) (Cause, bool) {
 	cause, ok := firstProven([]Kind{notReady}, s)
-	return cause.harmless(), ok
+	return cause.sanitize(), ok
 }
 
 func proveNotReady(s evidence.Snapshot) (Cause, bool) {

@@ -74,11 +74,11 @@ func awaitsPull(s evidence.Snapshot) bool {
 // firstBackOff and doubles, so it is never longer than that and all the earlier ones together.
 func retryOverdue(s evidence.Snapshot) bool {
 	const firstBackOff, syncLag = 10 * time.Second, 20 * time.Second
-	if s.Quiet.IsZero() || s.API == nil {
+	if s.NoCRICallSince.IsZero() || s.API == nil {
 		return false
 	}
-	longest := min(firstBackOff+max(s.Quiet.Sub(s.API.CreationTimestamp.Time), 0), evidence.BackOff)
-	return s.Node.Now.Sub(s.Quiet) > longest+syncLag
+	longest := min(firstBackOff+max(s.NoCRICallSince.Sub(s.API.CreationTimestamp.Time), 0), evidence.BackOff)
+	return s.Node.Now.Sub(s.NoCRICallSince) > longest+syncLag
 }
 
 // describePull names the pull's pod and image, so it is for the node's operator only.

@@ -78,9 +78,9 @@ func TestPullIsQueuedOnlyOnceItIsOverdue(t *testing.T) {
 		{time.Hour, evidence.BackOff, true, false},
 		{time.Hour, evidence.BackOff + time.Minute, true, true},
 	} {
-		s := evidence.Snapshot{Subject: evidence.Subject{API: &corev1.Pod{}, Quiet: time.Now()}}
-		s.API.CreationTimestamp.Time, s.Node = s.Quiet.Add(-tc.age), &evidence.Node{Now: s.Quiet.Add(tc.quiet)}
-		s.Pull = evidence.Pull{Phase: evidence.PullInQueue, Ahead: []evidence.Pull{{}}, NotBefore: s.Quiet.Add(-tc.age), Retry: tc.retry}
+		s := evidence.Snapshot{Subject: evidence.Subject{API: &corev1.Pod{}, NoCRICallSince: time.Now()}}
+		s.API.CreationTimestamp.Time, s.Node = s.NoCRICallSince.Add(-tc.age), &evidence.Node{Now: s.NoCRICallSince.Add(tc.quiet)}
+		s.Pull = evidence.Pull{Phase: evidence.PullInQueue, Ahead: []evidence.Pull{{}}, NotBefore: s.NoCRICallSince.Add(-tc.age), Retry: tc.retry}
 		if _, got := provePullQueued(s); got != tc.want {
 			t.Errorf("%+v: got %t", tc, got)
 		}

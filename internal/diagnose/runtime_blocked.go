@@ -19,7 +19,7 @@ func proveRuntimeBlocked(s evidence.Snapshot) (Cause, bool) {
 	}
 	for _, method := range callsOf(s) {
 		for _, t := range trails(s.Work, evidence.AsRuntime) {
-			t, stands := t.standing()
+			t, stands := t.blockedPrefix()
 			if !stands || !t[:1].in(")."+string(method)) || waitsByDesign(s, method, t.own().last()) {
 				continue
 			}
@@ -57,7 +57,7 @@ func callsOf(s evidence.Snapshot) (methods []step.Name) {
 
 // waitsByDesign reports whether the goroutine waits for the workload or a registry, whose progress no stack shows.
 func waitsByDesign(s evidence.Snapshot, method step.Name, g evidence.Goroutine) bool {
-	if neverByDesign(g) {
+	if inLockOrSyscall(g) {
 		return false
 	}
 	in := trail{g}.in
@@ -79,7 +79,7 @@ func waitsByDesign(s evidence.Snapshot, method step.Name, g evidence.Goroutine) 
 // noteShim follows the runtime's call into the pod's shim.
 func (c *Cause) noteShim(s evidence.Snapshot) {
 	for _, t := range trails(s.Work, evidence.AsShim) {
-		if t, stands := t.standing(); stands {
+		if t, stands := t.blockedPrefix(); stands {
 			c.Summary += ", which waits for " + awaited(t.last())
 			c.OperatorAdvice = "search the runtime's log and its bug reports for " + functionOf(t.last()).Short() +
 				"; a restart of the runtime leaves the shim as it is. Print the stacks"

@@ -51,7 +51,7 @@ func findMismatch(s evidence.Snapshot) (Cause, bool) {
 		api := evidence.StatusOf(s.API, spec.Name).State
 		c, ok := pod.Latest(spec.Name)
 		switch {
-		case c.State == evidence.Running && api.Running == nil && (watched || old && s.AtLeast):
+		case c.State == evidence.Running && api.Running == nil && (watched || old && s.StartUnknown):
 			return mismatch(fmt.Sprintf("container %s is %s", spec.Name, apiState(api)), "it is running"), true
 		case api.Running != nil && !ok && watched:
 			return mismatch(fmt.Sprintf("container %s is running", spec.Name), "it does not exist"), true

@@ -26,7 +26,7 @@ func proveSystemdUnresponsive(s evidence.Snapshot) (Cause, bool) {
 // Systemd returns the cause, if systemd or the D-Bus daemon does not answer.
 func Systemd(seen evidence.Systemd) (Cause, bool) {
 	cause, silent := silentSystemd(seen)
-	return cause.harmless(), silent
+	return cause.sanitize(), silent
 }
 
 func silentSystemd(seen evidence.Systemd) (Cause, bool) {
@@ -59,10 +59,10 @@ func needsCgroup(s evidence.Snapshot) bool {
 		})
 	}
 	switch pod := s.InRuntime(); {
-	case s.Expected || s.Host.At.IsZero() && s.Step != "":
+	case s.SkipCostlyCollectors || s.Host.At.IsZero() && s.Step != "":
 		return false // its processes were not read
 	case s.Step.Is(step.Assumed) && !s.Deleting && len(pod.Sandboxes) == 0:
-		// The kubelet makes the pod's cgroup before its folder.
+		// The kubelet makes the pod's cgroup before its directory.
 		return s.Volumes.Began.IsZero() || runs(evidence.AsOCIRuntime)
 	case s.Step.Is(step.Assumed) && s.Deleting && !pod.Alive():
 		return len(s.Volumes.Unreleased) == 0 && (s.API == nil || !evidence.HeldByFinalizer(s.API))

@@ -56,7 +56,7 @@ func unreleased(s evidence.Snapshot) []evidence.Volume {
 		return slices.DeleteFunc(slices.Clone(s.Volumes.Unreleased), func(v evidence.Volume) bool { return v.State != state })
 	}
 	busy := slices.Concat(in(evidence.VolumeMounted), in(evidence.VolumeEmptying))
-	// The kubelet's last act is to delete the pod with no grace period. A folder that is left then holds nothing up.
+	// The kubelet's last act is to delete the pod with no grace period. A directory that is left then holds nothing up.
 	if s.API != nil && evidence.Finished(s.API) && evidence.HeldByFinalizer(s.API) {
 		return busy
 	}

@@ -39,8 +39,9 @@ func (t trail) own() trail {
 	return t
 }
 
-// standing cuts the trail before a lock's holder that is getting on, and reports whether the rest has not moved.
-func (t trail) standing() (trail, bool) {
+// blockedPrefix returns the goroutines that have not moved, up to a lock holder that is making progress. It reports
+// false if the pod's own work has moved.
+func (t trail) blockedPrefix() (trail, bool) {
 	moves := slices.IndexFunc(t, func(g evidence.Goroutine) bool { return g.Still < hangsAfter })
 	if moves < 0 {
 		return t, true
@@ -52,8 +53,8 @@ func (t trail) in(parts ...string) bool {
 	return slices.ContainsFunc(t, func(g evidence.Goroutine) bool { _, in := g.In(parts...); return in })
 }
 
-// neverByDesign reports whether the goroutine waits for a lock or in a system call, neither of which is meant to last.
-func neverByDesign(g evidence.Goroutine) bool {
+// inLockOrSyscall reports whether the goroutine waits for a lock or in a system call, neither of which is meant to last.
+func inLockOrSyscall(g evidence.Goroutine) bool {
 	return strings.HasSuffix(g.Wait, "Lock") || g.Wait == "syscall"
 }
 

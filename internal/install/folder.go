@@ -11,7 +11,7 @@ import (
 	"github.com/crilens/crilens/internal/node/proc"
 )
 
-// nearest returns dir, or else the closest folder above it that exists.
+// nearest returns dir, or else the closest directory above it that exists.
 func nearest(dir string) string {
 	for !exists(dir) {
 		dir = filepath.Dir(dir)

@@ -30,7 +30,7 @@ type Options struct {
 	DryRun, NoRestart bool
 	// ServiceOnly leaves the kubelet's configuration alone.
 	ServiceOnly bool
-	// Prefix is the folder whose bin gets the binary. Empty keeps an earlier choice, or means /usr/local.
+	// Prefix is the directory whose bin gets the binary. Empty keeps an earlier choice, or means /usr/local.
 	Prefix string
 }
 

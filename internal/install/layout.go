@@ -39,7 +39,7 @@ var (
 type layout struct {
 	kubelet.Settings
 	service *unitfile.Service
-	// ownUnitDir is the folder of units that no package overwrites.
+	// ownUnitDir is the directory of units that no package overwrites.
 	ownUnitDir string
 }
 

@@ -15,7 +15,7 @@ import (
 
 const (
 	unitPath = "lib/kubelet.service"
-	// kubeadmUnit is laid out like the one in kubeadm's packages. ROOT stands for the test's folder.
+	// kubeadmUnit is laid out like the one in kubeadm's packages. ROOT stands for the test's directory.
 	kubeadmUnit = `[Service]
 Environment="KUBELET_CONFIG_ARGS=--config=ROOT/kubelet/config.yaml"
 EnvironmentFile=-ROOT/kubelet/kubeadm-flags.env

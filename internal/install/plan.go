@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// DefaultPrefix is the folder whose bin gets the binary, unless another is asked for.
+	// DefaultPrefix is the directory whose bin gets the binary, unless another is asked for.
 	DefaultPrefix = "/usr/local"
 	// localUnitDir is preferred to /etc, since a unit that lives there cannot be masked.
 	localUnitDir = "/usr/local/lib/systemd/system"

@@ -92,7 +92,7 @@ func (h host) checkRedirect() error {
 	if h.kubelet.Unit == kubeletUnit {
 		return nil // any marker is left over, or belongs to another cluster
 	}
-	// The running kubelet's word comes first: it also finds a distribution whose folders were moved.
+	// The running kubelet's word comes first: it also finds a distribution whose directories were moved.
 	i := slices.IndexFunc(distributions, func(d distribution) bool {
 		return slices.Contains(d.units, h.kubelet.Unit) || d.name == string(h.kubelet.Program)
 	})

@@ -24,7 +24,7 @@ var ErrNotInstalled = errors.New(`crilens is not installed on this node; "crilen
 // that was killed can be run again, or undone.
 type record struct {
 	systemd.Node
-	// Own are the files that are crilens's alone, and Dirs the folders that were made for any file.
+	// Own are the files that are crilens's alone, and Dirs the directories that were made for any file.
 	Own  []string `json:"own"`
 	Dirs []string `json:"dirs,omitempty"`
 	// Edits are the changes to the kubelet's configuration.
@@ -172,7 +172,7 @@ func (r *record) revert(others []string) (changed []string, err error) {
 	return changed, nil
 }
 
-// erase removes crilens's own files, the record last, and the folders that were made for them and are empty.
+// erase removes crilens's own files, the record last, and the directories that were made for them and are empty.
 func (r *record) erase() error {
 	if err := removeFiles(append(slices.Clone(r.Own), r.path)); err != nil {
 		return err
@@ -209,7 +209,7 @@ func writeFile(path string, data []byte, mode fs.FileMode) error {
 	return ReplaceFile(path, data, fs.FileMode(old.Mode).Perm()|mode&0o111, int(old.Uid), int(old.Gid))
 }
 
-// ReplaceFile writes a file atomically and durably, and makes its folder. A uid and gid of -1 mean the caller's.
+// ReplaceFile writes a file atomically and durably, and makes its directory. A uid and gid of -1 mean the caller's.
 func ReplaceFile(path string, data []byte, mode fs.FileMode, uid, gid int) (err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 	"github.com/crilens/crilens/internal/view"
 )
 
-// stuckAfter is how long a probe's read may be outstanding before doctor hears of it.
+// stuckAfter is how long a collector's read may be outstanding before doctor hears of it.
 const stuckAfter = 10 * time.Second
 
 // Status implements admin.Source.

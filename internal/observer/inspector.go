@@ -19,7 +19,7 @@ import (
 // answerLimit is how long a question waits for a fresh inspection before it is answered from the last one.
 const answerLimit = 1400 * time.Millisecond
 
-// inspector runs the probes and the causes beside the loop, one inspection at a time.
+// inspector runs the collectors and the causes beside the loop, one inspection at a time.
 type inspector struct {
 	runner          *inspect.Runner
 	orders, results chan inspection
@@ -98,7 +98,7 @@ func (o *observer) inspect(now time.Time) {
 	}
 	for _, c := range clocks {
 		subject := o.timeline.Subject(c)
-		subject.Expected = subject.Expected && len(in.questions) == 0
+		subject.SkipCostlyCollectors = subject.SkipCostlyCollectors && len(in.questions) == 0
 		in.Steps = append(in.Steps, evidence.Snapshot{Subject: subject, Node: in.Node})
 		if c.IsWait() && !c.Expected() && !o.findings.Of(c).At.IsZero() && now.Sub(c.Since) > decide.FirstAfter {
 			o.link.Verify() // it may be waiting only for news from the API server

@@ -1,6 +1,6 @@
 // Package observer is the loop that wires the sources, the stages and the reports together.
 //
-// One goroutine owns all state. Whatever can block (a relay, the API server, a probe, a collector) has a goroutine of
+// One goroutine owns all state. Whatever can block (a relay, the API server, a collector, an exporter) has a goroutine of
 // its own and talks to the loop through a channel or a queue.
 package observer
 

@@ -20,12 +20,12 @@ type SlowStep struct {
 	// ID is absent from a record that an earlier release wrote.
 	ID step.ID `json:"stepID,omitempty"`
 	// Ref is zero for a call about the whole node.
-	Ref       PodRef    `json:"pod,omitzero"`
-	Source    Source    `json:"source"`
-	Step      step.Name `json:"step"`
-	Container string    `json:"container,omitempty"`
-	Since     time.Time `json:"since"`
-	AtLeast   bool      `json:"atLeast,omitempty"`
+	Ref          PodRef    `json:"pod,omitzero"`
+	Source       Source    `json:"source"`
+	Step         step.Name `json:"step"`
+	Container    string    `json:"container,omitempty"`
+	Since        time.Time `json:"since"`
+	StartUnknown bool      `json:"atLeast,omitempty"`
 	// Seconds runs to the end of the last attempt or, for a step without an outcome, to when it was last seen.
 	Seconds       float64 `json:"seconds"`
 	Attempts      int     `json:"attempts,omitempty"`

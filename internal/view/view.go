@@ -82,9 +82,9 @@ type Pod struct {
 	StepID    step.ID   `json:"stepID,omitempty"`
 	Container string    `json:"container,omitempty"`
 	Since     time.Time `json:"since,omitzero"`
-	// AtLeast is set when the start of the step was not witnessed, and may be earlier than Since.
-	AtLeast  bool `json:"atLeast,omitempty"`
-	Attempts int  `json:"attempts,omitempty"`
+	// StartUnknown is set when the start of the step was not witnessed, and may be earlier than Since.
+	StartUnknown bool `json:"atLeast,omitempty"`
+	Attempts     int  `json:"attempts,omitempty"`
 	// RanSeconds is the time of all attempts, without the time between them. It is absent if there was only one.
 	RanSeconds float64 `json:"ranSeconds,omitempty"`
 	// BudgetSeconds includes any time that the caller granted. It is absent for a step without a budget.
@@ -137,13 +137,13 @@ type Fact struct {
 
 // Step is one bar of the waterfall. Outcome is absent while it runs.
 type Step struct {
-	Step      step.Name    `json:"step"`
-	Container string       `json:"container,omitempty"`
-	Start     time.Time    `json:"start"`
-	Seconds   float64      `json:"seconds"`
-	AtLeast   bool         `json:"atLeast,omitempty"`
-	Outcome   step.Outcome `json:"outcome,omitempty"`
-	Error     string       `json:"error,omitempty"`
+	Step         step.Name    `json:"step"`
+	Container    string       `json:"container,omitempty"`
+	Start        time.Time    `json:"start"`
+	Seconds      float64      `json:"seconds"`
+	StartUnknown bool         `json:"atLeast,omitempty"`
+	Outcome      step.Outcome `json:"outcome,omitempty"`
+	Error        string       `json:"error,omitempty"`
 }
 
 // Health is what an observer can see, for doctor, install and readiness probes.

@@ -134,7 +134,7 @@ func TestWarningIsTakenApart(t *testing.T) {
 	const head = "StartContainer for container app has run at least 1m5s over 2 attempts (budget 10s): the hook (sleep) hangs (hook-hung)"
 	w, ok := parseWarning(head+". Evidence: a (1); b. Try: look (on the node): ps -p 1", now)
 	want := "StartContainer app 1m5s true 2 10 {hook-hung the hook (sleep) hangs look (on the node): ps -p 1 ps -p 1 [{a (1) 0 } {b 0 }] false }"
-	if p := w.pod; !ok || fmt.Sprintf("%v %v %v %v %v %v %v", p.Step, p.Container, now.Sub(p.Since), p.AtLeast, p.Attempts, p.BudgetSeconds, *p.Cause) != want {
+	if p := w.pod; !ok || fmt.Sprintf("%v %v %v %v %v %v %v", p.Step, p.Container, now.Sub(p.Since), p.StartUnknown, p.Attempts, p.BudgetSeconds, *p.Cause) != want {
 		t.Errorf("%+v, %+v", p, p.Cause)
 	}
 	if w, _ := parseWarning(head+". Try: look (on the node): umount /var/…", now); w.pod.Cause.Advice != "look" || w.pod.Cause.Command != "" {
@@ -146,11 +146,11 @@ func TestAgeOfARepeatedWarning(t *testing.T) {
 	s := newScene()
 	repeated := strings.Replace(cniWarning, "run 30s", "run 25m30s", 1)
 	s.stuck(repeated, 30*time.Minute)
-	if got := s.answer(); now.Sub(got.Since) != 30*time.Minute+30*time.Second || !got.AtLeast {
+	if got := s.answer(); now.Sub(got.Since) != 30*time.Minute+30*time.Second || !got.StartUnknown {
 		t.Errorf("without the event: %+v", got)
 	}
 	s.event(component, "StepOverBudget", repeated, 5*time.Minute)
-	if got := s.answer(); now.Sub(got.Since) != 30*time.Minute+30*time.Second || got.AtLeast {
+	if got := s.answer(); now.Sub(got.Since) != 30*time.Minute+30*time.Second || got.StartUnknown {
 		t.Errorf("with the event: %+v", got)
 	}
 }

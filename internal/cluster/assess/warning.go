@@ -63,7 +63,7 @@ func parseWarning(message string, written time.Time) (w warning, ok bool) {
 		}
 	}
 	w.pod = view.Pod{
-		Step: step.Name(part("step")), Container: part("container"), Since: written.Add(-lasted), AtLeast: part("atLeast") != "" || attempts > 1,
+		Step: step.Name(part("step")), Container: part("container"), Since: written.Add(-lasted), StartUnknown: part("atLeast") != "" || attempts > 1,
 		Attempts: attempts, BudgetSeconds: budget.Seconds(), Cause: cause,
 	}
 	return w, true
@@ -88,7 +88,7 @@ func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (w warning, ok bo
 	// The condition came when the budget ran out, and its message may be much later.
 	passed := stuck.LastTransitionTime.Add(-time.Duration(w.pod.BudgetSeconds * float64(time.Second)))
 	if !ok || event == nil && passed.Sub(w.pod.Since) > 5*time.Second {
-		w.pod.Since, w.pod.AtLeast = passed, true
+		w.pod.Since, w.pod.StartUnknown = passed, true
 	}
 	return w, !w.contradictedBy(pod)
 }

@@ -21,7 +21,7 @@ func Install(ctx context.Context, o install.Options, text []byte) error {
 	if err := install.Install(ctx, trial); err != nil {
 		return err
 	}
-	// This removes the folder only if it is empty, as after a first install that failed.
+	// This removes the directory only if it is empty, as after a first install that failed.
 	defer os.Remove(filepath.Dir(config.DefaultFile))
 	return undoable([]string{config.DefaultFile, install.BinaryIn(o.Prefix)}, func() error {
 		if err := writeConfig(config.DefaultFile, text); err != nil {

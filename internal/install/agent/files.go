@@ -18,7 +18,7 @@ func writeConfig(path string, text []byte) error {
 	return install.ReplaceFile(path, []byte(banner+string(bytes.TrimRight(text, "\n"))+"\n"), 0o644, -1, -1)
 }
 
-// removeConfig removes the file if writeConfig wrote it, and then its folder if that is empty.
+// removeConfig removes the file if writeConfig wrote it, and then its directory if that is empty.
 func removeConfig(path string) (err error) {
 	if isCharts(path) {
 		err = os.Remove(path)

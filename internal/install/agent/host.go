@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// hostRootVar names the folder at which a pod sees its node's files.
+	// hostRootVar names the directory at which a pod sees its node's files.
 	hostRootVar = "CRILENS_HOST_ROOT"
 	// joinHostVar, if set, has a pod with hostPID join the namespaces of the node's first process.
 	joinHostVar = "CRILENS_JOIN_HOST"
@@ -34,7 +34,7 @@ func EnterHost() error {
 }
 
 // joinHost runs this program again in the node's mount and cgroup namespaces, and exits with it. It returns only if
-// that fails. A new root would not do for the probes: /proc would still show the pod's mounts, and cgroups relative to
+// that fails. A new root would not do for the collectors: /proc would still show the pod's mounts, and cgroups relative to
 // the pod's own.
 //
 // This process stays behind, because "kubectl exec" joins the namespaces of the container's first process.

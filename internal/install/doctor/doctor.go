@@ -68,7 +68,7 @@ type node struct {
 	historySize int64
 	historyErr  error
 
-	// blind lists what the probes cannot see.
+	// blind lists what the collectors cannot see.
 	blind []string
 }
 

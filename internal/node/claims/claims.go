@@ -1,6 +1,6 @@
 // Package claims asks the API server what is behind the claims of a pod that waits: which PersistentVolume, and whether
-// that is attached, or which DRA drivers. The kubelet names a volume's folder after its PersistentVolume, so this probe
-// has to run before the probe of volumes.
+// that is attached, or which DRA drivers. The kubelet names a volume's directory after its PersistentVolume, so this collector
+// has to run before the collector of volumes.
 package claims
 
 import (
@@ -26,8 +26,8 @@ type API interface {
 	DriversOf(ctx context.Context, namespace, claim string) ([]string, error)
 }
 
-// Prober asks about each claim until it is bound or allocated. It is not safe for concurrent use.
-type Prober struct {
+// Collector asks about each claim until it is bound or allocated. It is not safe for concurrent use.
+type Collector struct {
 	api API
 	// known is about the claims of the pods in the last inspection.
 	known answers
@@ -45,21 +45,21 @@ type claim struct{ podUID, name string }
 
 // round is the state of one Gather.
 type round struct {
-	*Prober
+	*Collector
 	earlier answers
 	now     time.Time
 	err     error
 }
 
-// New returns a Prober that asks api.
-func New(api API) *Prober { return &Prober{api: api} }
+// New returns a Collector that asks api.
+func New(api API) *Collector { return &Collector{api: api} }
 
 // Close does nothing, as no request outlives Gather.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // Gather finds each step's Claims and Allocated. It returns what it has when ctx ends, and the first error.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	r := round{Prober: p, earlier: p.known, now: in.Node.Now}
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	r := round{Collector: p, earlier: p.known, now: in.Node.Now}
 	p.known = answers{map[claim]evidence.PersistentVolume{}, map[claim][]string{}}
 	volumes, devices := make([]map[string]evidence.PersistentVolume, len(in.Steps)), make([][]evidence.DeviceClaim, len(in.Steps))
 	for i, s := range in.Steps {

@@ -18,7 +18,7 @@ type provider struct {
 	Patterns []string `yaml:"matchImages"`
 }
 
-// readConfig takes a file or, as the kubelet does from 1.33, a folder of them. It leaves out what it cannot read, and
+// readConfig takes a file or, as the kubelet does from 1.33, a directory of them. It leaves out what it cannot read, and
 // gives no error, which could quote the file.
 func readConfig(place string) (providers []provider) {
 	files := []string{place}

@@ -24,8 +24,8 @@ const (
 	rememberFor = 2 * evidence.BackOff
 )
 
-// Prober follows the providers' runs from one inspection to the next. Only BlockedSince is safe for concurrent use.
-type Prober struct {
+// Collector follows the providers' runs from one inspection to the next. Only BlockedSince is safe for concurrent use.
+type Collector struct {
 	fs     proc.FS
 	broken error
 	pool   *try.Pool
@@ -49,21 +49,21 @@ type run struct {
 	start    time.Duration // since boot
 }
 
-// New returns a Prober.
-func New() *Prober {
-	p := &Prober{pool: try.NewPool(2), killed: map[string][]time.Time{}}
+// New returns a Collector.
+func New() *Collector {
+	p := &Collector{pool: try.NewPool(2), killed: map[string][]time.Time{}}
 	p.fs, p.broken = proc.Open("/proc")
 	return p
 }
 
 // Close does nothing: a read that is blocked in the kernel cannot be ended.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.pool) }
+func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather finds each step's Providers, and adds those that are running to Node.Plugins.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet := in.Node.Kubelet
 	if kubelet.PID == 0 || kubelet.ProviderConfig == "" || len(in.Steps) == 0 || p.broken != nil {
 		return nil, p.broken
@@ -135,7 +135,7 @@ func usesOf(s evidence.Subject, providers []provider) (uses []evidence.ProviderU
 }
 
 // note takes in a search. A run that was there shortly before its time limit, and is gone after it, was killed.
-func (p *Prober) note(runs []run, at, boot time.Time) {
+func (p *Collector) note(runs []run, at, boot time.Time) {
 	for _, r := range p.runs {
 		limit, name := boot.Add(r.start+evidence.ProviderLimit), safetext.Name(r.provider)
 		if !slices.Contains(runs, r) && !at.Before(limit) && limit.Sub(p.searched) <= unseenFor {

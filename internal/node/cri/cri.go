@@ -29,8 +29,8 @@ const (
 	uidLabel         = "io.kubernetes.pod.uid"
 )
 
-// Prober lists the runtime, with at most one try outstanding. It is not safe for concurrent use.
-type Prober struct {
+// Collector lists the runtime, with at most one try outstanding. It is not safe for concurrent use.
+type Collector struct {
 	socket string
 	conn   *grpc.ClientConn
 	ctx    context.Context
@@ -49,19 +49,19 @@ type answer struct {
 	err     error
 }
 
-// New returns a prober for the runtime at that socket, which need not be there.
-func New(endpoint string) (*Prober, error) {
+// New returns a collector for the runtime at that socket, which need not be there.
+func New(endpoint string) (*Collector, error) {
 	conn, err := socket.GRPC(endpoint, tryLimit, maxReply)
 	if err != nil {
 		return nil, fmt.Errorf("runtime endpoint %s: %w", endpoint, err)
 	}
-	p := &Prober{socket: endpoint, conn: conn, network: network{gap: statusGap}}
+	p := &Collector{socket: endpoint, conn: conn, network: network{gap: statusGap}}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p, nil
 }
 
 // Close ends the outstanding try.
-func (p *Prober) Close() {
+func (p *Collector) Close() {
 	p.cancel()
 	p.lists.Wait(context.Background())
 	p.network.status.Wait(context.Background())
@@ -69,7 +69,7 @@ func (p *Prober) Close() {
 }
 
 // Gather finds Node.Runtime. If ctx ends first, the lists are the previous ones and the try goes on.
-func (p *Prober) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !p.lists.Outstanding() {
 		p.takeAnswer() // it may have come since the last inspection
 		p.asked = cmp.Or(p.asked, time.Now())
@@ -93,7 +93,7 @@ func (p *Prober) Gather(ctx context.Context, _ evidence.Inspection) (add func(*e
 	return func(to *evidence.Inspection) { to.Node.Runtime = runtime }, err
 }
 
-func (p *Prober) takeAnswer() {
+func (p *Collector) takeAnswer() {
 	a, _ := p.lists.Latest()
 	switch {
 	case a.err == nil:
@@ -104,7 +104,7 @@ func (p *Prober) takeAnswer() {
 	}
 }
 
-func (p *Prober) ask() (evidence.Runtime, error) {
+func (p *Collector) ask() (evidence.Runtime, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, tryLimit)
 	defer cancel()
 	client := api.NewRuntimeServiceClient(p.conn)

@@ -40,7 +40,7 @@ func (h *hungNetwork) Status(ctx context.Context, _ *api.StatusRequest) (*api.St
 	return nil, ctx.Err()
 }
 
-func probe(t *testing.T, runtime *hungNetwork) (*Prober, *grpc.Server) {
+func probe(t *testing.T, runtime *hungNetwork) (*Collector, *grpc.Server) {
 	dir, err := os.MkdirTemp("", "cri") // short enough for a socket
 	if err != nil {
 		t.Fatal(err)
@@ -62,7 +62,7 @@ func probe(t *testing.T, runtime *hungNetwork) (*Prober, *grpc.Server) {
 	return p, server
 }
 
-func gather(t *testing.T, p *Prober) evidence.Runtime {
+func gather(t *testing.T, p *Collector) evidence.Runtime {
 	in := evidence.Inspection{Node: &evidence.Node{}}
 	add, err := p.Gather(t.Context(), in)
 	if add(&in); (err == nil) != in.Node.ListedAnew() {

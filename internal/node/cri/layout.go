@@ -9,7 +9,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// LeasesDir is where host-local keeps a folder for each network, unless it is told otherwise.
+// LeasesDir is where host-local keeps a directory for each network, unless it is told otherwise.
 const LeasesDir = "/var/lib/cni/networks"
 
 // layoutIn reads containerd's verbose status. That has its whole configuration, logins included: keep nothing else.
@@ -50,7 +50,7 @@ func poolsIn(conflist string) (pools []evidence.AddressPool) {
 			continue
 		}
 		for _, set := range append(ipam.Ranges, []hostLocalRange{ipam.hostLocalRange}) {
-			pool := evidence.AddressPool{Folder: path.Join(cmp.Or(ipam.DataDir, LeasesDir), network.Name)}
+			pool := evidence.AddressPool{Dir: path.Join(cmp.Or(ipam.DataDir, LeasesDir), network.Name)}
 			for _, r := range set {
 				if ends, ok := r.ends(); ok {
 					pool.Ranges = append(pool.Ranges, ends)

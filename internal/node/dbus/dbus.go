@@ -25,29 +25,29 @@ const (
 	busSocket     = "/run/dbus/system_bus_socket"
 )
 
-// Prober keeps at most one greeting outstanding to each daemon. It is not safe for concurrent use.
-type Prober struct {
+// Collector keeps at most one greeting outstanding to each daemon. It is not safe for concurrent use.
+type Collector struct {
 	ctx          context.Context
 	cancel       context.CancelFunc
 	manager, bus try.One[struct{}]
 }
 
-// New returns a Prober for the node that it runs on.
-func New() *Prober {
-	p := &Prober{}
+// New returns a Collector for the node that it runs on.
+func New() *Collector {
+	p := &Collector{}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
 }
 
 // Close ends the outstanding greetings.
-func (p *Prober) Close() {
+func (p *Collector) Close() {
 	p.cancel()
 	p.manager.Wait(context.Background())
 	p.bus.Wait(context.Background())
 }
 
 // Gather fills in Node.Systemd.
-func (p *Prober) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	seen := p.look(ctx, try.Patience)
 	return func(in *evidence.Inspection) { in.Node.Systemd = seen }, nil
 }
@@ -59,7 +59,7 @@ func Ask(ctx context.Context) evidence.Systemd {
 	return p.look(ctx, math.MaxInt64)
 }
 
-func (p *Prober) look(ctx context.Context, patience time.Duration) evidence.Systemd {
+func (p *Collector) look(ctx context.Context, patience time.Duration) evidence.Systemd {
 	cgroups := managedCgroups()
 	if cgroups == "" {
 		return evidence.Systemd{}
@@ -84,7 +84,7 @@ func managedCgroups() string {
 }
 
 // greet returns once the daemon has answered, or is known not to be there: clients then go another way, or fail at once.
-func (p *Prober) greet(path string) (done struct{}) {
+func (p *Collector) greet(path string) (done struct{}) {
 	conn, err := socket.Dial(p.ctx, root+path)
 	if err != nil {
 		return done

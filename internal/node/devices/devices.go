@@ -22,29 +22,29 @@ import (
 )
 
 const (
-	// Folder is fixed by the device plugin API, whatever the kubelet's --root-dir.
-	Folder = "/var/lib/kubelet/device-plugins"
+	// Dir is fixed by the device plugin API, whatever the kubelet's --root-dir.
+	Dir = "/var/lib/kubelet/device-plugins"
 	// keepFor spares the plugins a connection in each inspection.
 	keepFor = 10 * time.Second
 )
 
-// Prober lists the plugins. It is not safe for concurrent use.
-type Prober struct {
+// Collector lists the plugins. It is not safe for concurrent use.
+type Collector struct {
 	folder  string
 	plugins []evidence.Plugin
 	read    time.Time
 }
 
-// New returns a Prober for the plugins whose sockets are in folder.
-func New(folder string) *Prober { return &Prober{folder: folder} }
+// New returns a Collector for the plugins whose sockets are in directory.
+func New(folder string) *Collector { return &Collector{folder: folder} }
 
 // Close does nothing, as no connection outlives Gather.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // Gather adds to Node.Plugins one for each registered resource.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool {
-		return s.Call.IsZero() && (s.Step.Is(step.Assumed) || s.Deleting) && !s.Expected
+		return s.Call.IsZero() && (s.Step.Is(step.Assumed) || s.Deleting) && !s.SkipCostlyCollectors
 	}) {
 		return nil, nil
 	}
@@ -100,7 +100,7 @@ func servers(ctx context.Context, folder string) (found []server) {
 }
 
 // serverOf returns zero if the server cannot be told. Only the kubelet's memory says which socket serves a resource. But
-// a node with one resource leaves no choice, and plugins that share the folder name their sockets after the vendor and
+// a node with one resource leaves no choice, and plugins that share the directory name their sockets after the vendor and
 // the device, as nvidia-gpu.sock for nvidia.com/gpu.
 func serverOf(resource string, resources int, servers []server) server {
 	if resources == 1 && len(servers) == 1 {

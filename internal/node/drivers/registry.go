@@ -46,7 +46,7 @@ type listener struct {
 	dead    bool
 }
 
-// list returns the drivers, and the registry's folder if they are all that it has. root leads to the kubelet's view of
+// list returns the drivers, and the registry's directory if they are all that it has. root leads to the kubelet's view of
 // the files.
 func (r *registry) list(root, kubeletDir string) (plugins []evidence.Plugin, folder string) {
 	folder = filepath.Join(kubeletDir, "plugins_registry")

@@ -97,25 +97,25 @@ func (c *Cache) program(id fileID) *program {
 	return c.programs[id]
 }
 
-func (pr *program) look(file, memory io.ReaderAt, entry uint64, f func(*Process) error) error {
-	pr.mu.Lock()
-	defer pr.mu.Unlock()
-	search := pr.layout == nil && !errors.Is(pr.err, ErrNotGo) && time.Since(pr.searched) >= retryAfter
+func (co *program) look(file, memory io.ReaderAt, entry uint64, f func(*Process) error) error {
+	co.mu.Lock()
+	defer co.mu.Unlock()
+	search := co.layout == nil && !errors.Is(co.err, ErrNotGo) && time.Since(co.searched) >= retryAfter
 	if search {
-		pr.searched = time.Now()
-		pr.exe, pr.err = readExecutable(file)
+		co.searched = time.Now()
+		co.exe, co.err = readExecutable(file)
 	}
 	p := &Process{file: file, memory: memory, arenas: map[uint64]uint64{}, spans: map[uint64]span{}, scratch: make(words, maxObject)}
-	if elf.Type(pr.exe.header.Type) == elf.ET_DYN {
-		p.bias = entry - pr.exe.header.Entry
+	if elf.Type(co.exe.header.Type) == elf.ET_DYN {
+		p.bias = entry - co.exe.header.Entry
 	}
-	if search && pr.err == nil {
-		pr.layout, pr.err = p.findLayout(pr.exe)
+	if search && co.err == nil {
+		co.layout, co.err = p.findLayout(co.exe)
 	}
-	if pr.err != nil {
-		return pr.err
+	if co.err != nil {
+		return co.err
 	}
-	p.layout, p.arenaTable = pr.layout, p.word(pr.layout.heap.arenas+p.bias)
+	p.layout, p.arenaTable = co.layout, p.word(co.layout.heap.arenas+p.bias)
 	return f(p)
 }
 

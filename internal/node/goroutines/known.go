@@ -34,7 +34,7 @@ func knownIn(in evidence.Inspection) known {
 	for _, s := range in.Steps {
 		if uid := s.Pod.UID; uid != "" {
 			k.pods[uid], k.pods[s.SandboxID], k.pods[s.ContainerID] = uid, uid, uid
-			k.wanted[uid] = k.wanted[uid] || !s.Expected
+			k.wanted[uid] = k.wanted[uid] || !s.SkipCostlyCollectors
 		}
 		k.images[s.Image] = s.Image
 		for _, c := range s.Specs() {

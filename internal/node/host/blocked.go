@@ -60,7 +60,7 @@ func ownersIn(file string) []string {
 	return names
 }
 
-// of returns the threads whose file is in one of the pod's folders, or is a host path that it mounts.
+// of returns the threads whose file is in one of the pod's directories, or is a host path that it mounts.
 func (index blockedIndex) of(s evidence.Subject, held *evidence.RuntimePod) []evidence.BlockedThread {
 	if len(index.byPlace) == 0 {
 		return nil
@@ -86,7 +86,7 @@ func (index blockedIndex) of(s evidence.Subject, held *evidence.RuntimePod) []ev
 		}
 		top := path.Clean(v.HostPath.Path)
 		for _, subPath := range subPathsOf(s, v.Name) {
-			// To resolve a path is to visit each folder on the way.
+			// To resolve a path is to visit each directory on the way.
 			for dir := path.Join(top, subPath); len(dir) > 1; dir = path.Dir(dir) {
 				for _, b := range index.byPlace[dir] {
 					if (proc.Within(dir, top) || b.Mount.Remote || b.Mount.Suspended != "") && needsNow(s, held, v.Name, b.Role, subPath != "") {
@@ -99,7 +99,7 @@ func (index blockedIndex) of(s evidence.Subject, held *evidence.RuntimePod) []ev
 	return found
 }
 
-// subPathsOf lists the folders of a volume that the pod's containers mount. The empty one is the volume itself.
+// subPathsOf lists the directories of a volume that the pod's containers mount. The empty one is the volume itself.
 func subPathsOf(s evidence.Subject, volume string) []string {
 	paths := []string{""}
 	for _, c := range s.Specs() {

@@ -9,7 +9,7 @@ import (
 
 var runtimeNames = []string{"containerd", "crio", "cri-dockerd"}
 
-// findRuntime keeps pr.runtime on the process behind the runtime's socket, and pr.scope on where that process runs.
+// findRuntime keeps co.runtime on the process behind the runtime's socket, and co.scope on where that process runs.
 // While the runtime is down, its scope stays what it was, or is taken to be that of PID 1.
 func (ins *inspection) findRuntime(ctx context.Context) {
 	if ins.runtime != nil && ins.table[ins.runtime.PID] == ins.runtime && !ins.runtime.Dead() {

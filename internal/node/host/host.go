@@ -33,9 +33,9 @@ const (
 	batch = 32
 )
 
-// A Prober inspects the node. Most evidence is a state that lasts from one inspection to the next, so keep one Prober
+// A Collector inspects the node. Most evidence is a state that lasts from one inspection to the next, so keep one Collector
 // for all of them. Only BlockedSince is safe for concurrent use.
-type Prober struct {
+type Collector struct {
 	fs     proc.FS
 	broken error
 	boot   time.Time
@@ -71,7 +71,7 @@ type Prober struct {
 
 // inspection is the state of one Gather. What several pods need is read once, and kept here.
 type inspection struct {
-	*Prober
+	*Collector
 	began     time.Time
 	node      *evidence.Node
 	subjects  []evidence.Subject
@@ -91,10 +91,10 @@ type inspection struct {
 	suspended  map[string]string
 }
 
-// New returns a Prober for the node that it runs on.
-func New() *Prober {
+// New returns a Collector for the node that it runs on.
+func New() *Collector {
 	fs, err := proc.Open("/proc")
-	return &Prober{
+	return &Collector{
 		fs: fs, broken: err,
 		table: map[int]*process{}, shims: newShims(), walks: map[string]*walk{}, findings: map[string]evidence.Host{},
 
@@ -118,31 +118,31 @@ func New() *Prober {
 }
 
 // Close ends the questions that shims have left unanswered. It cannot end a read that is blocked in the kernel.
-func (pr *Prober) Close() { pr.shims.close() }
+func (co *Collector) Close() { co.shims.close() }
 
 // MaxTime is the longest that Gather should be given, on a node so slow that it would otherwise reach no pod.
-func (*Prober) MaxTime() time.Duration { return 4 * time.Second }
+func (*Collector) MaxTime() time.Duration { return 4 * time.Second }
 
 // BlockedSince returns when the oldest outstanding read of /proc began; zero if there is none.
-func (pr *Prober) BlockedSince() time.Time {
-	return try.Oldest(pr.stats.Pool, pr.identities.Pool, pr.threadScans.Pool, pr.containedThreadScans.Pool,
-		pr.descriptorTables.Pool, pr.endpoints.Pool, pr.searches.Pool, pr.lockSearches.Pool, pr.samples.Pool, pr.scopes.Pool,
-		pr.mountTables.Pool, pr.ownerSearches.Pool, pr.births.Pool, pr.lockTables.Pool, pr.peerTables.Pool, pr.deviceTables.Pool)
+func (co *Collector) BlockedSince() time.Time {
+	return try.Oldest(co.stats.Pool, co.identities.Pool, co.threadScans.Pool, co.containedThreadScans.Pool,
+		co.descriptorTables.Pool, co.endpoints.Pool, co.searches.Pool, co.lockSearches.Pool, co.samples.Pool, co.scopes.Pool,
+		co.mountTables.Pool, co.ownerSearches.Pool, co.births.Pool, co.lockTables.Pool, co.peerTables.Pool, co.deviceTables.Pool)
 }
 
 // Gather finds Node.Host and each step's Host, which callers must not change. When ctx ends it returns at once; the
 // pods that it did not reach keep their earlier evidence of processes that still exist, and come first the next time.
-func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if pr.broken != nil {
-		return func(to *evidence.Inspection) { to.Node.Host.Blind = "processes cannot be seen: " + pr.broken.Error() }, pr.broken
+func (co *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if co.broken != nil {
+		return func(to *evidence.Inspection) { to.Node.Host.Blind = "processes cannot be seen: " + co.broken.Error() }, co.broken
 	}
 	ins := &inspection{
-		Prober: pr, began: time.Now(), node: in.Node,
+		Collector: co, began: time.Now(), node: in.Node,
 		isSubject: map[string]bool{}, open: map[*process]map[int]string{}, peers: map[string]map[string]proc.Peer{},
 	}
 	for _, s := range in.Steps {
 		ins.subjects = append(ins.subjects, s.Subject)
-		if !s.Expected {
+		if !s.SkipCostlyCollectors {
 			ins.isSubject[s.Pod.UID] = true
 		}
 	}
@@ -155,13 +155,13 @@ func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(
 		plugins = ins.inspectPlugins(ctx)
 	}
 	ins.forget()
-	pr.shims.forget(pr.table)
+	co.shims.forget(co.table)
 
 	hosts := make([]evidence.Host, len(in.Steps))
 	for i, s := range ins.subjects {
 		switch {
 		case s.Pod.UID != "":
-			hosts[i] = pr.findings[s.Pod.UID]
+			hosts[i] = co.findings[s.Pod.UID]
 			hosts[i].Blocked, hosts[i].Walk = ins.blocked.of(s, in.Node.Runtime.Pods[s.Pod.UID]), ins.walkOf(s)
 		case s.AsksEveryShim():
 			hosts[i].Shims = ins.silentShims()
@@ -357,7 +357,7 @@ func (ins *inspection) silentShims() []evidence.Shim {
 	return silent
 }
 
-func (pr *Prober) age(p *process) time.Duration { return time.Since(pr.boot.Add(p.Start)) }
+func (co *Collector) age(p *process) time.Duration { return time.Since(co.boot.Add(p.Start)) }
 
 func kernelRelease() string {
 	var name unix.Utsname

@@ -52,9 +52,9 @@ func TestMain(m *testing.M) {
 
 type fakeNode struct {
 	testing.TB
-	dir    string
-	prober *Prober
-	node   evidence.Node
+	dir       string
+	collector *Collector
+	node      evidence.Node
 }
 
 func newFakeNode(t testing.TB) *fakeNode {
@@ -62,9 +62,9 @@ func newFakeNode(t testing.TB) *fakeNode {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n := &fakeNode{TB: t, dir: dir, prober: New()}
+	n := &fakeNode{TB: t, dir: dir, collector: New()}
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	t.Cleanup(n.prober.Close)
+	t.Cleanup(n.collector.Close)
 	n.node.Runtime.Socket = n.listen("unix", dir+"/runtime.sock")
 	return n
 }
@@ -125,7 +125,7 @@ func (n *fakeNode) gather(ctx context.Context, pods ...string) (hosts []evidence
 	for i, uid := range pods {
 		in.Steps[i].Pod.UID = uid
 	}
-	add, _ := n.prober.Gather(ctx, in)
+	add, _ := n.collector.Gather(ctx, in)
 	add(&in)
 	for _, s := range in.Steps {
 		hosts = append(hosts, s.Host)

@@ -45,20 +45,20 @@ type identity struct {
 	ociVerb, ociID  string
 	// shimID is set for a shim or conmon: the container or sandbox that it was started for.
 	shimID, shimPod string
-	// volumePod is the pod whose folder its arguments name, as those of mount and umount do.
+	// volumePod is the pod whose directory its arguments name, as those of mount and umount do.
 	volumePod string
 	// server is the host that it mounts from, if it is such a command.
 	server string
 }
 
 // identify returns nil if the process cannot be read for now.
-func (pr *Prober) identify(ctx context.Context, p *process) *identity {
+func (co *Collector) identify(ctx context.Context, p *process) *identity {
 	// An exiting process has lost what it was known by.
 	if id := p.id; id != nil && (p.Image == 0 || id.settled && id.image == p.Image && id.comm == p.Comm) {
 		return id
 	}
-	stat, home, settled := p.Stat, pr.scope, pr.age(p) > settledAfter
-	if id, ok := pr.identities.Do(ctx, p.key(), func() *identity { return readIdentity(pr.fs, stat, home, settled) }); ok {
+	stat, home, settled := p.Stat, co.scope, co.age(p) > settledAfter
+	if id, ok := co.identities.Do(ctx, p.key(), func() *identity { return readIdentity(co.fs, stat, home, settled) }); ok {
 		p.id = id
 	}
 	return p.id

@@ -39,15 +39,15 @@ type key struct {
 func (p *process) key() key { return key{p.PID, p.Start} }
 
 // scan is the one pass over /proc. If time runs out, the next goes on with the entries that this one did not reach.
-func (pr *Prober) scan(ctx context.Context) {
-	pids := pr.fs.PIDs()
+func (co *Collector) scan(ctx context.Context) {
+	pids := co.fs.PIDs()
 	table := make(map[int]*process, len(pids))
 	for _, pid := range pids {
-		if p := pr.table[pid]; p != nil {
+		if p := co.table[pid]; p != nil {
 			table[pid] = p
 		}
 	}
-	pr.table = table
+	co.table = table
 	lastRead := func(pid int) time.Time {
 		if p := table[pid]; p != nil {
 			return p.read
@@ -59,7 +59,7 @@ func (pr *Prober) scan(ctx context.Context) {
 		if ctx.Err() != nil {
 			break
 		}
-		pr.refresh(ctx, pid)
+		co.refresh(ctx, pid)
 	}
 
 	for _, p := range table {
@@ -81,21 +81,21 @@ func byAge(a, b *process) int {
 }
 
 // refresh reads one entry anew, and returns nil if the process is gone. A read that blocks leaves the entry as it was.
-func (pr *Prober) refresh(ctx context.Context, pid int) *process {
-	p := pr.table[pid]
-	stat, ok := pr.stats.Do(ctx, pid, func() proc.Stat {
-		stat, _ := pr.fs.Stat(pid)
+func (co *Collector) refresh(ctx context.Context, pid int) *process {
+	p := co.table[pid]
+	stat, ok := co.stats.Do(ctx, pid, func() proc.Stat {
+		stat, _ := co.fs.Stat(pid)
 		return stat
 	})
 	switch {
 	case !ok:
 		return p
 	case stat.PID == 0:
-		delete(pr.table, pid)
+		delete(co.table, pid)
 		return nil
 	case p == nil || p.Start != stat.Start:
 		p = &process{}
-		pr.table[pid] = p
+		co.table[pid] = p
 	}
 	p.Stat, p.read = stat, time.Now()
 	return p

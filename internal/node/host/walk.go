@@ -24,12 +24,12 @@ const (
 	sampledNumbers = 16
 	// walkPause is how long a walk may go unseen before it counts as over.
 	walkPause = 4 * time.Second
-	// createdWithin is how soon after the call the runtime makes a new container's folder.
+	// createdWithin is how soon after the call the runtime makes a new container's directory.
 	createdWithin = 5 * time.Second
 )
 
-// volumeFile matches a file in a pod's volume, or in the folder that containerd fills for an image's VOLUME. It
-// captures the folder of the pod or the container, and that of the volume, wherever their roots are.
+// volumeFile matches a file in a pod's volume, or in the directory that containerd fills for an image's VOLUME. It
+// captures the directory of the pod or the container, and that of the volume, wherever their roots are.
 var volumeFile = regexp.MustCompile(`^(.*?/pods/[0-9A-Za-z-]+)/volumes/[^/]+/[^/]+|^(.*?/containers/[0-9a-f]{64})/volumes/[^/]+`)
 
 // walk is what the samples have caught of the runtime in the volumes of one pod or container.
@@ -37,7 +37,7 @@ type walk struct {
 	evidence.FileWalk
 	last     string
 	caught   time.Time
-	born     time.Time // of the container's folder
+	born     time.Time // of the container's directory
 	examined bool
 }
 
@@ -68,7 +68,7 @@ func (ins *inspection) sampleWalks(ctx context.Context) {
 		}
 		if file != w.last {
 			w.Files++
-			w.last, w.caught, w.Folder = file, time.Now(), safetext.Message(m[0])
+			w.last, w.caught, w.Dir = file, time.Now(), safetext.Message(m[0])
 		}
 	}
 	for owner, w := range ins.walks {
@@ -96,7 +96,7 @@ func sample(fs proc.FS, pid int, numbers []int) []string {
 	return files
 }
 
-// birth falls back on the last change where a filesystem keeps no time of birth; a container's folder gets its
+// birth falls back on the last change where a filesystem keeps no time of birth; a container's directory gets its
 // entries at the start.
 func birth(dir string) time.Time {
 	var st unix.Statx_t
@@ -116,7 +116,7 @@ func (ins *inspection) walkOf(s evidence.Subject) *evidence.FileWalk {
 		name := path.Base(owner)
 		if pod, listed := ins.owners[name]; name == s.Pod.UID || listed && pod == s.Pod.UID {
 			found := w.FileWalk
-			found.Volume = volumeIn(w.Folder, s)
+			found.Volume = volumeIn(w.Dir, s)
 			return &found
 		} else if !listed && ins.mayHaveBegun(s, w) {
 			unlisted = append(unlisted, w)

@@ -1,4 +1,4 @@
-// Package inspect runs the probes of an inspection, and limits and measures each.
+// Package inspect runs the collectors of an inspection, and limits and measures each.
 package inspect
 
 import (
@@ -12,41 +12,41 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// overrun is how long after its time limit a probe is still waited for, as it may only have lacked a processor.
+// overrun is how long after its time limit a collector is still waited for, as it may only have lacked a processor.
 const overrun = 3 * time.Second
 
-// A Probe is one source of evidence. Its methods are never called concurrently.
-type Probe interface {
+// A Collector is one source of evidence. Its methods are never called concurrently.
+type Collector interface {
 	// Gather reads, and changes nothing, not even in. It returns what it has when ctx ends. add, if not nil, writes that
 	// into the inspection. An error says that some evidence is missing.
 	Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error)
 	Close()
 }
 
-// A blocker is a probe that can leave reads behind in the kernel. BlockedSince is when the oldest began, or zero.
+// A blocker is a collector that can leave reads behind in the kernel. BlockedSince is when the oldest began, or zero.
 type blocker interface{ BlockedSince() time.Time }
 
-// An elastic probe works rather than waits, so on a slow node more time gets it more evidence. It is given twice as long
+// An elastic collector works rather than waits, so on a slow node more time gets it more evidence. It is given twice as long
 // as it last took, from the stage's limit up to MaxTime.
 type elastic interface{ MaxTime() time.Duration }
 
-// Named is a probe with the name that metrics and doctor give it.
+// Named is a collector with the name that metrics and doctor give it.
 type Named struct {
 	Name string
-	Probe
+	Collector
 }
 
-// A Stage is probes that run side by side. They see what earlier stages have added.
+// A Stage is collectors that run side by side. They see what earlier stages have added.
 type Stage struct {
-	Limit  time.Duration
-	Probes []Named
+	Limit      time.Duration
+	Collectors []Named
 }
 
 // Runner runs one inspection at a time. Only Blocked may be called beside Run.
 type Runner struct {
 	stages  []Stage
 	runs    map[string]*run
-	measure func(probe string, took time.Duration, failed bool)
+	measure func(collector string, took time.Duration, failed bool)
 }
 
 type run struct {
@@ -56,8 +56,8 @@ type run struct {
 	limit time.Duration
 }
 
-// start begins the probe's next Gather, unless the last one is outstanding.
-func (r *run) start(ctx context.Context, p Probe, limit time.Duration, in evidence.Inspection) bool {
+// start begins the collector's next Gather, unless the last one is outstanding.
+func (r *run) start(ctx context.Context, p Collector, limit time.Duration, in evidence.Inspection) bool {
 	if e, ok := p.(elastic); ok {
 		_, ended := r.Latest()
 		limit = max(limit, min(2*ended.Sub(r.Began()), e.MaxTime()))
@@ -77,18 +77,18 @@ type gathered struct {
 	err error
 }
 
-// NewRunner returns a runner that calls measure after each run of a probe.
-func NewRunner(measure func(probe string, took time.Duration, failed bool), stages ...Stage) *Runner {
+// NewRunner returns a runner that calls measure after each run of a collector.
+func NewRunner(measure func(collector string, took time.Duration, failed bool), stages ...Stage) *Runner {
 	r := &Runner{stages: stages, runs: map[string]*run{}, measure: measure}
-	for _, p := range r.probes() {
+	for _, p := range r.collectors() {
 		r.runs[p.Name] = &run{pool: try.NewPool(1)}
 	}
 	return r
 }
 
-func (r *Runner) probes() (all []Named) {
+func (r *Runner) collectors() (all []Named) {
 	for _, stage := range r.stages {
-		all = append(all, stage.Probes...)
+		all = append(all, stage.Collectors...)
 	}
 	return all
 }
@@ -105,15 +105,15 @@ func (r *Runner) Run(ctx context.Context, in *evidence.Inspection) (cost time.Du
 
 func (r *Runner) runStage(ctx context.Context, stage Stage, in *evidence.Inspection) {
 	in.Node.Now = time.Now()
-	// A probe may outlive the inspection and still be reading, so it gets a copy.
+	// A collector may outlive the inspection and still be reading, so it gets a copy.
 	own := evidence.Inspection{Node: new(*in.Node), Steps: slices.Clone(in.Steps), Unready: in.Unready}
 	for i := range own.Steps {
 		own.Steps[i].Node = own.Node
 	}
 	var started []string
 	var longest time.Duration
-	for _, p := range stage.Probes {
-		if run := r.runs[p.Name]; run.start(ctx, p.Probe, stage.Limit, own) {
+	for _, p := range stage.Collectors {
+		if run := r.runs[p.Name]; run.start(ctx, p.Collector, stage.Limit, own) {
 			started, longest = append(started, p.Name), max(longest, run.limit)
 		} else {
 			r.measure(p.Name, 0, true)
@@ -136,12 +136,12 @@ func (r *Runner) runStage(ctx context.Context, stage Stage, in *evidence.Inspect
 	}
 }
 
-// Blocked returns, by probe, since when a read has been outstanding.
+// Blocked returns, by collector, since when a read has been outstanding.
 func (r *Runner) Blocked() map[string]time.Time {
 	blocked := map[string]time.Time{}
-	for _, p := range r.probes() {
+	for _, p := range r.collectors() {
 		since := try.Oldest(r.runs[p.Name].pool)
-		if b, ok := p.Probe.(blocker); ok {
+		if b, ok := p.Collector.(blocker); ok {
 			if inner := b.BlockedSince(); !inner.IsZero() && (since.IsZero() || inner.Before(since)) {
 				since = inner
 			}
@@ -153,9 +153,9 @@ func (r *Runner) Blocked() map[string]time.Time {
 	return blocked
 }
 
-// Close closes the probes, but for one that has not returned.
+// Close closes the collectors, but for one that has not returned.
 func (r *Runner) Close() {
-	for _, p := range r.probes() {
+	for _, p := range r.collectors() {
 		if !r.runs[p.Name].Outstanding() {
 			p.Close()
 		}

@@ -13,32 +13,32 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-type probeFunc func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error)
+type collectorFunc func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error)
 
-func (f probeFunc) Gather(ctx context.Context, in evidence.Inspection) (func(*evidence.Inspection), error) {
+func (f collectorFunc) Gather(ctx context.Context, in evidence.Inspection) (func(*evidence.Inspection), error) {
 	return f(ctx, in)
 }
 
-func (probeFunc) Close() {}
+func (collectorFunc) Close() {}
 
-func TestStuckProbeCostsOnlyItsOwnEvidence(t *testing.T) {
+func TestStuckCollectorCostsOnlyItsOwnEvidence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release, tries, failures := make(chan struct{}), new(atomic.Int32), map[string]int{}
-		stuck := probeFunc(func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error) {
+		stuck := collectorFunc(func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error) {
 			tries.Add(1)
 			<-release
 			return func(in *evidence.Inspection) { in.Node.Host.Kernel = "late" }, nil
 		})
-		first := probeFunc(func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error) {
+		first := collectorFunc(func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error) {
 			return func(in *evidence.Inspection) { in.Node.Runtime.Name = "containerd" }, nil
 		})
-		second := probeFunc(func(_ context.Context, in evidence.Inspection) (func(*evidence.Inspection), error) {
+		second := collectorFunc(func(_ context.Context, in evidence.Inspection) (func(*evidence.Inspection), error) {
 			name := in.Node.Runtime.Name
 			return func(in *evidence.Inspection) { in.Node.Runtime.Version = name + " 2" }, errors.New("some is missing")
 		})
-		r := NewRunner(func(probe string, _ time.Duration, failed bool) {
+		r := NewRunner(func(collector string, _ time.Duration, failed bool) {
 			if failed {
-				failures[probe]++
+				failures[collector]++
 			}
 		}, Stage{time.Second, []Named{{"stuck", stuck}, {"first", first}}}, Stage{time.Second, []Named{{"second", second}}})
 
@@ -50,7 +50,7 @@ func TestStuckProbeCostsOnlyItsOwnEvidence(t *testing.T) {
 			}
 		}
 		if took := time.Since(began); tries.Load() != 1 || took != time.Second+overrun {
-			t.Errorf("the stuck probe was tried %d times, and waited for for %s", tries.Load(), took)
+			t.Errorf("the stuck collector was tried %d times, and waited for for %s", tries.Load(), took)
 		}
 		if !maps.Equal(failures, map[string]int{"stuck": 3, "second": 3}) {
 			t.Errorf("the failures are %v", failures)
@@ -65,14 +65,14 @@ func TestStuckProbeCostsOnlyItsOwnEvidence(t *testing.T) {
 	})
 }
 
-type elasticFunc struct{ probeFunc }
+type elasticFunc struct{ collectorFunc }
 
 func (elasticFunc) MaxTime() time.Duration { return 5 * time.Second }
 
-func TestOnlyAProbeThatWorksGetsMoreTimeOnASlowNode(t *testing.T) {
+func TestOnlyACollectorThatWorksGetsMoreTimeOnASlowNode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var needs time.Duration
-		given := func(seconds *[]float64) probeFunc {
+		given := func(seconds *[]float64) collectorFunc {
 			return func(ctx context.Context, _ evidence.Inspection) (func(*evidence.Inspection), error) {
 				deadline, _ := ctx.Deadline()
 				*seconds = append(*seconds, time.Until(deadline).Seconds())
@@ -86,7 +86,7 @@ func TestOnlyAProbeThatWorksGetsMoreTimeOnASlowNode(t *testing.T) {
 			r.Run(t.Context(), &evidence.Inspection{Node: &evidence.Node{}})
 		}
 		if !slices.Equal(works, []float64{1, 2, 4, 5, 5, 1}) || slices.Max(waits) != 1 {
-			t.Errorf("the probe that works was given %v seconds, and the one that waits %v", works, waits)
+			t.Errorf("the collector that works was given %v seconds, and the one that waits %v", works, waits)
 		}
 	})
 }

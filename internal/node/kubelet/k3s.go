@@ -123,7 +123,7 @@ func (k k3s) settings(cwd string) Settings {
 	args := []string{"--kubeconfig=" + k.kubeconfig()}
 	dir := filepath.Join(k.dataDir, "agent/etc/kubelet.conf.d")
 	if _, err := os.Stat(filepath.Join(dir, "00-k3s-defaults.conf")); err == nil {
-		// k3s has copied the user's own config file and folder into this one.
+		// k3s has copied the user's own config file and directory into this one.
 		args = slices.Concat(args, extra, []string{"--config=", "--config-dir=" + dir})
 	} else {
 		// Older versions pass their defaults as flags.

@@ -142,7 +142,7 @@ func (r procRoot) trusted(pid int, program Program) bool {
 	if !r.privileged(pid) || r.inPod(pid) && !r.inPod(1) {
 		return false
 	}
-	// A pod with hostPID shares the namespaces above, but not the root folder. Mount namespaces cannot tell, since
+	// A pod with hostPID shares the namespaces above, but not the root directory. Mount namespaces cannot tell, since
 	// systemd gives a sandboxed service one of its own.
 	theirs, err := identify(r.Path(pid, "root"))
 	ours, _ := identify(r.OwnPath("root"))

@@ -87,7 +87,7 @@ func detectRuntime(root, dialed, own string) (string, error) {
 	return "", errors.New("found no container runtime on this host; name its socket with --runtime-endpoint")
 }
 
-// canonical resolves the links among the folders of path, such as /var/run, as far as they exist.
+// canonical resolves the links among the directories of path, such as /var/run, as far as they exist.
 func canonical(path string) string {
 	dir, name := filepath.Split(filepath.Clean(path))
 	if dir == "" || name == "" {

@@ -17,8 +17,8 @@ const staleAfter = 15 * time.Second
 // Lookup reads the Lease, and fills in all but Unrenewed. It has a time limit of its own.
 type Lookup func(context.Context) (evidence.Lease, error)
 
-// Prober follows the Lease from one inspection to the next. It is not safe for concurrent use.
-type Prober struct {
+// Collector follows the Lease from one inspection to the next. It is not safe for concurrent use.
+type Collector struct {
 	lookup Lookup
 	closed context.Context
 	close  context.CancelFunc
@@ -39,18 +39,18 @@ type reading struct {
 	asked, answered time.Time
 }
 
-// New returns a Prober that asks lookup.
-func New(lookup Lookup) *Prober {
-	p := &Prober{lookup: lookup}
+// New returns a Collector that asks lookup.
+func New(lookup Lookup) *Collector {
+	p := &Collector{lookup: lookup}
 	p.closed, p.close = context.WithCancel(context.Background())
 	return p
 }
 
 // Close ends the request in flight.
-func (p *Prober) Close() { p.close() }
+func (p *Collector) Close() { p.close() }
 
 // Gather finds Node.Lease. It asks only once a renewal is due.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if in.Node.APIStale {
 		if p.reached {
 			p.notBefore = time.Now()
@@ -77,17 +77,17 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 }
 
 func waitsForKubelet(s evidence.Snapshot) bool {
-	return s.Pod.UID != "" && s.Call.IsZero() && !s.Expected
+	return s.Pod.UID != "" && s.Call.IsZero() && !s.SkipCostlyCollectors
 }
 
-func (p *Prober) read() reading {
+func (p *Collector) read() reading {
 	r := reading{asked: time.Now()}
 	r.lease, r.err = p.lookup(p.closed)
 	r.answered = time.Now()
 	return r
 }
 
-func (p *Prober) note(r reading) {
+func (p *Collector) note(r reading) {
 	if !r.lease.Renewed.Equal(p.last.lease.Renewed) {
 		if p.notAfter = r.answered; p.last.asked.After(p.notBefore) {
 			p.notBefore = p.last.asked

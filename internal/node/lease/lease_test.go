@@ -10,14 +10,14 @@ import (
 )
 
 type rig struct {
-	*Prober
+	*Collector
 	renewed  time.Time
 	requests int
 }
 
 func newRig(age time.Duration) *rig {
 	r := &rig{renewed: time.Now().Add(-age)}
-	r.Prober = New(func(context.Context) (evidence.Lease, error) {
+	r.Collector = New(func(context.Context) (evidence.Lease, error) {
 		r.requests++
 		return evidence.Lease{Renewed: r.renewed, Interval: 10 * time.Second}, nil
 	})

@@ -26,25 +26,25 @@ var (
 	onePod   = regexp.MustCompile(`(?:^|-)pod([0-9a-f_-]+)(?:\.slice)?$`)
 )
 
-// Prober has at most one read outstanding. It is not safe for concurrent use.
-type Prober struct {
+// Collector has at most one read outstanding. It is not safe for concurrent use.
+type Collector struct {
 	reads try.One[map[string]evidence.Limits]
 	pool  *try.Pool
 	// memory and pids are the cgroups of all pods, once they are found. They belong to the outstanding read.
 	memory, pids string
 }
 
-// New returns a Prober for the node that it runs on.
-func New() *Prober { return &Prober{pool: try.NewPool(1)} }
+// New returns a Collector for the node that it runs on.
+func New() *Collector { return &Collector{pool: try.NewPool(1)} }
 
 // Close does nothing: a read that is blocked in the kernel cannot be ended.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // BlockedSince returns when the outstanding read began; zero if there is none.
-func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.pool) }
+func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather finds the Limits of each pod that is yet to start a sandbox or a container.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	wanted := map[string]bool{}
 	for _, s := range in.Steps {
 		if s.Pod.UID != "" && !s.Deleting && s.MayBeIn(step.RunPodSandbox, step.CreateContainer, step.StartContainer) {
@@ -66,7 +66,7 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 	}, err
 }
 
-func (p *Prober) read(wanted map[string]bool) map[string]evidence.Limits {
+func (p *Collector) read(wanted map[string]bool) map[string]evidence.Limits {
 	if p.memory == "" && p.pids == "" {
 		if fs, err := proc.Open("/proc"); err == nil {
 			h := fs.Mounts(os.Getpid()).Hierarchies()

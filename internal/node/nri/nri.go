@@ -26,8 +26,8 @@ const (
 	searchEvery = 5 * time.Second
 )
 
-// Prober finds NRI plugins. Only BlockedSince is safe for concurrent use.
-type Prober struct {
+// Collector finds NRI plugins. Only BlockedSince is safe for concurrent use.
+type Collector struct {
 	endpoint string
 	pool     *try.Pool
 	searches try.One[connections]
@@ -37,18 +37,18 @@ type Prober struct {
 // is zero for most.
 type connections map[string]evidence.Plugin
 
-// New returns a prober for the runtime at that socket.
-func New(endpoint string) *Prober { return &Prober{endpoint: endpoint, pool: try.NewPool(1)} }
+// New returns a collector for the runtime at that socket.
+func New(endpoint string) *Collector { return &Collector{endpoint: endpoint, pool: try.NewPool(1)} }
 
 // Close does nothing, as it keeps nothing open.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // BlockedSince returns when the outstanding search began; zero if there is none.
-func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.pool) }
+func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather adds to Node.Plugins. If ctx ends first, they are those of the last search.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.Expected }) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
 		return nil, nil
 	}
 	if earlier, ended := p.searches.Latest(); time.Since(ended) >= searchEvery && !p.searches.Outstanding() {

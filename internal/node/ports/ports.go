@@ -17,17 +17,17 @@ import (
 // remember is for how long an unanswered connection counts. By default the kubelet waits for one second in ten.
 const remember = 30 * time.Second
 
-// Prober is not safe for concurrent use.
-type Prober struct{ synSent map[netip.AddrPort]time.Time }
+// Collector is not safe for concurrent use.
+type Collector struct{ synSent map[netip.AddrPort]time.Time }
 
-// New returns a Prober for the node that it runs on.
-func New() *Prober { return &Prober{synSent: map[netip.AddrPort]time.Time{}} }
+// New returns a Collector for the node that it runs on.
+func New() *Collector { return &Collector{synSent: map[netip.AddrPort]time.Time{}} }
 
 // Close does nothing.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // Gather fills in Node.Sockets for the pods in Unready.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	maps.DeleteFunc(p.synSent, func(_ netip.AddrPort, at time.Time) bool { return time.Since(at) > remember })
 	targets := targetsOf(in)
 	if len(targets) == 0 {
@@ -61,7 +61,7 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 	return func(to *evidence.Inspection) { to.Node.Sockets = found }, nil
 }
 
-func (p *Prober) sockets(fs proc.FS, pid int, tcp proc.TCP, target netip.AddrPort) evidence.Sockets {
+func (p *Collector) sockets(fs proc.FS, pid int, tcp proc.TCP, target netip.AddrPort) evidence.Sockets {
 	s := evidence.Sockets{
 		PID: pid, Listening: slices.SortedFunc(maps.Keys(tcp.Listeners), netip.AddrPort.Compare),
 		Untouched: fs.NeverDialled(pid), SynSent: p.synSent[target],

@@ -122,7 +122,7 @@ func outermostSet(m Mount, cgroup, flag string) string {
 	return found
 }
 
-// folder is empty for a cgroup that the mount does not reach, which the kernel writes with "..".
+// directory is empty for a cgroup that the mount does not reach, which the kernel writes with "..".
 func folder(m Mount, cgroup string) string {
 	if m.Point == "" || !Within(cgroup, m.Root) || slices.Contains(strings.Split(cgroup[len(m.Root):], "/"), "..") {
 		return ""

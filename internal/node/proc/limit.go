@@ -8,7 +8,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// MemoryRoot is the top folder of the hierarchy that limits memory; empty if there is none.
+// MemoryRoot is the top directory of the hierarchy that limits memory; empty if there is none.
 func (h Hierarchies) MemoryRoot() string { return cmp.Or(h.memory.Point, h.unified.Point) }
 
 // PIDsRoot is MemoryRoot for the number of tasks.
@@ -47,7 +47,7 @@ func PIDLimit(dir string) *evidence.Limit {
 }
 
 func readLimit(dir string, current, limit []string) *evidence.Limit {
-	l := &evidence.Limit{Folder: dir}
+	l := &evidence.Limit{Dir: dir}
 	var ok bool
 	if l.Current, ok = number(dir, current...); !ok {
 		return nil

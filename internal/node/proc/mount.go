@@ -17,7 +17,7 @@ const maxSymlinks = 16
 type Mount struct {
 	ID       int
 	Device   string // "major:minor", the same in every mount namespace
-	Root     string // the folder of the filesystem that is mounted
+	Root     string // the directory of the filesystem that is mounted
 	Point    string
 	Type     string
 	ReadOnly bool

@@ -175,7 +175,7 @@ func read(path string) string {
 	return text.String()
 }
 
-// numbered lists the entries of a folder whose names are numbers, in the kernel's order, which is ascending.
+// numbered lists the entries of a directory whose names are numbers, in the kernel's order, which is ascending.
 func numbered(dir string) []int {
 	f, err := os.Open(dir)
 	if err != nil {

@@ -24,7 +24,7 @@ type operand int
 const (
 	byDescriptor operand = iota + 1 // the first argument
 	byPath                          // the first argument
-	byPathAt                        // a folder's descriptor, then a path
+	byPathAt                        // a directory's descriptor, then a path
 )
 
 var operands = map[int]operand{

@@ -52,7 +52,7 @@ type fakePull struct {
 
 func newContainerd(t testing.TB) *containerd {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "pulls") // a test's own folder may be too long for a socket
+	dir, err := os.MkdirTemp("", "pulls") // a test's own directory may be too long for a socket
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -57,7 +57,7 @@ func poolsInErrors(steps []evidence.Snapshot, leasesDir string) (pools []evidenc
 			ranges = append(ranges, evidence.AddressRange{First: first, Last: last})
 		}
 		for _, folder := range glob(leasesDir, "*") {
-			pools = append(pools, evidence.AddressPool{Folder: folder, Ranges: ranges})
+			pools = append(pools, evidence.AddressPool{Dir: folder, Ranges: ranges})
 		}
 		break
 	}
@@ -65,7 +65,7 @@ func poolsInErrors(steps []evidence.Snapshot, leasesDir string) (pools []evidenc
 }
 
 func countLeases(pool evidence.AddressPool, listed map[string]bool) evidence.Resource {
-	r := evidence.Resource{Kind: evidence.Addresses, Scopes: []evidence.Scope{evidence.OfNode}, Path: pool.Folder}
+	r := evidence.Resource{Kind: evidence.Addresses, Scopes: []evidence.Scope{evidence.OfNode}, Path: pool.Dir}
 	var names []string
 	for _, ends := range pool.Ranges {
 		// That is one short of the range's size, as one address is the gateway's.
@@ -75,7 +75,7 @@ func countLeases(pool evidence.AddressPool, listed map[string]bool) evidence.Res
 		}
 		r.Total, names = r.Total+size.Int64(), append(names, ends.First.String()+"-"+ends.Last.String())
 	}
-	entries, _ := os.ReadDir(pool.Folder)
+	entries, _ := os.ReadDir(pool.Dir)
 	for _, entry := range entries {
 		address, err := netip.ParseAddr(entry.Name())
 		if err != nil || !entry.Type().IsRegular() || !slices.ContainsFunc(pool.Ranges, func(ends evidence.AddressRange) bool {
@@ -85,7 +85,7 @@ func countLeases(pool evidence.AddressPool, listed map[string]bool) evidence.Res
 		}
 		r.Used++
 		// The time is read last, so that a lease that has just changed hands is seen to be new.
-		if id := sandboxInLease.FindString(text(filepath.Join(pool.Folder, entry.Name()))); id != "" && !listed[id] {
+		if id := sandboxInLease.FindString(text(filepath.Join(pool.Dir, entry.Name()))); id != "" && !listed[id] {
 			if info, err := entry.Info(); err == nil {
 				r.Unlisted = append(r.Unlisted, evidence.AddressLease{SandboxID: id, Since: info.ModTime()})
 			}

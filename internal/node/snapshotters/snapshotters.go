@@ -25,25 +25,25 @@ const (
 	askEvery = 10 * time.Second
 )
 
-// Prober finds containerd's proxy snapshotters. It is not safe for concurrent use.
-type Prober struct {
+// Collector finds containerd's proxy snapshotters. It is not safe for concurrent use.
+type Collector struct {
 	conn    *grpc.ClientConn
 	plugins []evidence.Plugin
 	asked   time.Time
 }
 
-// New returns a prober for the runtime at that socket, which need not be there, nor be containerd.
-func New(endpoint string) (*Prober, error) {
+// New returns a collector for the runtime at that socket, which need not be there, nor be containerd.
+func New(endpoint string) (*Collector, error) {
 	conn, err := socket.GRPC(endpoint, 5*time.Second, maxReply)
-	return &Prober{conn: conn}, err
+	return &Collector{conn: conn}, err
 }
 
 // Close ends its connection.
-func (p *Prober) Close() { _ = p.conn.Close() }
+func (p *Collector) Close() { _ = p.conn.Close() }
 
 // Gather adds to Node.Plugins. While containerd does not answer, its last answer stands.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.Expected }) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
 		return nil, nil
 	}
 	if time.Since(p.asked) >= askEvery {
@@ -56,7 +56,7 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 	return func(to *evidence.Inspection) { to.Node.Plugins = append(to.Node.Plugins, plugins...) }, err
 }
 
-func (p *Prober) ask(ctx context.Context) (plugins []evidence.Plugin, err error) {
+func (p *Collector) ask(ctx context.Context) (plugins []evidence.Plugin, err error) {
 	listed, err := introspection.NewIntrospectionClient(p.conn).Plugins(ctx, &introspection.PluginsRequest{Filters: []string{"type==" + pluginType}})
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func (p *Prober) ask(ctx context.Context) (plugins []evidence.Plugin, err error)
 	if len(proxies) == 0 {
 		return nil, nil
 	}
-	// containerd answers this from its cache, with the default snapshotter's folder first.
+	// containerd answers this from its cache, with the default snapshotter's directory first.
 	filesystems, err := cri.NewImageServiceClient(p.conn).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package socket connects the probes to unix sockets. An endpoint is a path, with or without "unix://".
+// Package socket connects the collectors to unix sockets. An endpoint is a path, with or without "unix://".
 package socket
 
 import (

@@ -17,7 +17,7 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 )
 
-// AdminDir is the administrator's folder of units. Packages overwrite what is in the others.
+// AdminDir is the administrator's directory of units. Packages overwrite what is in the others.
 const AdminDir = "/etc/systemd/system"
 
 // SearchPath is systemd's, in order of precedence.

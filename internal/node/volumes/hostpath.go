@@ -26,7 +26,7 @@ func requiredPaths(pod *corev1.Pod) []*corev1.Volume {
 	})
 }
 
-func (p *Prober) startHostPaths(seen *survey, pod *corev1.Pod, now time.Time) []try.Waiter {
+func (p *Collector) startHostPaths(seen *survey, pod *corev1.Pod, now time.Time) []try.Waiter {
 	var started []try.Waiter
 	for _, v := range requiredPaths(pod) {
 		path := filepath.Clean("/" + v.HostPath.Path)
@@ -52,7 +52,7 @@ func (p *Prober) startHostPaths(seen *survey, pod *corev1.Pod, now time.Time) []
 	return started
 }
 
-func (p *Prober) missingHostPaths(pod *corev1.Pod) []evidence.Volume {
+func (p *Collector) missingHostPaths(pod *corev1.Pod) []evidence.Volume {
 	var volumes []evidence.Volume
 	for _, v := range requiredPaths(pod) {
 		path := filepath.Clean("/" + v.HostPath.Path)

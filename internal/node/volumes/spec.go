@@ -11,7 +11,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// unready returns the volumes that the pod needs and that its folder lacks.
+// unready returns the volumes that the pod needs and that its directory lacks.
 func unready(pod *podFolder, s evidence.Subject) []evidence.Volume {
 	var volumes []evidence.Volume
 	for _, spec := range evidence.NeededVolumes(s.API) {
@@ -32,7 +32,7 @@ func unready(pod *podFolder, s evidence.Subject) []evidence.Volume {
 		default:
 			bound, known := s.Claims[spec.Name]
 			v.State, v.Path = evidence.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", cmp.Or(bound.Name, "*"))
-			// Any folder without a name may be that of a claim whose volume is not known.
+			// Any directory without a name may be that of a claim whose volume is not known.
 			if known || len(unnamedFolders(pod, s)) == 0 {
 				volumes = append(volumes, v)
 			}
@@ -46,7 +46,7 @@ func unready(pod *podFolder, s evidence.Subject) []evidence.Volume {
 	return volumes
 }
 
-// unreleased returns the volumes that the pod's folder still has.
+// unreleased returns the volumes that the pod's directory still has.
 func unreleased(pod *podFolder, s evidence.Subject) []evidence.Volume {
 	var volumes []evidence.Volume
 	for _, folder := range pod.volumes {
@@ -59,8 +59,8 @@ func unreleased(pod *podFolder, s evidence.Subject) []evidence.Volume {
 	return volumes
 }
 
-// describe also reports whether the volume needs a mount to be ready, as opposed to just its folder. Kind is empty
-// for a volume of which the kubelet's folder says nothing certain.
+// describe also reports whether the volume needs a mount to be ready, as opposed to just its directory. Kind is empty
+// for a volume of which the kubelet's directory says nothing certain.
 func describe(pod *corev1.Pod, spec *corev1.Volume) (v evidence.Volume, mounts bool) {
 	v.Name = spec.Name
 	switch {
@@ -94,7 +94,7 @@ func describe(pod *corev1.Pod, spec *corev1.Volume) (v evidence.Volume, mounts b
 	return v, mounts
 }
 
-// csiOf goes by the pod's spec and the API until the volume has a folder, which may be nil.
+// csiOf goes by the pod's spec and the API until the volume has a directory, which may be nil.
 func csiOf(s evidence.Subject, spec *corev1.Volume, folder *volumeFolder) evidence.CSIVolume {
 	switch {
 	case folder != nil && folder.csi.Driver != "":
@@ -109,7 +109,7 @@ func isClaim(spec *corev1.Volume) bool {
 	return spec.PersistentVolumeClaim != nil || spec.Ephemeral != nil
 }
 
-// folderOf returns the folder of a volume, if it has one and that can be told.
+// folderOf returns the directory of a volume, if it has one and that can be told.
 func folderOf(pod *podFolder, s evidence.Subject, spec *corev1.Volume) *volumeFolder {
 	if !isClaim(spec) {
 		return pod.folder(spec.Name)
@@ -117,7 +117,7 @@ func folderOf(pod *podFolder, s evidence.Subject, spec *corev1.Volume) *volumeFo
 	if bound, known := s.Claims[spec.Name]; known {
 		return pod.folder(bound.Name)
 	}
-	// One claim whose volume is not known, and one folder that no volume accounts for, belong together.
+	// One claim whose volume is not known, and one directory that no volume accounts for, belong together.
 	unknown := slices.DeleteFunc(evidence.NeededVolumes(s.API), func(v *corev1.Volume) bool { return !isClaim(v) || s.Claims[v.Name].Name != "" })
 	if folders := unnamedFolders(pod, s); len(unknown) == 1 && unknown[0] == spec && len(folders) == 1 {
 		return folders[0]
@@ -132,7 +132,7 @@ func (p *podFolder) folder(name string) *volumeFolder {
 	return nil
 }
 
-// unnamedFolders returns the folders whose name is neither a volume's nor known to be a claim's.
+// unnamedFolders returns the directories whose name is neither a volume's nor known to be a claim's.
 func unnamedFolders(pod *podFolder, s evidence.Subject) []*volumeFolder {
 	named := map[string]bool{}
 	for i := range s.API.Spec.Volumes {
@@ -145,7 +145,7 @@ func unnamedFolders(pod *podFolder, s evidence.Subject) []*volumeFolder {
 	return slices.DeleteFunc(slices.Clone(pod.volumes), func(v *volumeFolder) bool { return named[v.name] })
 }
 
-// volumeOf describes a folder, in the terms of the pod's spec where it can.
+// volumeOf describes a directory, in the terms of the pod's spec where it can.
 func volumeOf(pod *podFolder, s evidence.Subject, folder *volumeFolder) evidence.Volume {
 	v := evidence.Volume{Name: folder.name, CSI: folder.csi}
 	if s.API != nil {

@@ -25,7 +25,7 @@ const (
 	maxNames = 1 << 16
 )
 
-// survey is one pass over the kubelet's folder, mounts and open files. It lists the folders that hold mount points,
+// survey is one pass over the kubelet's directory, mounts and open files. It lists the directories that hold mount points,
 // and never touches what is mounted.
 type survey struct {
 	at time.Time
@@ -34,7 +34,7 @@ type survey struct {
 	kubelet        int
 	kubeletStarted time.Time
 	mounts         proc.Mounts
-	// pods has those whose folder the kubelet has made, by UID.
+	// pods has those whose directory the kubelet has made, by UID.
 	pods map[string]*podFolder
 }
 
@@ -42,7 +42,7 @@ type podFolder struct {
 	path    string
 	made    time.Time
 	volumes []*volumeFolder
-	// emptyPlugin is set when a plugin's folder holds no volume. The kubelet leaves that when it removes the last.
+	// emptyPlugin is set when a plugin's directory holds no volume. The kubelet leaves that when it removes the last.
 	emptyPlugin bool
 }
 
@@ -102,7 +102,7 @@ func takeSurvey(ctx context.Context, procFS proc.FS, kubelet evidence.Kubelet, u
 }
 
 func (s *survey) readPod(path string) (*podFolder, error) {
-	// The kubelet makes this folder with the pod's, and puts only the folders of plugins in it.
+	// The kubelet makes this directory with the pod's, and puts only the directories of plugins in it.
 	if _, err := os.Lstat(filepath.Join(s.root, path, "volumes")); err != nil {
 		return nil, err
 	}
@@ -164,7 +164,7 @@ func (s *survey) find(path string) (*volumeFolder, place) {
 	return nil, place{}
 }
 
-// names lists a folder, sorted, without looking at its entries. One that does not exist is empty.
+// names lists a directory, sorted, without looking at its entries. One that does not exist is empty.
 func names(path string) ([]string, error) {
 	folder, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -182,7 +182,7 @@ func names(path string) ([]string, error) {
 	return list, nil
 }
 
-// place is where in a pod's folder a path leads.
+// place is where in a pod's directory a path leads.
 type place struct {
 	// plugin is empty for a subPath, which the kubelet mounts elsewhere under the volume's name.
 	uid, plugin, name string
@@ -190,7 +190,7 @@ type place struct {
 	top bool
 }
 
-// placesOf reads a path from the kernel, in which the kubelet's folder may go by another name than its configured
+// placesOf reads a path from the kernel, in which the kubelet's directory may go by another name than its configured
 // one. So it yields a place for each "pods" in the path. Only the first that names a known pod can be trusted, as a
 // pod chooses the names within its volumes.
 func placesOf(path string) iter.Seq[place] {

@@ -12,17 +12,17 @@ import (
 const (
 	// maxDepth bounds the descent into a tree that a pod has made.
 	maxDepth = 64
-	// A folder's entries are weighed if they are at most maxWeighed and it is at least minWeighedShare of the volume.
+	// A directory's entries are weighed if they are at most maxWeighed and it is at least minWeighedShare of the volume.
 	maxWeighed      = 32
 	minWeighedShare = 0.1
 )
 
 // tree finds how far the kubelet has come in a volume, from the marks that it leaves.
 //
-// The kubelet goes depth first, in the order in which each folder lists its entries, and changes a folder after its
+// The kubelet goes depth first, in the order in which each directory lists its entries, and changes a directory after its
 // contents. A changed file has the group, and a ctime after the mount, even if it had that group before. So in each
-// folder the changed entries come first, and a binary search finds the one that the kubelet is in. That costs a
-// listing of the folders on one path, and a few dozen calls of lstat.
+// directory the changed entries come first, and a binary search finds the one that the kubelet is in. That costs a
+// listing of the directories on one path, and a few dozen calls of lstat.
 type tree struct {
 	root  string
 	group int64

@@ -56,7 +56,7 @@ func searchUsers(ctx context.Context, procFS proc.FS, s *survey) users {
 }
 
 // addUsers fills in the Users of the volumes that are still mounted. It searches only if there is one.
-func (p *Prober) addUsers(ctx context.Context, seen *survey, found []evidence.Volumes) {
+func (p *Collector) addUsers(ctx context.Context, seen *survey, found []evidence.Volumes) {
 	var mounted []*evidence.Volume
 	for _, volumes := range found {
 		for i := range volumes.Unreleased {

@@ -23,7 +23,7 @@ type walk struct {
 	moved  time.Time
 }
 
-// walkable returns the pod's fsGroup, and the folders that the kubelet may be applying it to.
+// walkable returns the pod's fsGroup, and the directories that the kubelet may be applying it to.
 func walkable(pod *podFolder, s evidence.Subject) (group int64, folders []*volumeFolder) {
 	security := s.API.Spec.SecurityContext
 	if security == nil || security.FSGroup == nil {
@@ -38,7 +38,7 @@ func walkable(pod *podFolder, s evidence.Subject) (group int64, folders []*volum
 	return *security.FSGroup, folders
 }
 
-func (p *Prober) startWalks(seen *survey, pod *podFolder, s evidence.Subject, now time.Time) []try.Waiter {
+func (p *Collector) startWalks(seen *survey, pod *podFolder, s evidence.Subject, now time.Time) []try.Waiter {
 	var started []try.Waiter
 	group, folders := walkable(pod, s)
 	for _, v := range folders {
@@ -72,7 +72,7 @@ func (p *Prober) startWalks(seen *survey, pod *podFolder, s evidence.Subject, no
 }
 
 // readWalks returns the walks under way, and the volumes that have yet to answer.
-func (p *Prober) readWalks(pod *podFolder, s evidence.Subject, now time.Time) (walks []evidence.OwnershipWalk, silent []evidence.Volume) {
+func (p *Collector) readWalks(pod *podFolder, s evidence.Subject, now time.Time) (walks []evidence.OwnershipWalk, silent []evidence.Volume) {
 	group, folders := walkable(pod, s)
 	for _, v := range folders {
 		w := p.walks[v.path]
@@ -80,7 +80,7 @@ func (p *Prober) readWalks(pod *podFolder, s evidence.Subject, now time.Time) (w
 			continue
 		}
 		at, _ := w.Latest()
-		// Until it has listed the first folders the kubelet changes nothing, but has them open.
+		// Until it has listed the first directories the kubelet changes nothing, but has them open.
 		w.note(at, v.open && !s.Deleting && v.plugin != emptyDirPlugin, now)
 		if !w.proven {
 			if w.Outstanding() && !w.answered.Load() {

@@ -92,7 +92,7 @@ func (n Node) podView(p *timeline.Pod, now time.Time) (v view.Pod, basis Basis) 
 	if c == nil || !c.Over(now) && len(c.Open) > 0 && !c.Open[0].Noteworthy(now) {
 		return v, basis
 	}
-	v.Step, v.Container, v.Since, v.AtLeast, v.Attempts, v.OverBudget = c.Step, c.Container, c.Since, c.AtLeast, c.Attempts, c.Over(now)
+	v.Step, v.Container, v.Since, v.StartUnknown, v.Attempts, v.OverBudget = c.Step, c.Container, c.Since, c.StartUnknown, c.Attempts, c.Over(now)
 	if v.StepID = c.ID; c.Attempts > 1 {
 		v.RanSeconds = c.Ran(now).Round(time.Millisecond).Seconds()
 	}
@@ -135,7 +135,7 @@ func StepViews(all []*timeline.Step, now time.Time) []view.Step {
 		}
 		steps = append(steps, view.Step{
 			Step: s.Name, Container: s.Container, Start: s.Start, Seconds: end.Sub(s.Start).Round(time.Microsecond).Seconds(),
-			AtLeast: s.AtLeast, Outcome: s.Outcome, Error: s.Error,
+			StartUnknown: s.StartUnknown, Outcome: s.Outcome, Error: s.Error,
 		})
 	}
 	return steps

@@ -67,7 +67,7 @@ func recalled(e view.Explanation, longest history.Record) view.Explanation {
 	if e.Cause = &longest.Cause; len(e.Timeline) == 0 {
 		e.Timeline, e.TraceID = slices.Clone(longest.Timeline), longest.TraceID
 		for i, s := range e.Timeline {
-			e.Timeline[i].AtLeast = s.AtLeast || s.Outcome == ""
+			e.Timeline[i].StartUnknown = s.StartUnknown || s.Outcome == ""
 		}
 	}
 	e.Notes = append(slices.Clone(e.Notes), "The cause is that of the pod's longest slow step, from the history. The evidence is of that time, so there is no advice.")

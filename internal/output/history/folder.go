@@ -184,7 +184,7 @@ func Check(ctx context.Context, dir string) (size int64, err error) {
 	})
 }
 
-// Remove deletes the history, of whatever format, and then the folder if nothing else is in it.
+// Remove deletes the history, of whatever format, and then the directory if nothing else is in it.
 func Remove(ctx context.Context, dir string) error {
 	_, err := within(ctx, dir, func(func()) (struct{}, error) {
 		all, err := files(dir)

@@ -23,7 +23,7 @@ type Query struct {
 	Status func() (view.Status, error)
 }
 
-// Read lists the slow steps in dir. A folder that does not exist is an empty history. It gives up when ctx ends, or
+// Read lists the slow steps in dir. A directory that does not exist is an empty history. It gives up when ctx ends, or
 // the disk hangs.
 func Read(ctx context.Context, dir string, q Query) (view.History, error) {
 	var steps steps
@@ -200,7 +200,7 @@ func join(earlier, later view.SlowStep) view.SlowStep {
 	later.ID = cmp.Or(later.ID, earlier.ID)
 	later.Deleted = later.Deleted || earlier.Deleted // an inferred step may go on into the termination
 	if lost := later.Since.Sub(earlier.Since); lost > 0 {
-		later.Since, later.AtLeast, later.Seconds = earlier.Since, earlier.AtLeast, later.Seconds+lost.Seconds()
+		later.Since, later.StartUnknown, later.Seconds = earlier.Since, earlier.StartUnknown, later.Seconds+lost.Seconds()
 	}
 	return later
 }

@@ -1,6 +1,6 @@
 // Package history keeps the steps that passed their budgets on disk, so that they can be explained later.
 //
-// The history is a folder of files with one JSON record to a line. A step gets a record when it passes its budget, more
+// The history is a directory of files with one JSON record to a line. A step gets a record when it passes its budget, more
 // while it lasts, and one when it ends. Each record is complete, so losing one costs no other. Readers take no lock and
 // need no running crilens.
 package history
@@ -19,7 +19,7 @@ import (
 	"github.com/crilens/crilens/internal/view"
 )
 
-// Dir returns the folder in which the node keeps its history.
+// Dir returns the directory in which the node keeps its history.
 func Dir() string { return cmp.Or(os.Getenv("CRILENS_HISTORY_DIR"), "/var/lib/crilens") }
 
 // version changes when a field changes its meaning. Every format, also a later one, must begin each line with

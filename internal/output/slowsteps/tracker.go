@@ -131,7 +131,7 @@ func (t *Tracker) update(s *slowStep, now time.Time) {
 		end = c.Last.End
 	}
 	budget, _ := c.Budget()
-	s.Ref, s.Step, s.Container, s.Since, s.AtLeast = view.PodRef(c.Pod.Ref), c.Step, c.Container, c.Since, c.AtLeast
+	s.Ref, s.Step, s.Container, s.Since, s.StartUnknown = view.PodRef(c.Pod.Ref), c.Step, c.Container, c.Since, c.StartUnknown
 	s.Seconds, s.Attempts, s.BudgetSeconds = end.Sub(c.Since).Round(time.Millisecond).Seconds(), c.Attempts, budget.Seconds()
 	if phase := s.phaseIn(c.Pod); phase != nil {
 		s.Deleted = phase.Interrupted && !c.Pod.Deleted.IsZero()

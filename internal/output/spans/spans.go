@@ -42,7 +42,7 @@ func (sp Spans) Phase(phase *timeline.Phase) {
 		TraceID: phase.Trace, ID: phase.Trace.Root(), Name: string(phase.Kind), Start: phase.Start, End: phase.End,
 		Attributes: sp.podAttributes(phase.Pod.Ref),
 	}
-	if phase.AtLeast {
+	if phase.StartUnknown {
 		span.Attributes = append(span.Attributes, attribute.Bool("crilens.at_least", true))
 	}
 	if phase.Interrupted {
@@ -93,7 +93,7 @@ func (sp Spans) stepSpan(s *timeline.Step, cause *diagnose.Cause) tracing.Span {
 	set("container.id", s.ContainerID)
 	set("container.image.name", s.Image)
 	set("crilens.outcome", string(s.Outcome))
-	if s.AtLeast {
+	if s.StartUnknown {
 		span.Attributes = append(span.Attributes, attribute.Bool("crilens.at_least", true))
 	}
 	if cause != nil {

@@ -85,7 +85,7 @@ func slowStepLabel(s view.SlowStep) string {
 }
 
 func took(s view.SlowStep) string {
-	return lasting(seconds(s.Seconds), s.AtLeast || s.Outcome == "" && !s.Ongoing)
+	return lasting(seconds(s.Seconds), s.StartUnknown || s.Outcome == "" && !s.Ongoing)
 }
 
 // ending says how a step ended. A wait has no outcome of its own when the pod's deletion ends it.

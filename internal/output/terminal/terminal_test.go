@@ -87,10 +87,10 @@ func slowPull(mebibytes int64) view.Pod {
 func orphan() view.Pod {
 	return view.Pod{
 		Ref: view.PodRef{Namespace: "shop", Name: "db-0"}, State: evidence.PodOrphaned,
-		Step: step.PostStartHook, Container: "db", Since: ago(200), AtLeast: true, BudgetSeconds: 60, OverBudget: true,
+		Step: step.PostStartHook, Container: "db", Since: ago(200), StartUnknown: true, BudgetSeconds: 60, OverBudget: true,
 		Cause: &view.Cause{Code: "hook-hung",
 			Summary: "the postStart hook of container db (migrate) has not returned, and holds up the deletion of the pod"},
-		Timeline: []view.Step{{Step: step.PostStartHook, Container: "db", Start: ago(200), Seconds: 200, AtLeast: true}},
+		Timeline: []view.Step{{Step: step.PostStartHook, Container: "db", Start: ago(200), Seconds: 200, StartUnknown: true}},
 	}
 }
 
@@ -253,7 +253,7 @@ func TestAnyAnswerIsHarmlessAndExplainFits(t *testing.T) {
 		for range rapid.IntRange(0, 4).Draw(t, "steps") {
 			pod.Timeline = append(pod.Timeline, view.Step{
 				Step: step.Name(s()), Container: s(), Start: ago(span.Draw(t, "start")), Seconds: span.Draw(t, "seconds"),
-				AtLeast: true, Outcome: step.Outcome(s()), Error: s(),
+				StartUnknown: true, Outcome: step.Outcome(s()), Error: s(),
 			})
 		}
 		h := view.Header{Node: s(), Time: now, Notes: []string{s()}}

@@ -72,7 +72,7 @@ func stepLabel(s view.Step, pod view.Pod) string {
 }
 
 func stepTime(s view.Step) line {
-	text := line{styled(plain, lasting(seconds(s.Seconds), s.AtLeast))}
+	text := line{styled(plain, lasting(seconds(s.Seconds), s.StartUnknown))}
 	if s.Outcome != "" && s.Outcome != step.OK {
 		text = append(text, styled(red, " "+string(s.Outcome)))
 	}

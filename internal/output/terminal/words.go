@@ -29,7 +29,7 @@ func age(pod view.Pod, now time.Time) string {
 	if pod.Step == "" && waiting(pod) == "" || pod.Since.IsZero() {
 		return ""
 	}
-	return lasting(now.Sub(pod.Since), pod.AtLeast)
+	return lasting(now.Sub(pod.Since), pod.StartUnknown)
 }
 
 func budget(pod view.Pod) string {

@@ -33,7 +33,7 @@ func (h Header) header() Header { return h }
 // A State is a struct that embeds Header.
 type State interface{ header() Header }
 
-// Dir is the folder with the observers' files.
+// Dir is the directory with the observers' files.
 type Dir struct {
 	path string
 	// own is this observer's file. A PID would not do, as a reload in observe mode keeps the process.
@@ -44,7 +44,7 @@ type Dir struct {
 // CRILENS_STATE_DIR.
 const OfChart = "/run/crilens.state"
 
-// DirFor returns the folder of the observers that serve adminSocket.
+// DirFor returns the directory of the observers that serve adminSocket.
 func DirFor(adminSocket string) Dir {
 	path := cmp.Or(os.Getenv("CRILENS_STATE_DIR"), strings.TrimSuffix(adminSocket, ".sock")+".state")
 	return Dir{path, filepath.Join(path, rand.Text()+".json")}

@@ -197,7 +197,7 @@ type Task struct {
 
 // FileWalk is the runtime going through the files of a volume.
 type FileWalk struct {
-	Folder string
+	Dir string
 	// Volume is the pod's volume, or empty for one that the image declares.
 	Volume string
 	// Files counts the different files that the runtime was caught with, between Since and the latest inspection.

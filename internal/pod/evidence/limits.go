@@ -16,7 +16,7 @@ const Unlimited = math.MaxInt64
 
 // Limit is a cgroup's account of one resource, in bytes or in tasks.
 type Limit struct {
-	Folder string
+	Dir string
 	// Peak is zero on a kernel that keeps none.
 	Max, Current, Peak int64
 	// Held is the part of Current that belongs to the pod's present sandbox and containers. It is read for cgroup v1's memory.

@@ -26,7 +26,7 @@ type Plugin struct {
 	// Default is set for the snapshotter of the pods whose runtime handler names no other.
 	Default bool
 
-	// The probe of processes adds these. Pod is zero for a plugin that runs in none. Processes is the plugin's process,
+	// The collector of processes adds these. Pod is zero for a plugin that runs in none. Processes is the plugin's process,
 	// followed by its descendants.
 	Pod       PodRef
 	Processes []Process
@@ -34,7 +34,7 @@ type Plugin struct {
 
 // Drivers is what is known of the CSI and DRA drivers as a whole. Each is in Node.Plugins.
 type Drivers struct {
-	// Registry is the folder in which they register with the kubelet. It is empty unless every socket in it is accounted
+	// Registry is the directory in which they register with the kubelet. It is empty unless every socket in it is accounted
 	// for, so that a driver that is not listed is not there.
 	Registry string
 	// Checkpoint is the file in which the kubelet records resource claims.

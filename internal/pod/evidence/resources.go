@@ -40,7 +40,7 @@ const (
 type Resource struct {
 	Kind   ResourceKind
 	Scopes []Scope
-	// Path is a mount point, the file that sets a limit, or the folder of leases.
+	// Path is a mount point, the file that sets a limit, or the directory of leases.
 	Path string
 	// Used and Total are in bytes for Space. Reserved is the part of what is left that others than root cannot have.
 	Used, Total, Reserved int64
@@ -72,8 +72,8 @@ type Layout struct {
 
 // AddressPool is a set of ranges from which host-local gives each pod one address.
 type AddressPool struct {
-	// Folder has the leases.
-	Folder string
+	// Dir has the leases.
+	Dir    string
 	Ranges []AddressRange
 }
 

@@ -1,4 +1,4 @@
-// Package evidence has the plain types that the timeline and the probes fill in, and the causes read. Its methods only
+// Package evidence has the plain types that the timeline and the collectors fill in, and the causes read. Its methods only
 // look things up: what the evidence proves is for the causes to say.
 package evidence
 
@@ -14,7 +14,7 @@ import (
 // InspectionLimit is how long the collectors of one inspection take at most, unless the node is short of CPU.
 const InspectionLimit = 2300 * time.Millisecond
 
-// Inspection is one round of the probes, over all the steps that need explaining.
+// Inspection is one round of the collectors, over all the steps that need explaining.
 type Inspection struct {
 	Node *Node
 	// Steps all point at Node.
@@ -67,7 +67,7 @@ type Snapshot struct {
 
 	Host    Host    // the processes that work for the pod, and its shim
 	Pull    Pull    // the image that the pod is waiting for
-	Volumes Volumes // the pod's volumes in the kubelet's folder
+	Volumes Volumes // the pod's volumes in the kubelet's directory
 	Limits  Limits  // the pod's cgroup
 	// Providers are the credential providers for the images that the pod needs next.
 	Providers []ProviderUse
@@ -109,12 +109,12 @@ type Subject struct {
 	// otherwise Step is inferred from the pod's status.
 	Hidden []step.Name
 	Since  time.Time // the start of the first attempt
-	// AtLeast is set when that start was not witnessed.
-	AtLeast bool
+	// StartUnknown is set when that start was not witnessed.
+	StartUnknown bool
 	// Call is when the attempt in flight began; zero between attempts, and in a wait that is no call.
 	Call time.Time
-	// Quiet is set in a wait. Since then the pod is known to have made no call.
-	Quiet time.Time
+	// NoCRICallSince is set only in a wait.
+	NoCRICallSince time.Time
 	// Granted is the time that the step may take by design: a grace period, a probe's timeout or a declared sleep.
 	Granted time.Duration
 
@@ -131,8 +131,8 @@ type Subject struct {
 	LastError string
 	// Failure is the call whose failure the pod has not got past. Its Step is empty if there is none.
 	Failure Failure
-	// Expected is set if the last inspection found the step to be no fault, and nobody has asked since.
-	Expected bool
+	// SkipCostlyCollectors is set if the last inspection found the step to be no fault, and nobody has asked since.
+	SkipCostlyCollectors bool
 	// ErrorClass is that of the latest failed attempt.
 	ErrorClass step.ErrorClass
 	// Abandoned is when an earlier attempt was cut or given up. The runtime may still be working on it.
@@ -172,7 +172,7 @@ type Node struct {
 	Resources []Resource
 	// Sockets is for the containers of Inspection.Unready, by their IDs in the API.
 	Sockets map[string]Sockets
-	// Downloads is the previous inspection's until the probe of pulls replaces it.
+	// Downloads is the previous inspection's until the collector of pulls replaces it.
 	Downloads Downloads
 }
 

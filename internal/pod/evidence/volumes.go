@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Volumes is what the kubelet's folder shows of a pod's volumes.
+// Volumes is what the kubelet's directory shows of a pod's volumes.
 type Volumes struct {
 	// Began is when the kubelet began on the pod's volumes, for a pod that has no sandbox yet.
 	Began time.Time
@@ -23,7 +23,7 @@ type Volumes struct {
 // PersistentVolume is what a claim is bound to. It is zero where that is not known.
 type PersistentVolume struct {
 	Name string
-	// HostPath is set for a path of the node, which the kubelet neither mounts nor gives a folder.
+	// HostPath is set for a path of the node, which the kubelet neither mounts nor gives a directory.
 	HostPath bool
 	CSI      CSIVolume
 	// Unattached is set while the Node says that the kubelet needs the volume, and not that it is attached.
@@ -64,7 +64,7 @@ const (
 
 // Volume is one volume of a pod.
 type Volume struct {
-	// Name is the one in the pod's spec or, where that is not known, its folder's.
+	// Name is the one in the pod's spec or, where that is not known, its directory's.
 	Name string
 	Kind VolumeKind
 	// Source names the Secret, ConfigMap, claim or driver behind it, if there is one.
@@ -88,7 +88,7 @@ type OwnershipWalk struct {
 	// Share is an estimate of how much is done, from 0 to 1, and Left of the time to go; zero if there is none.
 	Share float64
 	Left  time.Duration
-	// At is the file or folder that the kubelet has reached, relative to Path.
+	// At is the file or directory that the kubelet has reached, relative to Path.
 	At string
 	// Idle is for how long it has been there.
 	Idle time.Duration

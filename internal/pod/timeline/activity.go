@@ -15,7 +15,7 @@ func (t *Timeline) Observe(c *Clock, seen evidence.Activity, now time.Time) {
 	c.observed, c.expected, c.stalled, c.faulted, c.guessed = true, seen.Expected, seen.Stalled, false, seen.Guessed
 	c.apiUnavailable = c.IsWait() && !seen.Explained && c.Pod.API != nil && !t.sources.API
 	if was || c.Expected() || c.apiUnavailable {
-		c.excused = now
+		c.budgetStartsAt = now
 	}
 	for _, other := range c.Pod.clocks {
 		// A call that has failed once may not be made again, so it is the wait after it that is inspected.
@@ -64,9 +64,9 @@ func (t *Timeline) withdraw(s *Step, now time.Time) {
 	t.endWait(p, s.Start)
 	t.stopClock(s.Clock, s.Start)
 	if t.settle(p, now); p.wait != nil && p.wait.Clock != nil && p.wait.Start.After(s.Start) {
-		p.wait.Start, p.wait.AtLeast = s.Start, s.AtLeast
+		p.wait.Start, p.wait.StartUnknown = s.Start, s.StartUnknown
 		if c := p.wait.Clock; c.Since.After(s.Start) {
-			c.Since, c.AtLeast, c.Noticed = s.Start, s.AtLeast, s.Clock.Noticed
+			c.Since, c.StartUnknown, c.Noticed = s.Start, s.StartUnknown, s.Clock.Noticed
 		}
 	}
 }
@@ -87,9 +87,9 @@ func (p *Pod) stages() (stages evidence.Stages) {
 func (t *Timeline) refine(s *Step, seen evidence.Activity, first bool, now time.Time) {
 	p, c := s.Pod, s.Clock
 	if t.hides(seen.Step) && !seen.Since.IsZero() && seen.Since.Before(now) {
-		c.Since, c.AtLeast = seen.Since, true
+		c.Since, c.StartUnknown = seen.Since, true
 		if len(p.Steps()) <= 1 {
-			s.Start, s.AtLeast = seen.Since, true
+			s.Start, s.StartUnknown = seen.Since, true
 		}
 	}
 	switch name := cmp.Or(seen.Step, step.KubeletWait); {

@@ -178,7 +178,7 @@ func (t *Timeline) end(s *Step, change step.Change) {
 		if s.Name.Is(step.Starts) {
 			p.startEnded = s.End
 			if p.wait != nil && p.wait.Clock != nil {
-				p.wait.Clock.excused = s.End // a termination has been waiting for this call
+				p.wait.Clock.budgetStartsAt = s.End // a termination has been waiting for this call
 			}
 		}
 		if s.Phase != nil && !s.Replayed {

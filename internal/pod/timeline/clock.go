@@ -24,8 +24,8 @@ type Clock struct {
 	Step      step.Name
 	Container string
 
-	Since   time.Time
-	AtLeast bool
+	Since        time.Time
+	StartUnknown bool
 	// Noticed is when this observer first knew of the step.
 	Noticed  time.Time
 	Attempts int
@@ -41,10 +41,10 @@ type Clock struct {
 	failingSince time.Time
 	// between is the time from the end of each attempt to the start of the next.
 	between time.Duration
-	// forgiven is the time of those attempts that no longer count.
-	forgiven time.Duration
-	// excused is until when a wait was by design, or for a reason that the kubelet reports.
-	excused time.Time
+	// uncountedTime is the time of those attempts that no longer count.
+	uncountedTime time.Duration
+	// budgetStartsAt is when a wait ceased to be by design, or for a reason that the kubelet reports.
+	budgetStartsAt time.Time
 	// observed is set once the step has been inspected, and expected while that shows it to be no fault.
 	observed, expected bool
 	// stalled is set while the step's progress stands still, and faulted while a fault is proven to hold it up.
@@ -129,9 +129,9 @@ func (c *Clock) Due(budget time.Duration, now time.Time) time.Time {
 // Counted is the time that counts against the budget. A loop of quick failures is stuck too, so it counts whole.
 func (c *Clock) Counted(now time.Time) time.Duration {
 	if c.IsWait() {
-		return now.Sub(later(c.Since, c.excused))
+		return now.Sub(later(c.Since, c.budgetStartsAt))
 	}
-	return max(c.Ran(now)-c.forgiven, c.Failing(now))
+	return max(c.Ran(now)-c.uncountedTime, c.Failing(now))
 }
 
 // Over reports whether the step has passed its budget, and not for a reason that excuses it.
@@ -205,7 +205,7 @@ func (t *Timeline) attempt(s *Step, noticed time.Time) {
 	if i < 0 {
 		i = len(p.clocks)
 		p.clocks = append(p.clocks, &Clock{
-			ID: newID(s), Pod: p, Step: s.Name, Container: s.Container, Since: s.Start, AtLeast: s.AtLeast, Noticed: noticed,
+			ID: newID(s), Pod: p, Step: s.Name, Container: s.Container, Since: s.Start, StartUnknown: s.StartUnknown, Noticed: noticed,
 		})
 	}
 	c := p.clocks[i]
@@ -222,7 +222,7 @@ func (t *Timeline) attempt(s *Step, noticed time.Time) {
 		// The kubelet reports a pull that fails. A first stop that was interrupted, as by a restart of the kubelet, gets its
 		// grace period anew.
 		if s.Name == step.PullImage && last.Outcome == step.Error || c.Attempts == 1 && last.End.Sub(last.Start) < last.Granted {
-			c.forgiven, c.failingSince = c.Ran(s.Start), s.Start
+			c.uncountedTime, c.failingSince = c.Ran(s.Start), s.Start
 		}
 		c.between += max(s.Start.Sub(last.End), 0)
 	}

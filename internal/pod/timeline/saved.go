@@ -48,11 +48,11 @@ type SavedWait struct {
 	ID  step.ID
 	Key WaitKey
 	// Name is what evidence has shown the wait to be.
-	Name           step.Name
-	Stage          int
-	Attempt        uint32
-	Since, Excused time.Time
-	AtLeast        bool
+	Name                  step.Name
+	Stage                 int
+	Attempt               uint32
+	Since, BudgetStartsAt time.Time
+	StartUnknown          bool
 }
 
 // WaitKey names a wait in the same way for every observer.
@@ -95,7 +95,7 @@ func (t *Timeline) Save() (saved Saved) {
 		if w := p.wait; w != nil && w.Clock != nil {
 			saved.Waits = append(saved.Waits, SavedWait{
 				ID: w.Clock.ID, Key: p.keyOf(w.basis), Name: w.Name, Stage: w.basis.stage, Attempt: w.basis.attempt,
-				Since: w.Clock.Since, Excused: w.Clock.excused, AtLeast: w.Clock.AtLeast,
+				Since: w.Clock.Since, BudgetStartsAt: w.Clock.budgetStartsAt, StartUnknown: w.Clock.StartUnknown,
 			})
 		}
 		for _, c := range p.clocks {
@@ -138,7 +138,7 @@ func (t *Timeline) inheritedWait(p *Pod, w wait) (SavedWait, bool) {
 func (t *Timeline) resume(s *Step, saved SavedWait) {
 	delete(t.inherited, saved.Key)
 	c := s.Clock
-	c.ID, c.Since, c.excused = cmp.Or(saved.ID, c.ID), saved.Since, saved.Excused
+	c.ID, c.Since, c.budgetStartsAt = cmp.Or(saved.ID, c.ID), saved.Since, saved.BudgetStartsAt
 	s.rename(cmp.Or(saved.Name, s.Name))
 }
 

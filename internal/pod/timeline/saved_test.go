@@ -38,7 +38,7 @@ func TestWaitKeepsItsAgeOverSeveralObservers(t *testing.T) {
 
 	r = r.successor().successor() // the first never hears from the API server
 	r.publish(nil)
-	if c := r.requireCurrent(step.InitContainer, true); !c.Since.Equal(began) || c.AtLeast {
+	if c := r.requireCurrent(step.InitContainer, true); !c.Since.Equal(began) || c.StartUnknown {
 		t.Errorf("its start has moved by %s", c.Since.Sub(began))
 	}
 	r.requireSteps("RunPodSandbox 1s", "CreateContainer 1s", "StartContainer 1s", "InitContainer 1h0m2s")

@@ -46,10 +46,10 @@ func (t *Timeline) terminateAt(p *Pod, w wait, at time.Time) {
 		// The same step goes on, now holding up the deletion: it keeps its clock.
 		t.endWait(p, at)
 	}
-	since, atLeast := t.since(p, at)
+	since, startUnknown := t.since(p, at)
 	t.terminate(p, at)
-	if atLeast {
-		p.phase.Start, p.phase.AtLeast = since, true
+	if startUnknown {
+		p.phase.Start, p.phase.StartUnknown = since, true
 	}
 }
 
@@ -57,7 +57,7 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	if p.wait != nil && p.wait.basis == w {
 		return
 	}
-	since, atLeast := t.since(p, at)
+	since, startUnknown := t.since(p, at)
 	since = later(since, t.Booted) // no step outlasts a reboot
 	if p.wait != nil && p.wait.basis.unknown && !w.restart {
 		// The spec has arrived, and tells what the gap is.
@@ -68,7 +68,7 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	t.stopIdleClocks(p, at, func(c *Clock) bool { return c.IsWait() && c.Last.basis != w })
 	saved, inherited := t.inheritedWait(p, w)
 	if inherited {
-		since, atLeast = saved.Since, saved.AtLeast
+		since, startUnknown = saved.Since, saved.StartUnknown
 	}
 
 	uid := p.Ref.UID
@@ -80,12 +80,12 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 		t.enter(p, Restart, traceid.Restart(uid, w.container, p.restarts()+1), at)
 	default:
 		t.enter(p, Start, traceid.Start(uid), since)
-		p.phase.AtLeast = p.phase.AtLeast || atLeast
+		p.phase.StartUnknown = p.phase.StartUnknown || startUnknown
 	}
 
 	s := &Step{
 		Pod: p, Name: w.name, Container: w.container, SandboxID: p.sandbox.id, Image: w.image, Granted: w.granted,
-		Start: since, AtLeast: atLeast, basis: w,
+		Start: since, StartUnknown: startUnknown, basis: w,
 	}
 	if c := p.current(w.container); c != nil {
 		s.ContainerID = c.id
@@ -109,7 +109,7 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 
 // since is when a wait that is noticed now began. For a pod that was already stuck when it was first seen, that is the
 // last time that the API or the runtime shows it to have moved.
-func (t *Timeline) since(p *Pod, now time.Time) (since time.Time, atLeast bool) {
+func (t *Timeline) since(p *Pod, now time.Time) (since time.Time, startUnknown bool) {
 	if !p.cursor.IsZero() || p.API == nil {
 		return now, p.cursor.IsZero() && p.removed
 	}

@@ -29,10 +29,10 @@ type Step struct {
 	Granted time.Duration
 
 	Start, End time.Time
-	// AtLeast is set when its start was not witnessed.
-	AtLeast bool
-	Outcome step.Outcome
-	Error   string
+	// StartUnknown is set when its start was not witnessed.
+	StartUnknown bool
+	Outcome      step.Outcome
+	Error        string
 
 	// Call is nil for a wait.
 	Call *step.Call
@@ -70,8 +70,8 @@ type Phase struct {
 	Kind  PhaseKind
 	Trace traceid.Trace
 
-	Start, End time.Time
-	AtLeast    bool
+	Start, End   time.Time
+	StartUnknown bool
 	// Interrupted is set for a start or restart that a deletion overtook.
 	Interrupted bool
 	Steps       []*Step

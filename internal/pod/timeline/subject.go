@@ -7,22 +7,22 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-// Subject describes the step to the probes and the causes.
+// Subject describes the step to the collectors and the causes.
 func (t *Timeline) Subject(c *Clock) evidence.Subject {
 	p, s := c.Pod, c.Last
 	subject := evidence.Subject{
 		Pod: p.Ref, API: p.API, Deleting: p.deleting(), Stages: p.stages(), PullStall: p.Policy().PullStall,
-		Step: c.Step, Hidden: t.hidden, Since: c.Since, AtLeast: c.AtLeast, Granted: s.Granted,
+		Step: c.Step, Hidden: t.hidden, Since: c.Since, StartUnknown: c.StartUnknown, Granted: s.Granted,
 		Container: c.Container, ContainerID: s.ContainerID, SandboxID: s.SandboxID, Image: s.Image,
-		Failure: c.failure(), Expected: c.Expected(),
+		Failure: c.failure(), SkipCostlyCollectors: c.Expected(),
 		Attempts: c.Attempts, Repeats: c.repeats, Vanished: slices.Clone(p.vanished),
 	}
 	if calls := c.InFlight(); len(calls) > 0 {
 		subject.Call = calls[0].Start
 	}
 	if c.IsWait() {
-		if subject.Quiet = c.Noticed; p.last != nil {
-			subject.Quiet = p.last.End
+		if subject.NoCRICallSince = c.Noticed; p.last != nil {
+			subject.NoCRICallSince = p.last.End
 		}
 	}
 	if s.Call != nil && s.Call.Target != nil {

@@ -162,8 +162,8 @@ func TestAgeThatWasNotWitnessedIsAtLeast(t *testing.T) {
 	r := newRig(t, "", everything)
 	began := r.now.Add(-time.Hour)
 	r.publish(func(pod *corev1.Pod) { pod.Status.StartTime = new(metav1.NewTime(began)) })
-	if c := r.requireCurrent(step.KubeletWait, true); !c.AtLeast || !c.Since.Equal(began) {
-		t.Errorf("it waits since %s (at least: %t)", c.Since, c.AtLeast)
+	if c := r.requireCurrent(step.KubeletWait, true); !c.StartUnknown || !c.Since.Equal(began) {
+		t.Errorf("it waits since %s (at least: %t)", c.Since, c.StartUnknown)
 	}
 }
 

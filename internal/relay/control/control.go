@@ -25,10 +25,10 @@ const (
 	ioLimit = 5 * time.Second
 )
 
-// Dir is the folder with the relays' sockets.
+// Dir is the directory with the relays' sockets.
 type Dir string
 
-// DirFor returns the folder of the relays that serve adminSocket.
+// DirFor returns the directory of the relays that serve adminSocket.
 func DirFor(adminSocket string) Dir { return Dir(strings.TrimSuffix(adminSocket, ".sock") + ".ctl") }
 
 // Socket is the path on which the relay with that PID listens.

@@ -19,10 +19,10 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-// scanEvery is how often the folder is searched for relays.
+// scanEvery is how often the directory is searched for relays.
 const scanEvery = time.Second
 
-// Relays reads every relay in a folder. There are two while an old one finishes its calls.
+// Relays reads every relay in a directory. There are two while an old one finishes its calls.
 type Relays struct {
 	Reads   chan Read
 	resting atomic.Bool
@@ -46,7 +46,7 @@ type cuts struct {
 	wake chan struct{}
 }
 
-// NewRelays returns a reader that follows no folder yet.
+// NewRelays returns a reader that follows no directory yet.
 func NewRelays() *Relays { return &Relays{Reads: make(chan Read), followed: map[int]*cuts{}} }
 
 // Cut asks for a call to be ended. It never waits.

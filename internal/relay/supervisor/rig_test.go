@@ -64,7 +64,7 @@ func (r *scriptedRuntime) ExecSync(ctx context.Context, _ *runtimeapi.ExecSyncRe
 	return &runtimeapi.ExecSyncResponse{}, ctx.Err()
 }
 
-// rig is "crilens run" in a folder of its own, without systemd.
+// rig is "crilens run" in a directory of its own, without systemd.
 type rig struct {
 	*testing.T
 	dir     string

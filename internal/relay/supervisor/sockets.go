@@ -87,7 +87,7 @@ func listenAdmin(cfg *config.Config) (*net.UnixListener, error) {
 	if other, ok := control.Find(relays, control.Serving); ok {
 		return nil, fmt.Errorf("%s belongs to another crilens, process %d", cfg.AdminSocket, other.PID)
 	}
-	// The folder shows that the socket was a relay's. A process that still holds it is left over from a crash.
+	// The directory shows that the socket was a relay's. A process that still holds it is left over from a crash.
 	if _, err := os.Stat(string(dir)); err == nil {
 		if info, err := os.Lstat(cfg.AdminSocket); err == nil && info.Mode().Type() == fs.ModeSocket {
 			_ = os.Remove(cfg.AdminSocket)
@@ -109,7 +109,7 @@ func listenMetrics(address string) (*os.File, error) {
 	return fileOf(l.(*net.TCPListener))
 }
 
-// listenOwn makes this relay's socket in a folder that it shares with its predecessors, and removes stale sockets.
+// listenOwn makes this relay's socket in a directory that it shares with its predecessors, and removes stale sockets.
 func listenOwn(dir string) (*net.UnixListener, error) {
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700)); err != nil {
 		return nil, err

@@ -68,7 +68,7 @@ func (n *Names) AddPod(podNamespace, podName string) {
 	space, own := name{namespace, podNamespace}, name{pod, podName}
 	n.add(phrase{own})
 	if podNamespace != "" && podName != "" {
-		// With "_" they are the pod's log folder, and its sandbox's name in the runtime.
+		// With "_" they are the pod's log directory, and its sandbox's name in the runtime.
 		n.add(phrase{space, {verbatim, "/"}, own})
 		n.add(phrase{space, {verbatim, "_"}, own})
 		n.add(phrase{own, {verbatim, "_"}, space})

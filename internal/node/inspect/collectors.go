@@ -30,7 +30,7 @@ const (
 	readLimit             = (evidence.InspectionLimit - listLimit - stackLimit) / 2
 )
 
-// Stages has all the probes. The first stage lists what the node should have, the second reads how that is doing, and
+// Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
 // the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is.
 func Stages(cfg *config.Config, api claims.API, nodeLease lease.Lookup) ([]Stage, error) {
 	runtime, err := cri.New(cfg.RuntimeEndpoint)
@@ -48,7 +48,7 @@ func Stages(cfg *config.Config, api claims.API, nodeLease lease.Lookup) ([]Stage
 			{"nri", nri.New(cfg.RuntimeEndpoint)},
 			{"lease", lease.New(nodeLease)},
 			{"credential-providers", credentials.New()},
-			{"device-plugins", devices.New(devices.Folder)},
+			{"device-plugins", devices.New(devices.Dir)},
 			{"claims", claims.New(api)},
 			{"drivers", drivers.New()},
 		}},

@@ -39,8 +39,8 @@ func (n *node) add(sync func(*kubelet.Pod)) (uid string) {
 	return uid
 }
 
-func (n *node) look(t testing.TB, pr *Prober) error {
-	add, err := pr.Gather(t.Context(), n.Inspection)
+func (n *node) look(t testing.TB, co *Collector) error {
+	add, err := co.Gather(t.Context(), n.Inspection)
 	if add != nil {
 		add(&n.Inspection)
 	}
@@ -48,10 +48,10 @@ func (n *node) look(t testing.TB, pr *Prober) error {
 }
 
 // await looks until a step's work is as wanted, and has been since an earlier look.
-func (n *node) await(t testing.TB, pr *Prober, step int, want string) []evidence.Goroutine {
+func (n *node) await(t testing.TB, co *Collector, step int, want string) []evidence.Goroutine {
 	t.Helper()
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		err := n.look(t, pr)
+		err := n.look(t, co)
 		var got []string
 		for _, g := range n.Steps[step].Work {
 			got = append(got, fmt.Sprintf("%d %s [%s]", g.Depth, g.Frames[g.Innermost()].Short(), g.Wait))
@@ -68,31 +68,31 @@ func (n *node) await(t testing.TB, pr *Prober, step int, want string) []evidence
 }
 
 func TestAPodsGoroutinesAreFollowed(t *testing.T) {
-	n, pr := newNode(t), New(true)
+	n, co := newNode(t), New(true)
 	holder := n.add(kubelet.Hold)
-	n.await(t, pr, 0, "0 kubelet.Hold [chan receive]")
+	n.await(t, co, 0, "0 kubelet.Hold [chan receive]")
 	waiter := n.add(kubelet.Hold)
 	n.add(kubelet.Hold)
 	n.add(kubelet.Delegate)
 	n.add(nil)
-	work := n.await(t, pr, 1, "0 kubelet.Hold [sync.Mutex.Lock], 1 kubelet.Hold [chan receive]")
+	work := n.await(t, co, 1, "0 kubelet.Hold [sync.Mutex.Lock], 1 kubelet.Hold [chan receive]")
 	if work[0].Pod != waiter || work[1].Pod != holder || !work[1].Holds {
 		t.Errorf("got %+v", work)
 	}
-	n.await(t, pr, 3, "0 kubelet.Delegate [sync.WaitGroup.Wait], 1 kubelet.child [chan receive]")
-	if work := n.await(t, pr, 4, "0 kubelet.(*podWorkers).podWorkerLoop [chan receive]"); !work[0].Idle() {
+	n.await(t, co, 3, "0 kubelet.Delegate [sync.WaitGroup.Wait], 1 kubelet.child [chan receive]")
+	if work := n.await(t, co, 4, "0 kubelet.(*podWorkers).podWorkerLoop [chan receive]"); !work[0].Idle() {
 		t.Error("the worker is not idle")
 	}
 }
 
 func TestNamesAreReadOnlyInCallsToPlugins(t *testing.T) {
-	n, pr := newNode(t), New(true)
+	n, co := newNode(t), New(true)
 	n.add(devicemanager.Allocate)
 	n.add(kubelet.Hold)
-	if work := n.await(t, pr, 0, "0 devicemanager.(*endpointImpl).allocate [chan receive]"); !work[0].Mentions("shop/web:1") {
+	if work := n.await(t, co, 0, "0 devicemanager.(*endpointImpl).allocate [chan receive]"); !work[0].Mentions("shop/web:1") {
 		t.Errorf("the call does not mention its image: %+v", work)
 	}
-	if work := n.await(t, pr, 1, "0 kubelet.Hold [chan receive]"); work[0].Mentions("shop/web:1") {
+	if work := n.await(t, co, 1, "0 kubelet.Hold [chan receive]"); work[0].Mentions("shop/web:1") {
 		t.Errorf("names were read for another goroutine: %+v", work)
 	}
 }
@@ -100,11 +100,11 @@ func TestNamesAreReadOnlyInCallsToPlugins(t *testing.T) {
 func TestNothingIsReadUnlessNeededAndAllowed(t *testing.T) {
 	n := newNode(t)
 	n.add(kubelet.Hold)
-	n.Steps[0].Expected = true
+	n.Steps[0].SkipCostlyCollectors = true
 	if err := n.look(t, New(true)); err != nil || n.Node.Stacks.Kubelet != nil {
 		t.Errorf("with no step to explain: %v, %+v", err, n.Node.Stacks)
 	}
-	n.Steps[0].Expected = false
+	n.Steps[0].SkipCostlyCollectors = false
 	err := n.look(t, New(false))
 	if stacks := n.Node.Stacks; err != nil || stacks.Kubelet != nil || !slices.ContainsFunc(stacks.Blind, func(why string) bool { return strings.Contains(why, "probes.goroutines") }) {
 		t.Errorf("when switched off: %v, %+v", err, stacks)
@@ -113,14 +113,14 @@ func TestNothingIsReadUnlessNeededAndAllowed(t *testing.T) {
 
 // BenchmarkLook has all of 110 pods stuck.
 func BenchmarkLook(b *testing.B) {
-	n, pr := newNode(b), New(true)
+	n, co := newNode(b), New(true)
 	for range 110 {
 		n.add(kubelet.Delegate)
 	}
-	n.await(b, pr, 109, "0 kubelet.Delegate [sync.WaitGroup.Wait], 1 kubelet.child [chan receive]")
+	n.await(b, co, 109, "0 kubelet.Delegate [sync.WaitGroup.Wait], 1 kubelet.child [chan receive]")
 	b.ReportAllocs()
 	for b.Loop() {
-		if err := n.look(b, pr); err != nil {
+		if err := n.look(b, co); err != nil {
 			b.Fatal(err)
 		}
 	}

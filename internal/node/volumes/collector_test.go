@@ -25,21 +25,21 @@ const (
 
 // kubelet is a stand-in for what /proc shows of one: its files, mounts and descriptors.
 type kubelet struct {
-	t       *testing.T
-	process string
-	prober  *Prober
-	node    evidence.Node
-	pod     evidence.Subject
-	mounts  string
+	t         *testing.T
+	process   string
+	collector *Collector
+	node      evidence.Node
+	pod       evidence.Subject
+	mounts    string
 }
 
 func newKubelet(t *testing.T, volumes ...corev1.Volume) *kubelet {
 	t.Helper()
-	k := &kubelet{t: t, prober: New()}
+	k := &kubelet{t: t, collector: New()}
 	fs, err := proc.Open(t.TempDir())
 	must(t, err)
-	k.prober.fs, k.process = fs, fs.Path(7, "")
-	t.Cleanup(k.prober.Close)
+	k.collector.fs, k.process = fs, fs.Path(7, "")
+	t.Cleanup(k.collector.Close)
 	k.node = evidence.Node{Kubelet: evidence.Kubelet{PID: 7, RootDir: "/var/lib/kubelet"}, Runtime: evidence.Runtime{Listed: time.Now()}}
 	container := corev1.Container{}
 	for _, v := range volumes {
@@ -68,7 +68,7 @@ func (k *kubelet) folder(path string) string {
 	return path
 }
 
-// mount lists the mount under another name for the kubelet's folder, as when that is a symbolic link.
+// mount lists the mount under another name for the kubelet's directory, as when that is a symbolic link.
 func (k *kubelet) mount(path string) string {
 	k.mountAt("/data/pods/kubelet/pods/"+uid+"/"+path, "xfs")
 	return k.folder(path)
@@ -82,7 +82,7 @@ func (k *kubelet) mountAt(path, filesystem string) {
 func (k *kubelet) gather(ctx context.Context) (evidence.Volumes, error) {
 	k.node.Now = time.Now()
 	in := evidence.Inspection{Node: &k.node, Steps: []evidence.Snapshot{{Subject: k.pod}}}
-	add, err := k.prober.Gather(ctx, in)
+	add, err := k.collector.Gather(ctx, in)
 	if add != nil {
 		add(&in)
 	}
@@ -93,7 +93,7 @@ func (k *kubelet) gather(ctx context.Context) (evidence.Volumes, error) {
 func (k *kubelet) inspect() evidence.Volumes {
 	for {
 		found, _ := k.gather(k.t.Context())
-		if k.prober.BlockedSince().IsZero() && time.Since(k.node.Now) < patience {
+		if k.collector.BlockedSince().IsZero() && time.Since(k.node.Now) < patience {
 			return found
 		}
 		time.Sleep(10 * time.Millisecond)
@@ -235,14 +235,14 @@ func TestReadThatHangsIsNotRepeated(t *testing.T) {
 		if _, err := k.gather(ctx); err == nil {
 			t.Error("a survey that hangs is no error")
 		}
-		reads = append(reads, k.prober.BlockedSince())
+		reads = append(reads, k.collector.BlockedSince())
 	}
 	if len(slices.Compact(reads)) != 1 || reads[0].IsZero() {
 		t.Errorf("the reads began at %v", reads)
 	}
 
 	must(t, os.WriteFile(table, []byte(k.mounts), 0o600))
-	k.prober.survey.Wait(t.Context())
+	k.collector.survey.Wait(t.Context())
 	must(t, os.Remove(table))
 	k.mountAt("/other", "ext4")
 	expect(t, k.inspect().Unready, "tls does not exist")
@@ -271,7 +271,7 @@ func TestVolumeThatTheKubeletNeverWalksIsNotEntered(t *testing.T) {
 	k.pod.API.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}
 	k.folder("volumes/" + nfsPlugin + "/share")
 	k.mountAt(podPath+"/volumes/"+nfsPlugin+"/share", "nfs4")
-	if k.inspect(); len(k.prober.walks) > 0 {
+	if k.inspect(); len(k.collector.walks) > 0 {
 		t.Error("it was opened")
 	}
 }

@@ -23,9 +23,9 @@ const (
 	forgetAfter = 25 * time.Second
 )
 
-// A Prober compares each look with the one before, so keep one for all inspections. Only BlockedSince is safe for
+// A Collector compares each look with the one before, so keep one for all inspections. Only BlockedSince is safe for
 // concurrent use.
-type Prober struct {
+type Collector struct {
 	enabled bool
 	cache   gomem.Cache
 	// Shims and plugins that block must leave room for the kubelet and the runtime.
@@ -49,24 +49,24 @@ type program struct {
 	since map[place]time.Time
 }
 
-// New returns a Prober, which unless enabled reads nothing and says so.
-func New(enabled bool) *Prober {
-	return &Prober{enabled: enabled, daemons: try.NewPool(4), others: try.NewPool(maxOthers), programs: map[identity]*program{}}
+// New returns a Collector, which unless enabled reads nothing and says so.
+func New(enabled bool) *Collector {
+	return &Collector{enabled: enabled, daemons: try.NewPool(4), others: try.NewPool(maxOthers), programs: map[identity]*program{}}
 }
 
 // Close does nothing, as no file stays open between looks.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // BlockedSince returns when the oldest outstanding look began; zero if there is none.
-func (pr *Prober) BlockedSince() time.Time { return try.Oldest(pr.daemons, pr.others) }
+func (co *Collector) BlockedSince() time.Time { return try.Oldest(co.daemons, co.others) }
 
-// Gather finds Node.Stacks and each step's Work. It needs the evidence of the probe of processes.
-func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	maps.DeleteFunc(pr.programs, func(_ identity, p *program) bool { return !p.Outstanding() && time.Since(p.Began()) > forgetAfter })
-	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.Expected }) {
+// Gather finds Node.Stacks and each step's Work. It needs the evidence of the collector of processes.
+func (co *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	maps.DeleteFunc(co.programs, func(_ identity, p *program) bool { return !p.Outstanding() && time.Since(p.Began()) > forgetAfter })
+	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
 		return nil, nil
 	}
-	if !pr.enabled {
+	if !co.enabled {
 		return func(to *evidence.Inspection) {
 			to.Node.Stacks.Blind = []string{"could not look into the kubelet and the runtime: probes.goroutines is false"}
 		}, nil
@@ -78,7 +78,7 @@ func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(
 			return look{}
 		}
 		id := identity{process, role}
-		seen := pr.look(ctx, id, known)
+		seen := co.look(ctx, id, known)
 		if seen.err != nil && !errors.Is(seen.err, fs.ErrNotExist) && (id.daemon() || !errors.Is(seen.err, gomem.ErrNotGo)) {
 			err = fmt.Errorf("could not look into %s: %w", process, seen.err)
 			stacks.Blind = append(stacks.Blind, err.Error())
@@ -96,7 +96,7 @@ func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(
 	shims := map[evidence.ProcessRef]look{}
 	for i, s := range in.Steps {
 		work[i] = slices.Concat(kubelet.work[s.Pod.UID], runtime.work[s.Pod.UID])
-		if s.Expected || !slices.ContainsFunc(runtime.work[s.Pod.UID], evidence.Goroutine.CallsShim) {
+		if s.SkipCostlyCollectors || !slices.ContainsFunc(runtime.work[s.Pod.UID], evidence.Goroutine.CallsShim) {
 			continue
 		}
 		for _, shim := range s.Host.Shims {
@@ -116,18 +116,18 @@ func (pr *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(
 }
 
 // look waits for a look at one process for as long as ctx allows.
-func (pr *Prober) look(ctx context.Context, id identity, known known) look {
-	p := pr.programs[id]
+func (co *Collector) look(ctx context.Context, id identity, known known) look {
+	p := co.programs[id]
 	if p == nil {
 		p = &program{}
-		pr.programs[id] = p
+		co.programs[id] = p
 	}
-	pool := pr.others
+	pool := co.others
 	if id.daemon() {
-		pool = pr.daemons
+		pool = co.daemons
 	}
 	started := ctx.Err() == nil && p.Start(pool, func() (seen look) {
-		seen.err = pr.cache.Look(id.PID, func(process *gomem.Process) error {
+		seen.err = co.cache.Look(id.PID, func(process *gomem.Process) error {
 			all, err := process.Goroutines()
 			seen = p.study(process, all, id, known)
 			return err

@@ -22,8 +22,8 @@ const (
 	staleAfter = 15 * time.Second
 )
 
-// Prober inspects pulls. Its methods must not be called at the same time.
-type Prober struct {
+// Collector inspects pulls. Its methods must not be called at the same time.
+type Collector struct {
 	imageSocket string
 	conns       map[string]*grpc.ClientConn
 
@@ -33,13 +33,13 @@ type Prober struct {
 	slots  slots
 }
 
-// New returns a Prober for the image service at imageSocket. It connects when it first has a question.
-func New(imageSocket string) *Prober {
-	return &Prober{imageSocket: socket.Path(imageSocket), conns: map[string]*grpc.ClientConn{}}
+// New returns a Collector for the image service at imageSocket. It connects when it first has a question.
+func New(imageSocket string) *Collector {
+	return &Collector{imageSocket: socket.Path(imageSocket), conns: map[string]*grpc.ClientConn{}}
 }
 
-// Close ends the Prober's connections.
-func (p *Prober) Close() {
+// Close ends the Collector's connections.
+func (p *Collector) Close() {
 	for _, conn := range p.conns {
 		_ = conn.Close() // fails only if it is closed already
 	}
@@ -47,7 +47,7 @@ func (p *Prober) Close() {
 }
 
 // Gather finds the Pull that each step waits for. It returns what it has when ctx ends.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	node := in.Node
 	p.queue.note(node)
 	wants := findWants(node, in.Steps)
@@ -96,7 +96,7 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 }
 
 // transfers returns containerd's pulls, or why they cannot be seen.
-func (p *Prober) transfers(ctx context.Context, node *evidence.Node) ([]*transfer, error) {
+func (p *Collector) transfers(ctx context.Context, node *evidence.Node) ([]*transfer, error) {
 	if name := node.Runtime.Name; name != "" && name != "containerd" {
 		return nil, errors.New(name + " does not show the progress of a pull")
 	}
@@ -112,7 +112,7 @@ func (p *Prober) transfers(ctx context.Context, node *evidence.Node) ([]*transfe
 	return p.store.transfers(ctx, conn, path, node.Now)
 }
 
-func (p *Prober) dial(path string) (*grpc.ClientConn, error) {
+func (p *Collector) dial(path string) (*grpc.ClientConn, error) {
 	if conn := p.conns[path]; conn != nil {
 		return conn, nil
 	}

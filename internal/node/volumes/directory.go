@@ -12,16 +12,16 @@ import (
 const (
 	// maxEntries is the longest listing that is read. Its index takes about a megabyte.
 	maxEntries = 16 << 20
-	// An estimate reads at most maxEstimateEntries of one folder on each of maxEstimateDepth levels, and looks at
+	// An estimate reads at most maxEstimateEntries of one directory on each of maxEstimateDepth levels, and looks at
 	// estimateSamples of them.
 	maxEstimateEntries = 2048
 	maxEstimateDepth   = 8
 	estimateSamples    = 16
-	// bytesPerEntry is about what an entry adds to the size of a folder on ext4, XFS and btrfs.
+	// bytesPerEntry is about what an entry adds to the size of a directory on ext4, XFS and btrfs.
 	bytesPerEntry = 32
 )
 
-// folder is an open directory. Everything in a volume is the pod's to choose, so it is reached only from one of
+// directory is an open directory. Everything in a volume is the pod's to choose, so it is reached only from one of
 // these, a name at a time, and never through a symbolic link.
 type folder int
 
@@ -62,7 +62,7 @@ func (f folder) batch(offset int64) ([]string, error) {
 	}
 }
 
-// listing is an index of a folder's entries. It keeps where each batch begins, rather than millions of names.
+// listing is an index of a directory's entries. It keeps where each batch begins, rather than millions of names.
 type listing struct {
 	path    string
 	count   int
@@ -80,7 +80,7 @@ type batchStart struct {
 	entry  int
 }
 
-// list indexes the folder, stopping soon after limit entries.
+// list indexes the directory, stopping soon after limit entries.
 func (f folder) list(ctx context.Context, limit int) (*listing, error) {
 	l := &listing{}
 	for offset := int64(0); l.count < limit; {
@@ -104,7 +104,7 @@ func (f folder) list(ctx context.Context, limit int) (*listing, error) {
 	return l, nil
 }
 
-// name returns that of entry i, or "" if the folder no longer has so many.
+// name returns that of entry i, or "" if the directory no longer has so many.
 func (l *listing) name(f folder, i int) string {
 	if i < l.from || i >= l.from+len(l.names) {
 		start := l.batches[sort.Search(len(l.batches), func(b int) bool { return l.batches[b].entry > i })-1]
@@ -117,7 +117,7 @@ func (l *listing) name(f folder, i int) string {
 	return l.names[i-l.from]
 }
 
-// shares returns the parts of the folder's files that lie before entry i, and within it.
+// shares returns the parts of the directory's files that lie before entry i, and within it.
 func (l *listing) shares(i int) (before, within float64) {
 	if l.weights == nil {
 		return float64(i) / float64(l.count), 1 / float64(l.count)
@@ -135,8 +135,8 @@ func (l *listing) shares(i int) (before, within float64) {
 	return before / total, within / total
 }
 
-// estimate guesses how many files an entry stands for, by taking one of its folders as typical of the rest. This is
-// what keeps an empty lost+found beside a full data folder from counting as half of the volume.
+// estimate guesses how many files an entry stands for, by taking one of its directories as typical of the rest. This is
+// what keeps an empty lost+found beside a full data directory from counting as half of the volume.
 func (f folder) estimate(ctx context.Context, name string, depth int) float64 {
 	if depth == 0 {
 		return 1
@@ -162,7 +162,7 @@ func (f folder) estimate(ctx context.Context, name string, depth int) float64 {
 		name := list.name(inner, i*list.count/samples)
 		if stat, err := inner.stat(name); err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 			folders++
-			// Most files are in the fuller folders, so one of those is the better guide.
+			// Most files are in the fuller directories, so one of those is the better guide.
 			if fullness := stat.Size + int64(stat.Nlink)*bytesPerEntry; fullness > fullest {
 				typical, fullest = name, fullness
 			}

@@ -1,4 +1,4 @@
-// Package volumes reads the kubelet's folder to find out which volume a pod is waiting for.
+// Package volumes reads the kubelet's directory to find out which volume a pod is waiting for.
 //
 // Any filesystem may be dead, and a call into it may never return. So an inspection can leave any read
 // behind, and none is repeated while an earlier one is outstanding.
@@ -28,8 +28,8 @@ const (
 	maxReads = 32
 )
 
-// Prober inspects volumes. Only BlockedSince is safe for concurrent use.
-type Prober struct {
+// Collector inspects volumes. Only BlockedSince is safe for concurrent use.
+type Collector struct {
 	fs     proc.FS
 	broken error
 	// closed ends the reads that are still able to end.
@@ -55,22 +55,22 @@ func (r *pathRead[T]) forgotten(now time.Time) bool {
 	return !r.Outstanding() && now.Sub(r.asked) > forgetAfter
 }
 
-// New returns a Prober.
-func New() *Prober {
-	p := &Prober{surveyPool: try.NewPool(1), volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
+// New returns a Collector.
+func New() *Collector {
+	p := &Collector{surveyPool: try.NewPool(1), volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
 	p.fs, p.broken = proc.Open("/proc")
 	p.closed, p.close = context.WithCancel(context.Background())
 	return p
 }
 
 // Close ends the reads in flight. It does not wait for them, as one on a dead filesystem cannot end.
-func (p *Prober) Close() { p.close() }
+func (p *Collector) Close() { p.close() }
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.surveyPool, p.volumePool) }
+func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.surveyPool, p.volumePool) }
 
 // Gather finds each step's Volumes. It returns what it has when ctx ends.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet, now := in.Node.Kubelet, in.Node.Now
 	defer p.forget(now)
 	stages := make([]stage, len(in.Steps))
@@ -118,7 +118,7 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 	}, err
 }
 
-func (p *Prober) volumesOf(pod *podFolder, s evidence.Subject, at stage, now time.Time) (found evidence.Volumes) {
+func (p *Collector) volumesOf(pod *podFolder, s evidence.Subject, at stage, now time.Time) (found evidence.Volumes) {
 	var silent []evidence.Volume
 	if at == settingUp || at == abandoning {
 		found.Began = pod.made
@@ -133,7 +133,7 @@ func (p *Prober) volumesOf(pod *podFolder, s evidence.Subject, at stage, now tim
 	return found
 }
 
-func (p *Prober) forget(now time.Time) {
+func (p *Collector) forget(now time.Time) {
 	maps.DeleteFunc(p.walks, func(_ string, w *walk) bool { return w.forgotten(now) })
 	maps.DeleteFunc(p.hostPaths, func(_ string, h *hostPath) bool { return h.forgotten(now) })
 }

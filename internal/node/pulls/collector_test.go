@@ -19,13 +19,13 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-// node is a containerd, a kubelet's view of it, and a Prober that watches.
+// node is a containerd, a kubelet's view of it, and a Collector that watches.
 type node struct {
 	*containerd
 	evidence.Node
-	t      testing.TB
-	prober *Prober
-	hidden []step.Name
+	t         testing.TB
+	collector *Collector
+	hidden    []step.Name
 }
 
 func newNode(t testing.TB) *node {
@@ -33,8 +33,8 @@ func newNode(t testing.TB) *node {
 	n := &node{containerd: newContainerd(t), t: t}
 	n.Node = evidence.Node{Runtime: evidence.Runtime{Name: "containerd", Pods: map[string]*evidence.RuntimePod{}}}
 	n.Kubelet.PullLimit = 1
-	n.prober = New("unix://" + n.socket)
-	t.Cleanup(n.prober.Close)
+	n.collector = New("unix://" + n.socket)
+	t.Cleanup(n.collector.Close)
 	return n
 }
 
@@ -59,7 +59,7 @@ func (n *node) calling(name, image string) evidence.Subject {
 // failed returns a pod of that age whose pull has just failed.
 func (n *node) failed(name, image string, age time.Duration) evidence.Subject {
 	s := n.waiting(name, image)
-	s.Quiet, s.API.CreationTimestamp.Time = n.now, n.now.Add(-age)
+	s.NoCRICallSince, s.API.CreationTimestamp.Time = n.now, n.now.Add(-age)
 	s.API.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", State: corev1.ContainerState{
 		Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"},
 	}}}
@@ -73,7 +73,7 @@ func (n *node) gather(ctx context.Context, subjects ...evidence.Subject) (found 
 		s.Hidden = n.hidden
 		in.Steps = append(in.Steps, evidence.Snapshot{Subject: s})
 	}
-	add, err := n.prober.Gather(ctx, in)
+	add, err := n.collector.Gather(ctx, in)
 	add(&in)
 	for _, s := range in.Steps {
 		found = append(found, s.Pull)
@@ -214,8 +214,8 @@ func TestAStallOutlastsTheProber(t *testing.T) {
 		if err != nil || json.Unmarshal(saved, &n.Downloads) != nil {
 			t.Fatalf("saved %q: %v", saved, err)
 		}
-		n.prober = New(n.socket)
-		t.Cleanup(n.prober.Close)
+		n.collector = New(n.socket)
+		t.Cleanup(n.collector.Close)
 		n.pass(time.Minute)
 		return diagnose.StalledFor(n.inspect(pod)[0]).Round(time.Second)
 	}

@@ -20,8 +20,8 @@ import (
 // staleAfter is how long a survey stands in for a later one that has not ended.
 const staleAfter = 15 * time.Second
 
-// Prober has at most one survey outstanding. Only BlockedSince is safe for concurrent use.
-type Prober struct {
+// Collector has at most one survey outstanding. Only BlockedSince is safe for concurrent use.
+type Collector struct {
 	broken error
 	pool   *try.Pool
 	survey try.One[survey]
@@ -36,20 +36,20 @@ type survey struct {
 	err     error
 }
 
-// New returns a Prober for the node that it runs on.
-func New() *Prober {
+// New returns a Collector for the node that it runs on.
+func New() *Collector {
 	fs, err := proc.Open("/proc")
-	return &Prober{broken: err, pool: try.NewPool(1), registry: registry{fs: fs}}
+	return &Collector{broken: err, pool: try.NewPool(1), registry: registry{fs: fs}}
 }
 
 // Close does nothing, as a survey closes what it opens.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // BlockedSince returns when the outstanding survey began; zero if there is none.
-func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.pool) }
+func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather adds to Node.Plugins, and finds Node.Drivers and each step's Recorded.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet := in.Node.Kubelet
 	if p.broken != nil || kubelet.PID == 0 || kubelet.RootDir == "" || !slices.ContainsFunc(in.Steps, mayNeedDriver) {
 		return nil, p.broken
@@ -76,7 +76,7 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 
 func mayNeedDriver(s evidence.Snapshot) bool {
 	switch {
-	case s.Expected || s.Step != step.VolumeSetup && s.Step != step.VolumeTeardown && s.Step != step.KubeletWait:
+	case s.SkipCostlyCollectors || s.Step != step.VolumeSetup && s.Step != step.VolumeTeardown && s.Step != step.KubeletWait:
 		return false
 	case s.API == nil:
 		return s.Deleting

@@ -23,12 +23,12 @@ const (
 	leasesGap, inotifyGap = 2 * time.Second, 30 * time.Second
 	// late is for how long after that a measurement is used while the next has not ended.
 	late = 10 * time.Second
-	// maxBlocked is more than there are meters, but for folders that have moved.
+	// maxBlocked is more than there are meters, but for directories that have moved.
 	maxBlocked = 16
 )
 
-// A Prober measures the node. Only BlockedSince is safe for concurrent use.
-type Prober struct {
+// A Collector measures the node. Only BlockedSince is safe for concurrent use.
+type Collector struct {
 	fs     proc.FS
 	broken error
 	pool   *try.Pool
@@ -42,20 +42,20 @@ type meter struct {
 	read func() []evidence.Resource
 }
 
-// New returns a Prober for the node that it runs on.
-func New() *Prober {
+// New returns a Collector for the node that it runs on.
+func New() *Collector {
 	fs, err := proc.Open("/proc")
-	return &Prober{fs: fs, broken: err, pool: try.NewPool(maxBlocked), reads: map[string]*try.One[[]evidence.Resource]{}}
+	return &Collector{fs: fs, broken: err, pool: try.NewPool(maxBlocked), reads: map[string]*try.One[[]evidence.Resource]{}}
 }
 
 // Close cannot end a read that is blocked in the kernel.
-func (*Prober) Close() {}
+func (*Collector) Close() {}
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (p *Prober) BlockedSince() time.Time { return try.Oldest(p.pool) }
+func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
-// Gather finds Node.Resources. It follows the probe of processes.
-func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+// Gather finds Node.Resources. It follows the collector of processes.
+func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if p.broken != nil {
 		return nil, p.broken
 	}
@@ -64,7 +64,7 @@ func (p *Prober) Gather(ctx context.Context, in evidence.Inspection) (add func(*
 }
 
 // measure waits for a read only once, so that a dead mount does not slow every inspection.
-func (p *Prober) measure(ctx context.Context, meters []meter) (found []evidence.Resource, err error) {
+func (p *Collector) measure(ctx context.Context, meters []meter) (found []evidence.Resource, err error) {
 	var started []try.Waiter
 	for _, m := range meters {
 		read := cmp.Or(p.reads[m.name], &try.One[[]evidence.Resource]{})
@@ -99,7 +99,7 @@ func merge(all, more []evidence.Resource) []evidence.Resource {
 	return all
 }
 
-func (p *Prober) meters(in evidence.Inspection) []meter {
+func (p *Collector) meters(in evidence.Inspection) []meter {
 	node, runtime := in.Node, in.Node.Host.Runtime.Ref()
 	meters := filesystemMeters(node)
 	hinted := func(kind evidence.ResourceKind) bool {
