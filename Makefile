@@ -75,6 +75,14 @@ TWO_FORMS := WholeNode|OfLimits|Imitations|WhatHoldsUp|AndNRIPlugin|VolumeWaits|
 test-observe:
 	CRILENS_LAB_OBSERVE=1 $(MAKE) test-node RUN='$(ONE_FORM)|($(TWO_FORMS))/snapshot'
 
+# Records each cause anew, with the proxy, in a snapshot and in observe mode. Read the diff of the answers before you commit.
+.PHONY: recordings
+recordings: export CRILENS_LAB_RECORD := $(CURDIR)/internal/output/recording/testdata
+recordings:
+	$(MAKE) test-node
+	$(MAKE) test-observe
+	$(GO_STATIC) test ./internal/output/recording -update
+
 test-swaps:
 	$(MAKE) test-node SKIP= RUN=TestLongRapidSwaps
 

@@ -15,6 +15,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/recording"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -90,6 +91,11 @@ func (n fixedNode) Status(_ context.Context, all bool) (view.Status, error) {
 		}
 	}
 	return status, nil
+}
+
+func (n fixedNode) Record(ctx context.Context, name string) (recording.Recording, error) {
+	answer, err := n.Explain(ctx, name, false)
+	return recording.Recording{Answer: answer}, err
 }
 
 func (n fixedNode) Explain(_ context.Context, name string, verbose bool) (view.Explanation, error) {

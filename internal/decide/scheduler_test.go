@@ -29,7 +29,7 @@ func between(ages []time.Duration, from, to time.Duration) int {
 }
 
 func TestHealthyStepIsNeverInspected(t *testing.T) {
-	if ages := schedule(t, "", 0, FirstAfter); !slices.Equal(ages, []time.Duration{FirstAfter}) {
+	if ages := schedule(t, "", 0, 5*time.Second); !slices.Equal(ages, []time.Duration{5 * time.Second}) { // as the manual says
 		t.Errorf("it is inspected at %v", ages)
 	}
 }
