@@ -50,6 +50,7 @@ linters:
             - github.com/crilens/crilens/internal/pod/step
             - github.com/crilens/crilens/internal/pod/evidence
             - github.com/crilens/crilens/internal/text
+            - github.com/crilens/crilens/internal/view
         kube:
           files: ["**/internal/kube/**", "!$test"]
           list-mode: lax

@@ -8,10 +8,15 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/view"
 )
 
-// Code is the stable name of a cause. docs/causes.md describes each.
-type Code string
+// These parts of a cause are public as they are.
+type (
+	Code     = view.Code
+	Fact     = view.Fact
+	Progress = view.Progress
+)
 
 // Unknown is the code of a step for which no cause is proven.
 const Unknown Code = "unknown"
@@ -103,19 +108,12 @@ type Cause struct {
 	Since time.Time
 }
 
-// Fact is one line of evidence. Text is complete by itself; PID and Path repeat its subject for programs.
-type Fact struct {
-	Text string
-	PID  int
-	Path string
-}
-
-// Progress is how far a step has come. Total is zero when it is not known, and so is ETA.
-type Progress struct {
-	Phase       string // such as "resolving", "downloading" or "unpacking"
-	Done, Total int64
-	Unit        string // "bytes", "files" or "percent"
-	ETA         time.Duration
+// View is the cause as those who may see the node are told it.
+func (c Cause) View() *view.Cause {
+	return &view.Cause{
+		Code: c.Code, Summary: c.Summary, Advice: c.AdviceForOperator(), Command: c.Command, Evidence: c.Evidence,
+		Failing: c.Is(Silent) && !c.Is(Benign), WaitsFor: c.WaitsFor,
+	}
 }
 
 // IsFault reports whether the cause says why a step cannot succeed, and not how it fails or gets on.

@@ -36,16 +36,6 @@ func Explain(s evidence.Snapshot) Cause {
 	return cause.sanitize()
 }
 
-// Codes lists the codes of all causes.
-func Codes() []Code {
-	codes := []Code{Unknown}
-	for _, kind := range kinds {
-		codes = append(codes, kind.Code)
-	}
-	slices.Sort(codes)
-	return slices.Compact(codes)
-}
-
 // ExplainNode returns the problems of the whole node that are proven without any pod being stuck.
 func ExplainNode(node *evidence.Node) []Cause {
 	var causes []Cause

@@ -66,7 +66,7 @@ func slowDownload(p evidence.Pull) Cause {
 		summary += fmt.Sprintf(" at %s/s, about %s left", byteSize(int64(p.Rate)), safetext.Duration(left))
 	}
 	c := pullCause(p, summary, "wait, as no command speeds it up; next time a smaller image, a nearer registry or an earlier pull does")
-	c.Progress.ETA = left
+	c.Progress.ETASeconds = left.Seconds()
 	return c
 }
 

@@ -29,8 +29,8 @@ func proveVolumeOwnership(seen evidence.Snapshot) (Cause, bool) {
 	case w.Idle >= stallAfter:
 		summary += ", no progress for " + safetext.Duration(w.Idle)
 	case w.Left > 0:
-		progress.ETA = max(w.Left.Round(time.Second), time.Second)
-		summary += ", " + safetext.Duration(progress.ETA) + " left"
+		left := max(w.Left.Round(time.Second), time.Second)
+		summary, progress.ETASeconds = summary+", "+safetext.Duration(left)+" left", left.Seconds()
 	}
 
 	path := safetext.Message(w.Path)

@@ -62,13 +62,7 @@ type NodeCause struct {
 }
 
 // PodRef names a pod.
-type PodRef struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	UID       string `json:"uid"`
-}
-
-func (p PodRef) String() string { return p.Namespace + "/" + p.Name }
+type PodRef = evidence.PodRef
 
 // Pod is one pod, and the step that holds it up if there is one.
 type Pod struct {
@@ -111,7 +105,7 @@ type Progress struct {
 	ETASeconds float64 `json:"etaSeconds,omitempty"`
 }
 
-// Code is the stable name of a cause.
+// Code is the stable name of a cause. docs/causes.md describes each.
 type Code string
 
 // Cause says why a step takes so long.
@@ -128,7 +122,7 @@ type Cause struct {
 	WaitsFor string `json:"waitsFor,omitempty"`
 }
 
-// Fact is one line of evidence.
+// Fact is one line of evidence. Text is complete by itself; PID and Path repeat its subject for programs.
 type Fact struct {
 	Text string `json:"text"`
 	PID  int    `json:"pid,omitempty"`

@@ -64,19 +64,16 @@ func (n Node) Explain(h view.Header, name string, verbose bool) (view.Explanatio
 		pod.TraceID = p.Trace().String()
 	}
 	if verbose && basis.Evidence != nil {
-		pod.Seen = Seen(*basis.Evidence)
+		pod.Seen = diagnose.Seen(*basis.Evidence)
 	}
 	if killed := n.Findings.Killed(p); killed != nil && pod.Cause == nil {
-		pod.Cause, basis.Diagnosed = new(causeView(*killed)), false
+		pod.Cause, basis.Diagnosed = killed.View(), false
 	}
 	return view.Explanation{Header: h, Pod: pod}, basis, nil
 }
 
-// Seen lists all the evidence, whether or not it proves anything.
-func Seen(s evidence.Snapshot) []view.Fact { return factViews(diagnose.Seen(s)) }
-
 func (n Node) podView(p *timeline.Pod, now time.Time) (v view.Pod, basis Basis) {
-	v = view.Pod{Ref: view.PodRef(p.Ref), State: p.State(), Finished: p.Finished()}
+	v = view.Pod{Ref: p.Ref, State: p.State(), Finished: p.Finished()}
 	c := p.Current(now)
 	if v.State == evidence.PodRunning && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
 		seen := n.Findings.Readiness(p, n.APIStale, now)
@@ -113,14 +110,8 @@ func WithCause(v view.Pod, cause diagnose.Cause, inTime bool) view.Pod {
 		v.Doing = cause.Summary
 		return v
 	}
-	if v.Cause = new(causeView(cause)); v.Step == "" {
+	if v.Cause, v.Progress = cause.View(), cause.Progress; v.Step == "" {
 		v.Container, v.Since = cause.Container, cause.Since
-	}
-	if progress := cause.Progress; progress != nil {
-		v.Progress = &view.Progress{
-			Phase: progress.Phase, Done: progress.Done, Total: progress.Total, Unit: progress.Unit,
-			ETASeconds: progress.ETA.Round(time.Second).Seconds(),
-		}
 	}
 	return v
 }
@@ -145,32 +136,16 @@ func StepViews(all []*timeline.Step, now time.Time) []view.Step {
 func (n Node) nodeCauses(now time.Time) []view.NodeCause {
 	causes, shown := []view.NodeCause{}, map[diagnose.Code]bool{}
 	for _, s := range n.Health.Stalls(now) {
-		v := view.NodeCause{Cause: causeView(s.Cause), Step: s.Step(), Since: s.Since}
+		v := view.NodeCause{Cause: *s.Cause.View(), Step: s.Step(), Since: s.Since}
 		for _, c := range s.Clocks {
-			v.Pods = append(v.Pods, view.PodRef(c.Pod.Ref))
+			v.Pods = append(v.Pods, c.Pod.Ref)
 		}
 		causes, shown[s.Cause.Code] = append(causes, v), s.WholeNode
 	}
 	for c := range n.Timeline.Clocks() {
 		if cause := n.Findings.Of(c).Reported(); c.Pod.Ref.UID == "" && c.Over(now) && !shown[cause.Code] {
-			causes = append(causes, view.NodeCause{Cause: causeView(cause), Step: c.Step, StepID: c.ID, Since: c.Since})
+			causes = append(causes, view.NodeCause{Cause: *cause.View(), Step: c.Step, StepID: c.ID, Since: c.Since})
 		}
 	}
 	return causes
-}
-
-func causeView(cause diagnose.Cause) view.Cause {
-	return view.Cause{
-		Code: view.Code(cause.Code), Summary: cause.Summary, Advice: cause.AdviceForOperator(), Command: cause.Command,
-		Evidence: factViews(cause.Evidence),
-		Failing:  cause.Is(diagnose.Silent) && !cause.Is(diagnose.Benign), WaitsFor: cause.WaitsFor,
-	}
-}
-
-func factViews(facts []diagnose.Fact) []view.Fact {
-	var views []view.Fact
-	for _, fact := range facts {
-		views = append(views, view.Fact(fact))
-	}
-	return views
 }

@@ -194,7 +194,7 @@ func join(earlier, later view.SlowStep) view.SlowStep {
 	if later.Outcome == "" && earlier.Outcome != "" {
 		return earlier
 	}
-	if later.ID == "" && later.Cause.Code == view.Code(diagnose.Unknown) && earlier.Cause.Code != later.Cause.Code {
+	if later.ID == "" && later.Cause.Code == diagnose.Unknown && earlier.Cause.Code != later.Cause.Code {
 		later.Cause = earlier.Cause // such records never took a cause back
 	}
 	later.ID = cmp.Or(later.ID, earlier.ID)

@@ -52,7 +52,7 @@ func (r Recording) Replay(verbose bool) view.Explanation {
 		e.Pod = answers.WithCause(e.Pod, diagnose.Explain(*r.Evidence), r.InTime)
 	}
 	if verbose {
-		e.Seen = answers.Seen(*r.Evidence)
+		e.Seen = diagnose.Seen(*r.Evidence)
 	}
 	return e
 }

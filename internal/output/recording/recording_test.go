@@ -38,7 +38,7 @@ func hungMount() Recording {
 			}},
 		},
 	}
-	answer := view.Explanation{Header: view.Header{Time: now}, Pod: view.Pod{Ref: view.PodRef(pod), Step: seen.Step, Cause: &view.Cause{Code: "stale"}}}
+	answer := view.Explanation{Header: view.Header{Time: now}, Pod: view.Pod{Ref: pod, Step: seen.Step, Cause: &view.Cause{Code: "stale"}}}
 	return New(answer, answers.Basis{Evidence: &seen, Diagnosed: true})
 }
 

@@ -73,7 +73,7 @@ func (t *Tracker) Running(c *timeline.Clock, now time.Time) {
 	}
 	s, cause := t.follow(c), t.fault(c)
 	lasted := c.Live(now) && now.Sub(s.Recorded) >= max(rewriteAfter, s.Recorded.Sub(s.Since)/4)
-	if s.Recorded.IsZero() || lasted || s.Step != c.Step || cause != nil && view.Code(cause.Code) != s.Cause.Code {
+	if s.Recorded.IsZero() || lasted || s.Step != c.Step || cause != nil && cause.Code != s.Cause.Code {
 		t.update(s, now)
 		t.record(s, c.Pod, now)
 	}
@@ -131,7 +131,7 @@ func (t *Tracker) update(s *slowStep, now time.Time) {
 		end = c.Last.End
 	}
 	budget, _ := c.Budget()
-	s.Ref, s.Step, s.Container, s.Since, s.StartUnknown = view.PodRef(c.Pod.Ref), c.Step, c.Container, c.Since, c.StartUnknown
+	s.Ref, s.Step, s.Container, s.Since, s.StartUnknown = c.Pod.Ref, c.Step, c.Container, c.Since, c.StartUnknown
 	s.Seconds, s.Attempts, s.BudgetSeconds = end.Sub(c.Since).Round(time.Millisecond).Seconds(), c.Attempts, budget.Seconds()
 	if phase := s.phaseIn(c.Pod); phase != nil {
 		s.Deleted = phase.Interrupted && !c.Pod.Deleted.IsZero()

@@ -84,7 +84,9 @@ const LoopsAfter = 3
 
 // PodRef names a pod. UID is the one that the runtime knows, which for a static pod is its config hash.
 type PodRef struct {
-	Namespace, Name, UID string
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	UID       string `json:"uid"`
 }
 
 func (p PodRef) String() string { return p.Namespace + "/" + p.Name }
