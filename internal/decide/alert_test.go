@@ -11,12 +11,11 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
-	"github.com/crilens/crilens/internal/pod/timeline/timelinetest"
 )
 
 // hangingCall is one RunPodSandbox in flight.
 type hangingCall struct {
-	*timelinetest.Call
+	*testCall
 	findings *Findings
 	alerts   *Alerts
 	// cause is what each inspection finds.
@@ -26,7 +25,7 @@ type hangingCall struct {
 }
 
 func newHangingCall(t *testing.T, configText string) *hangingCall {
-	h := &hangingCall{Call: timelinetest.Begin(t, configText, step.RunPodSandbox), findings: NewFindings(), cause: diagnose.Cause{
+	h := &hangingCall{testCall: beginCall(t, configText, step.RunPodSandbox), findings: NewFindings(), cause: diagnose.Cause{
 		Code: "cni-hung", Traits: diagnose.HoldsCall, Summary: "a plugin waits", Advice: "ask the operator", OperatorAdvice: "look at process 977",
 		Evidence: []diagnose.Fact{{Text: "977 holds /run/xtables.lock"}},
 	}}

@@ -10,7 +10,6 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
-	"github.com/crilens/crilens/internal/pod/timeline/timelinetest"
 )
 
 // The traits are those that the rules give.
@@ -28,12 +27,12 @@ var noCause = diagnose.Cause{Code: diagnose.Unknown, Traits: diagnose.Symptom}
 
 // watched is a call that is inspected every second.
 type watched struct {
-	*timelinetest.Call
+	*testCall
 	findings *Findings
 }
 
 func watch(t *testing.T, method step.Name) watched {
-	return watched{timelinetest.Begin(t, "", method), NewFindings()}
+	return watched{beginCall(t, "", method), NewFindings()}
 }
 
 // find has each of so many inspections find the cause, and requires the codes that stand, each named once in a row.
@@ -149,7 +148,7 @@ func TestStopThatRanOutItsGracePeriodKeepsItsCause(t *testing.T) {
 		{30 * time.Second, "cgroup-frozen", "until then, it is frozen"},
 		{30 * time.Second, diagnose.Unknown, "did not exit within its grace period of 30s"},
 	} {
-		call, findings := timelinetest.Begin(t, "", step.StopContainer), NewFindings()
+		call, findings := beginCall(t, "", step.StopContainer), NewFindings()
 		call.Clock.Last.Granted = 30 * time.Second
 		call.OnStepEnded = func(s *timeline.Step) { findings.StepEnded(s) }
 		findings.Note(call.Clock, evidence.Snapshot{}, diagnose.Cause{Code: c.during, Summary: "it is frozen"}, call.Now)
@@ -165,7 +164,7 @@ func TestStopThatRanOutItsGracePeriodKeepsItsCause(t *testing.T) {
 func TestCauseChangesWithTheEvidenceAndNotWithOneSample(t *testing.T) {
 	mount, hook := mountBlocked, hookHung
 	for gap, want := range map[time.Duration]string{time.Second: "hmmmmmmmmh", 10 * time.Second: "hmmmmmmhhh"} {
-		call, findings := timelinetest.Begin(t, "", step.RunPodSandbox), NewFindings()
+		call, findings := beginCall(t, "", step.RunPodSandbox), NewFindings()
 		var got []string
 		for _, found := range []diagnose.Cause{hook, mount, hook, hook, mount, hook, hook, hook, hook, hook} {
 			call.Pass(gap)

@@ -11,14 +11,13 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
-	"github.com/crilens/crilens/internal/pod/timeline/timelinetest"
 )
 
 const someCause = "some-cause"
 
 // stalledNode has that many pods past their budget in one step, for one cause that is due to be announced.
-func stalledNode(t *testing.T, name step.Name, pods uint64, traits diagnose.Trait) (*Health, *timelinetest.Call) {
-	call, findings := timelinetest.Begin(t, "", name), NewFindings()
+func stalledNode(t *testing.T, name step.Name, pods uint64, traits diagnose.Trait) (*Health, *testCall) {
+	call, findings := beginCall(t, "", name), NewFindings()
 	for id := uint64(1); id < pods; id++ {
 		call.Timeline.Apply(step.Change{Key: step.CallKey{ID: id}, At: call.Now, Call: step.Call{Method: name, Target: &step.Target{UID: fmt.Sprint(id)}}})
 	}

@@ -7,12 +7,11 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
-	"github.com/crilens/crilens/internal/pod/timeline/timelinetest"
 )
 
 // schedule returns the ages at which a hanging call is inspected, if each inspection has that cost.
 func schedule(t *testing.T, configText string, cost, until time.Duration) (ages []time.Duration) {
-	call := timelinetest.Begin(t, configText, step.RunPodSandbox)
+	call := beginCall(t, configText, step.RunPodSandbox)
 	s := Scheduler{began: call.Now}
 	for ; call.Now.Sub(call.Began) <= until; call.Pass(100 * time.Millisecond) {
 		if clocks, ok := s.Begin(call.Timeline, false, call.Now); ok {
@@ -59,7 +58,7 @@ func TestCostlyInspectionsStillComeInTimeForAReport(t *testing.T) {
 }
 
 func TestQuestionWaitsForNothingButTheRunningInspection(t *testing.T) {
-	call := timelinetest.Begin(t, "", step.RunPodSandbox)
+	call := beginCall(t, "", step.RunPodSandbox)
 	var s Scheduler
 	s.Begin(call.Timeline, false, call.Now)
 	s.Request(Asked)
@@ -78,7 +77,7 @@ func TestPullIsInspectedSteadilyWhileItMovesOrMayBeCut(t *testing.T) {
 		stalled bool
 		gap     time.Duration
 	}{{"", false, progressGap}, {"", true, maxGap}, {"enforce: {pullStall: 1h}", true, progressGap}} {
-		call := timelinetest.Begin(t, c.config, step.PullImage)
+		call := beginCall(t, c.config, step.PullImage)
 		var s Scheduler
 		var ages []time.Duration
 		for ; call.Now.Sub(call.Began) < 10*time.Minute; call.Pass(time.Second) {
@@ -95,7 +94,7 @@ func TestPullIsInspectedSteadilyWhileItMovesOrMayBeCut(t *testing.T) {
 }
 
 func TestBackOffIsInspectedOnlyWithTheIdleNode(t *testing.T) {
-	call := timelinetest.Begin(t, "", step.PullImage)
+	call := beginCall(t, "", step.PullImage)
 	call.End(step.Timeout)
 	call.Pass(2 * FirstAfter)
 	call.Timeline.Observe(call.Clock, evidence.Activity{Explained: true, Expected: true}, call.Now)
@@ -115,7 +114,7 @@ func TestBackOffIsInspectedOnlyWithTheIdleNode(t *testing.T) {
 
 func TestPollLetsTheObserverRestUntilOneReadBeforeItsFirstInspection(t *testing.T) {
 	for text, first := range map[string]time.Duration{"": FirstAfter, "budgets: {defaultCall: 5s}": 5*time.Second - Lead} {
-		call := timelinetest.Begin(t, text, "ContainerStatus")
+		call := beginCall(t, text, "ContainerStatus")
 		for InTime(call.Clock, call.Now) && call.Now.Sub(call.Began) < time.Minute {
 			call.Pass(100 * time.Millisecond)
 		}
@@ -123,7 +122,7 @@ func TestPollLetsTheObserverRestUntilOneReadBeforeItsFirstInspection(t *testing.
 			t.Errorf("with config %q it rests for %s", text, rested)
 		}
 	}
-	if call := timelinetest.Begin(t, "", step.StartContainer); InTime(call.Clock, call.Now) {
+	if call := beginCall(t, "", step.StartContainer); InTime(call.Clock, call.Now) {
 		t.Error("it rests while a pod starts")
 	}
 }

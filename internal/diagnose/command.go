@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -45,7 +44,7 @@ func thaw(control string) (advice, cmd string) {
 // showSpec shows one field of a container, such as its lifecycle.
 func showSpec(s evidence.Snapshot, container, field string) string {
 	list := "containers"
-	if s.API != nil && slices.ContainsFunc(s.API.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == container }) {
+	if evidence.IsInit(s.API, container) {
 		list = "initContainers"
 	}
 	return kubectl(s, "get", "pod", s.Pod.Name, "-o", fmt.Sprintf("jsonpath={.spec.%s[?(@.name==%q)].%s}", list, container, field))

@@ -57,9 +57,6 @@ func backingOff(s evidence.Snapshot) (string, bool) {
 
 // lastExit is how, by the API, the step's container last ended; zero if it has not.
 func lastExit(s evidence.Snapshot) corev1.ContainerStateTerminated {
-	if s.API == nil {
-		return corev1.ContainerStateTerminated{}
-	}
 	status := evidence.StatusOf(s.API, s.Container)
 	return *cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{})
 }

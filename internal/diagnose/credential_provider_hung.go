@@ -97,7 +97,7 @@ func providerAdvice(plugin evidence.Plugin, halted string) string {
 		return "check that the node reaches the provider's identity service; " + log
 	}
 	c := chainOf(plugin.Processes)
-	if slices.ContainsFunc(c, func(p evidence.Process) bool { return p.Stopped || p.FrozenBy != "" }) {
+	if slices.ContainsFunc(c, evidence.Process.Halted) {
 		return halted
 	}
 	lead := "check that the node reaches the provider's identity service"

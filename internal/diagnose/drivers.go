@@ -34,7 +34,7 @@ func missingDriver(s evidence.Snapshot, kind evidence.PluginKind, name, what str
 
 // halted reports whether the driver's process can answer no call at all.
 func halted(driver evidence.Plugin) bool {
-	return len(driver.Processes) > 0 && (driver.Processes[0].Stopped || driver.Processes[0].FrozenBy != "")
+	return len(driver.Processes) > 0 && driver.Processes[0].Halted()
 }
 
 // workingSince leaves out the children that the driver had before then, such as the FUSE daemons of other volumes.

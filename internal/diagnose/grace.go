@@ -39,7 +39,7 @@ func signalled(s evidence.Snapshot) iter.Seq2[string, evidence.Process] {
 
 // gotSigterm rules out a container with another stop signal, and one that may not have been signalled yet.
 func gotSigterm(s evidence.Snapshot, name string) bool {
-	hooks := lifecycleOf(s, name)
+	hooks := evidence.HooksOf(evidence.SpecOf(s.API, name))
 	if hooks.StopSignal != nil && *hooks.StopSignal != corev1.SIGTERM {
 		return false
 	}
@@ -49,7 +49,7 @@ func gotSigterm(s evidence.Snapshot, name string) bool {
 		return false // the OCI runtime is still to send it
 	case !s.Call.IsZero(), stage == evidence.Signalled:
 		return true
-	case slices.ContainsFunc(s.API.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name }):
+	case evidence.IsInit(s.API, name):
 		return false // a sidecar waits for its turn
 	}
 	return stage == evidence.PastPreStop || hooks.PreStop == nil && (stage == evidence.StageUnseen || stage == evidence.PastPostStart)

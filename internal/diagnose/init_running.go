@@ -2,9 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -24,7 +21,7 @@ func proveInitRunning(s evidence.Snapshot) (Cause, bool) {
 		Command:  kubectl(s, "logs", s.Pod.Name, "-c", s.Container),
 		Evidence: []Fact{{Text: fmt.Sprintf("the runtime has %s as running, and the later containers wait for it", s.Container)}},
 	}
-	if slices.ContainsFunc(s.Specs(), func(c corev1.Container) bool { return c.Name == s.Container && evidence.Sidecar(&c) }) {
+	if evidence.Sidecar(new(evidence.SpecOf(s.API, s.Container))) {
 		cause.Summary = fmt.Sprintf("sidecar %s has not passed its startup probe", s.Container)
 	}
 	return cause, true

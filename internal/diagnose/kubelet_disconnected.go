@@ -54,7 +54,7 @@ func kubeletAtWork(node *evidence.Node) bool {
 	const relistLag, quickStart, slowStart = 5 * time.Second, time.Minute, 5 * time.Minute
 	p, relist := node.Host.Kubelet, node.Kubelet.LastRelist
 	switch {
-	case p.Stopped || p.FrozenBy != "":
+	case p.Halted():
 		return false
 	case relist.IsZero():
 		return p.PID != 0 && (node.Lease.Renewed.After(p.Started) || node.Now.Sub(p.Started) > slowStart)

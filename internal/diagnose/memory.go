@@ -39,10 +39,8 @@ func ranFor(s evidence.Snapshot) time.Duration {
 
 // memoryLimit is the lower of a container's limit and the pod's, and says which it is. The sandbox has only the pod's.
 func memoryLimit(s evidence.Snapshot, container string) (limit resource.Quantity, name string, ok bool) {
-	for _, c := range s.Specs() {
-		if own := c.Resources.Limits[corev1.ResourceMemory]; c.Name == container && !own.IsZero() {
-			limit, name, ok = own, "its memory limit of "+own.String(), true
-		}
+	if own := evidence.SpecOf(s.API, container).Resources.Limits[corev1.ResourceMemory]; !own.IsZero() {
+		limit, name, ok = own, "its memory limit of "+own.String(), true
 	}
 	// The kernel rounds a limit down to whole pages, so that the cgroup shows nothing of one that is less than a page.
 	if i := slices.IndexFunc(s.Specs(), limitInThousandths); i >= 0 && (!ok || s.Specs()[i].Name == container) {

@@ -156,12 +156,10 @@ func onFrozenFilesystem(t evidence.Thread) bool {
 
 // volumeAt names the innermost volume of a process's container that holds a mount point.
 func volumeAt(s evidence.Snapshot, p evidence.Process, point string) (volume string) {
-	name, longest := s.ContainerName(p.ContainerID), 0
-	for _, c := range s.Specs() {
-		for _, m := range c.VolumeMounts {
-			if at := path.Clean(m.MountPath); c.Name == name && len(at) > longest && strings.HasPrefix(point+"/", at+"/") {
-				volume, longest = m.Name, len(at)
-			}
+	longest := 0
+	for _, m := range evidence.SpecOf(s.API, s.ContainerName(p.ContainerID)).VolumeMounts {
+		if at := path.Clean(m.MountPath); len(at) > longest && strings.HasPrefix(point+"/", at+"/") {
+			volume, longest = m.Name, len(at)
 		}
 	}
 	return volume

@@ -26,7 +26,7 @@ func hungPlugin(s evidence.Snapshot, plugin evidence.Plugin, waiter *evidence.Go
 	}
 
 	c := chainOf(plugin.Processes)
-	if i := slices.IndexFunc(c, func(p evidence.Process) bool { return p.Stopped || p.FrozenBy != "" }); i >= 0 {
+	if i := slices.IndexFunc(c, evidence.Process.Halted); i >= 0 {
 		var halt Cause
 		halt.noteHalt(c[i], "it")
 		if i == 0 {

@@ -76,7 +76,7 @@ func proveShimUnresponsive(s evidence.Snapshot) (Cause, bool) {
 
 func unresponsive(s evidence.Snapshot, shim evidence.Shim) bool {
 	p := shim.Process
-	if p.Stopped || p.FrozenBy != "" {
+	if p.Halted() {
 		return true
 	}
 	if shim.Silent < hangsAfter || p.Runnable() && shim.Silent < starvedFor {

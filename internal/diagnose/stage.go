@@ -70,9 +70,9 @@ func stageByStacks(s evidence.Snapshot, c evidence.Container) evidence.Stage {
 
 // stageByProcesses looks for the process of an exec hook. An exec probe's is younger, and somebody's shell older.
 func stageByProcesses(s evidence.Snapshot, c evidence.Container) evidence.Stage {
-	hooks := lifecycleOf(s, c.Name)
+	hooks := evidence.HooksOf(evidence.SpecOf(s.API, c.Name))
 	hook, began, in, past := hooks.PostStart, c.Created, evidence.InPostStart, evidence.PastPostStart
-	if s.API != nil && evidence.StatusOf(s.API, c.Name).State.Running != nil {
+	if evidence.StatusOf(s.API, c.Name).State.Running != nil {
 		if s.API.DeletionTimestamp == nil || s.API.DeletionGracePeriodSeconds == nil {
 			return evidence.StageUnseen
 		}
@@ -100,19 +100,9 @@ func stageByProcesses(s evidence.Snapshot, c evidence.Container) evidence.Stage 
 	return stage
 }
 
-// lifecycleOf is zero for a container without hooks, and for one whose spec is not known.
-func lifecycleOf(s evidence.Snapshot, container string) corev1.Lifecycle {
-	for _, c := range s.Specs() {
-		if c.Name == container && c.Lifecycle != nil {
-			return *c.Lifecycle
-		}
-	}
-	return corev1.Lifecycle{}
-}
-
 // hookOf returns the hook that the step runs; zero if it is none, or its spec is not known.
 func hookOf(s evidence.Snapshot) corev1.LifecycleHandler {
-	hooks := lifecycleOf(s, s.Container)
+	hooks := evidence.HooksOf(evidence.SpecOf(s.API, s.Container))
 	hook := map[step.Name]*corev1.LifecycleHandler{step.PostStartHook: hooks.PostStart, step.PreStopHook: hooks.PreStop}[s.Step]
 	return *cmp.Or(hook, &corev1.LifecycleHandler{})
 }

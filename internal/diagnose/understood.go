@@ -30,9 +30,6 @@ func withError(s evidence.Snapshot, cause Cause, text string) Cause {
 
 // errorInStatus reads the name of a row, which is all that is kept of the kubelet's message.
 func errorInStatus(s evidence.Snapshot) (errtable.Error, bool) {
-	if s.API == nil {
-		return errtable.Error{}, false
-	}
 	if waiting := evidence.StatusOf(s.API, s.Container).State.Waiting; waiting != nil && waiting.Message != "" {
 		return errtable.Named(waiting.Message)
 	}

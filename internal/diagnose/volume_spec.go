@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,7 +37,7 @@ func unknownContainer(s evidence.Snapshot, volume string) (string, bool) {
 		}
 	}
 	for _, item := range items {
-		if ref := item.ResourceFieldRef; ref != nil && !slices.ContainsFunc(s.Specs(), func(c corev1.Container) bool { return c.Name == ref.ContainerName }) {
+		if ref := item.ResourceFieldRef; ref != nil && evidence.SpecOf(s.API, ref.ContainerName).Name == "" {
 			return safetext.Name(ref.ContainerName), true
 		}
 	}

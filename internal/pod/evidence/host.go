@@ -223,6 +223,9 @@ func (h Host) Heads(role Role) iter.Seq[[]Process] {
 	}
 }
 
+// Halted reports whether the process is stopped or frozen.
+func (p Process) Halted() bool { return p.Stopped || p.FrozenBy != "" }
+
 // Runnable reports whether the process only lacks a processor, as on a loaded node.
 func (p Process) Runnable() bool {
 	return slices.ContainsFunc(p.Threads, func(t Thread) bool { return t.State == 'R' })

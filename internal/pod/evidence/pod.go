@@ -1,14 +1,36 @@
 package evidence
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
-// StatusOf returns the API's status of one of the pod's containers, which is zero if there is none.
+// Containers lists the pod's containers in the order in which the kubelet starts them; none for a nil pod.
+func Containers(pod *corev1.Pod) []corev1.Container {
+	if pod == nil {
+		return nil
+	}
+	return slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+}
+
+// SpecOf returns the spec of one of the pod's containers, which is zero if the pod is nil or has none of that name.
+func SpecOf(pod *corev1.Pod, container string) corev1.Container {
+	for _, c := range Containers(pod) {
+		if c.Name == container {
+			return c
+		}
+	}
+	return corev1.Container{}
+}
+
+// StatusOf is SpecOf for the container's status.
 func StatusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
+	if pod == nil {
+		return corev1.ContainerStatus{}
+	}
 	for _, list := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
 		for _, status := range list {
 			if status.Name == container {
@@ -17,6 +39,16 @@ func StatusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
 		}
 	}
 	return corev1.ContainerStatus{}
+}
+
+// IsInit reports whether the container is an init container or a sidecar.
+func IsInit(pod *corev1.Pod, container string) bool {
+	return pod != nil && slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == container })
+}
+
+// HooksOf returns the container's hooks, which are zero if it has none.
+func HooksOf(spec corev1.Container) corev1.Lifecycle {
+	return *cmp.Or(spec.Lifecycle, &corev1.Lifecycle{})
 }
 
 // Sidecar reports whether an init container is meant to keep running.
@@ -40,19 +72,11 @@ func HeldByFinalizer(pod *corev1.Pod) bool {
 	return len(pod.Finalizers) > 0 && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
 }
 
-// Specs lists the pod's containers in the order in which the kubelet starts them; none if the API has no copy.
-func (s Subject) Specs() []corev1.Container {
-	if s.API == nil {
-		return nil
-	}
-	return slices.Concat(s.API.Spec.InitContainers, s.API.Spec.Containers)
-}
+// Specs lists the containers of the API's copy of the pod.
+func (s Subject) Specs() []corev1.Container { return Containers(s.API) }
 
 // WaitingReason is why, by the API, the step's container waits; empty if it does not.
 func (s Subject) WaitingReason() string {
-	if s.API == nil {
-		return ""
-	}
 	if waiting := StatusOf(s.API, s.Container).State.Waiting; waiting != nil {
 		return waiting.Reason
 	}

@@ -44,7 +44,7 @@ func Condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodConditio
 
 // UnreadyContainers lists them in the order of the pod's spec.
 func UnreadyContainers(pod *corev1.Pod) (unready []UnreadyContainer) {
-	for _, spec := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+	for _, spec := range Containers(pod) {
 		c := UnreadyContainer{Spec: spec, Status: StatusOf(pod, spec.Name), Probe: spec.ReadinessProbe}
 		if spec.StartupProbe != nil && (c.Status.Started == nil || !*c.Status.Started) {
 			c.Probe, c.Starting = spec.StartupProbe, true

@@ -103,14 +103,12 @@ func Finished(pod *corev1.Pod) bool {
 // NeededVolumes returns the volumes that a container uses. The kubelet sets up no others.
 func NeededVolumes(pod *corev1.Pod) []*corev1.Volume {
 	used := map[string]bool{}
-	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		for i := range containers {
-			for _, mount := range containers[i].VolumeMounts {
-				used[mount.Name] = true
-			}
-			for _, device := range containers[i].VolumeDevices {
-				used[device.Name] = true
-			}
+	for _, c := range Containers(pod) {
+		for _, mount := range c.VolumeMounts {
+			used[mount.Name] = true
+		}
+		for _, device := range c.VolumeDevices {
+			used[device.Name] = true
 		}
 	}
 	var volumes []*corev1.Volume

@@ -133,7 +133,7 @@ func (p *Pod) needing(image string) string {
 		return ""
 	}
 	names := func(ref string) bool { return ref == image || ref+":latest" == image }
-	for _, spec := range slices.Concat(p.API.Spec.InitContainers, p.API.Spec.Containers) {
+	for _, spec := range evidence.Containers(p.API) {
 		if names(spec.Image) && !p.current(spec.Name).runs() && !p.done(&spec) {
 			return spec.Name
 		}

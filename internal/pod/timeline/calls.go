@@ -107,17 +107,17 @@ func (t *Timeline) hookKind(s *Step) (name step.Name, unsure bool) {
 	p := s.Pod
 	c := p.containers[s.Container]
 	fresh := c != nil && c.id == s.ContainerID && !c.pastPostStart()
-	spec := p.spec(s.Container)
+	spec := evidence.SpecOf(p.API, s.Container)
 	switch {
-	case spec == nil && fresh && s.Start.Sub(c.started) < hookDelay:
+	case spec.Name == "" && fresh && s.Start.Sub(c.started) < hookDelay:
 		return step.PostStartHook, s.Call.Target.HasPreStop
-	case spec == nil && (s.Call.Target.HasPreStop || s.Call.Target.UID == ""):
+	case spec.Name == "" && (s.Call.Target.HasPreStop || s.Call.Target.UID == ""):
 		return step.PreStopHook, true
-	case spec == nil:
+	case spec.Name == "":
 		return step.ExecSync, true
-	case fresh && isExec(postStart(spec)):
-		return step.PostStartHook, c.startedIn != t.epoch && isExec(preStop(spec)) // its postStart hook may have run unseen
-	case isExec(preStop(spec)):
+	case fresh && isExec(evidence.HooksOf(spec).PostStart):
+		return step.PostStartHook, c.startedIn != t.epoch && isExec(evidence.HooksOf(spec).PreStop) // its postStart hook may have run unseen
+	case isExec(evidence.HooksOf(spec).PreStop):
 		return step.PreStopHook, false
 	}
 	return step.ExecSync, false

@@ -141,9 +141,7 @@ func (p *Pod) Born() time.Time {
 
 func (p *Pod) deleting() bool { return !p.Deleted.IsZero() }
 
-func (p *Pod) terminal() bool {
-	return p.API != nil && (p.API.Status.Phase == corev1.PodSucceeded || p.API.Status.Phase == corev1.PodFailed)
-}
+func (p *Pod) terminal() bool { return p.API != nil && evidence.Finished(p.API) }
 
 func (p *Pod) static() bool { return p.API != nil && isMirror(p.API) }
 
@@ -177,21 +175,6 @@ func (p *Pod) everStarted() bool {
 	return false
 }
 
-// spec returns nil for a container that the API server does not know.
-func (p *Pod) spec(name string) *corev1.Container {
-	if p.API == nil {
-		return nil
-	}
-	for _, list := range [][]corev1.Container{p.API.Spec.InitContainers, p.API.Spec.Containers} {
-		for i := range list {
-			if list[i].Name == name {
-				return &list[i]
-			}
-		}
-	}
-	return nil
-}
-
 func (p *Pod) ephemeral(name string) bool {
 	return p.API != nil && slices.ContainsFunc(p.API.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == name })
 }
@@ -210,20 +193,6 @@ func (p *Pod) grace() time.Duration {
 
 // wholeSeconds keeps an absurd number in a spec from overflowing.
 func wholeSeconds(n int64) time.Duration { return time.Duration(min(max(n, 0), 1<<31)) * time.Second }
-
-func postStart(spec *corev1.Container) *corev1.LifecycleHandler {
-	if spec == nil || spec.Lifecycle == nil {
-		return nil
-	}
-	return spec.Lifecycle.PostStart
-}
-
-func preStop(spec *corev1.Container) *corev1.LifecycleHandler {
-	if spec == nil || spec.Lifecycle == nil {
-		return nil
-	}
-	return spec.Lifecycle.PreStop
-}
 
 func isExec(hook *corev1.LifecycleHandler) bool { return hook != nil && hook.Exec != nil }
 

@@ -51,10 +51,10 @@ func (t *Timeline) waitForPreStop(p *Pod, now time.Time) wait {
 	}
 	// All hooks begin at once. But a sidecar is stopped only in its turn, the last one first, so until then the lack of
 	// that call says nothing of its hook.
-	order := slices.Concat(p.API.Spec.InitContainers, p.API.Spec.Containers)
+	order := evidence.Containers(p.API)
 	othersRun := false
 	for i, spec := range slices.Backward(order) {
-		c, hook := p.containers[spec.Name], preStop(&spec)
+		c, hook := p.containers[spec.Name], evidence.HooksOf(spec).PreStop
 		if !c.runs() {
 			continue
 		}
@@ -78,7 +78,7 @@ func (p *Pod) nextImage() (container, image string) {
 	if p.API == nil || p.terminal() {
 		return "", ""
 	}
-	for _, spec := range slices.Concat(p.API.Spec.InitContainers, p.API.Spec.Containers) {
+	for _, spec := range evidence.Containers(p.API) {
 		if p.containers[spec.Name] == nil && evidence.StatusOf(p.API, spec.Name).ContainerID == "" {
 			return spec.Name, spec.Image
 		}

@@ -178,12 +178,11 @@ func (p *Pod) done(spec *corev1.Container) bool {
 	if exit == nil || evidence.Sidecar(spec) {
 		return false
 	}
-	isInit := slices.ContainsFunc(p.API.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == spec.Name })
 	policy := p.API.Spec.RestartPolicy
 	if spec.RestartPolicy != nil {
 		policy = corev1.RestartPolicy(*spec.RestartPolicy)
 	}
-	if isInit || policy == corev1.RestartPolicyOnFailure {
+	if evidence.IsInit(p.API, spec.Name) || policy == corev1.RestartPolicyOnFailure {
 		return exit.ExitCode == 0
 	}
 	return policy == corev1.RestartPolicyNever
@@ -194,8 +193,8 @@ func (t *Timeline) waitForPostStart(p *Pod) wait {
 	if p.API == nil || !t.sources.API || len(p.calls) > 0 {
 		return wait{}
 	}
-	for _, spec := range slices.Concat(p.API.Spec.InitContainers, p.API.Spec.Containers) {
-		c, hook := p.containers[spec.Name], postStart(&spec)
+	for _, spec := range evidence.Containers(p.API) {
+		c, hook := p.containers[spec.Name], evidence.HooksOf(spec).PostStart
 		if c.runs() && !c.pastPostStart() && !c.stopCalled && hook != nil && (!isExec(hook) || t.hides(step.PostStartHook)) {
 			return wait{name: step.PostStartHook, container: spec.Name, granted: declaredSleep(hook)}
 		}

@@ -1,5 +1,4 @@
-// Package timelinetest gives the tests of later stages a timeline to work on.
-package timelinetest
+package decide
 
 import (
 	"slices"
@@ -11,8 +10,8 @@ import (
 	"github.com/crilens/crilens/internal/pod/timeline"
 )
 
-// Call is a timeline with one call of the pod shop/web in flight, on a clock of its own.
-type Call struct {
+// testCall is a timeline with one call of the pod shop/web in flight, on a clock of its own.
+type testCall struct {
 	Timeline   *timeline.Timeline
 	Clock      *timeline.Clock
 	Began, Now time.Time
@@ -23,15 +22,14 @@ type Call struct {
 	call step.Call
 }
 
-// Begin begins the call.
-func Begin(t testing.TB, configText string, method step.Name) *Call {
+func beginCall(t testing.TB, configText string, method step.Name) *testCall {
 	t.Helper()
 	cfg, err := config.Parse("test", []byte(configText))
 	if err != nil {
 		t.Fatal(err)
 	}
 	began := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	c := &Call{Began: began, Now: began, call: step.Call{Method: method, Target: &step.Target{Namespace: "shop", Pod: "web", UID: "uid"}}}
+	c := &testCall{Began: began, Now: began, call: step.Call{Method: method, Target: &step.Target{Namespace: "shop", Pod: "web", UID: "uid"}}}
 	c.Timeline = timeline.New(cfg, listener{c})
 	c.Timeline.SetSources(timeline.Sources{Calls: true})
 	c.Timeline.Apply(step.Change{Call: c.call, At: began})
@@ -40,25 +38,25 @@ func Begin(t testing.TB, configText string, method step.Name) *Call {
 }
 
 // Pass lets time go by.
-func (c *Call) Pass(d time.Duration) {
+func (c *testCall) Pass(d time.Duration) {
 	c.Now = c.Now.Add(d)
 	c.Timeline.Advance(c.Now)
 }
 
 // End ends the call.
-func (c *Call) End(outcome step.Outcome) {
+func (c *testCall) End(outcome step.Outcome) {
 	c.call.End = &step.End{Outcome: outcome, Made: "sandbox"}
 	c.Timeline.Apply(step.Change{Call: c.call, At: c.Now})
 }
 
 // Retry makes the call again, a moment after it has failed.
-func (c *Call) Retry() {
+func (c *testCall) Retry() {
 	c.Pass(time.Millisecond)
 	c.call.End = nil
 	c.Timeline.Apply(step.Change{Call: c.call, At: c.Now})
 }
 
-type listener struct{ *Call }
+type listener struct{ *testCall }
 
 func (l listener) StepEnded(s *timeline.Step) {
 	if l.OnStepEnded != nil {
