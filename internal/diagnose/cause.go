@@ -21,7 +21,7 @@ type (
 // Unknown is the code of a step for which no cause is proven.
 const Unknown Code = "unknown"
 
-// A Kind is one cause: its code, what is true of it, and how it is proven. Each is declared in a file of its own, and
+// A Kind is one cause: its code, what is true of it, and how it is proven. Each is declared beside its rule, and
 // listed in order.go.
 type Kind struct {
 	Code   Code

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // The kubelet and the runtime are the two daemons that all pods wait for.
@@ -41,4 +43,85 @@ func longestBlocked(p evidence.Process) []Fact {
 	}
 	t := slices.MaxFunc(blocked, func(a, b evidence.Thread) int { return cmp.Compare(a.Asleep, b.Asleep) })
 	return []Fact{threadFact(t, p.Ref()), stackFact(t, p.PID)}
+}
+
+// The kubelet makes such a node NotReady by itself.
+var runtimeDown = Kind{Code: "runtime-down", Traits: WholeNode | NeverStallsNode, Prove: proveRuntimeDown}
+
+// proveRuntimeDown explains everything on a node whose runtime refuses connections.
+func proveRuntimeDown(s evidence.Snapshot) (Cause, bool) {
+	rt := s.Node.Runtime
+	if rt.Down == "" {
+		return Cause{}, false
+	}
+	cause := Cause{
+		Summary:        "the container runtime is not running",
+		Advice:         "ask the node's operator to start the runtime; containers that were running go on meanwhile",
+		OperatorAdvice: "before you start the runtime, read its log to see why it ended",
+		Command:        runtimeLog(s, ""),
+		Evidence:       []Fact{{Text: rt.Socket + " takes no connections: " + safetext.Message(rt.Down), Path: rt.Socket}},
+		Culprit:        "runtime",
+	}
+	if rt.Refuses {
+		cause.Summary, cause.Advice = "the container runtime fails to list its containers", "ask the node's operator to look at the runtime"
+		cause.OperatorAdvice = "it may still be starting, or hold more containers than one reply takes; read its log"
+		cause.Evidence[0].Text = rt.Socket + " answers: " + safetext.Message(rt.Down)
+	}
+	return cause, true
+}
+
+var runtimeStalled = Kind{Code: "runtime-stalled", Traits: WholeNode | StallsNode, Prove: proveRuntimeStalled}
+
+// proveRuntimeStalled explains everything on a node whose runtime does not even list its containers.
+func proveRuntimeStalled(s evidence.Snapshot) (Cause, bool) {
+	p, silent := s.Node.Host.Runtime, s.Node.Runtime.Silent
+	cause := Cause{
+		Summary:        "the container runtime does not answer",
+		Advice:         "ask the node's operator to look at the runtime",
+		OperatorAdvice: "running containers survive a restart of the runtime; first have it dump its goroutines with SIGUSR1, and read its log",
+		Command:        runtimeLog(s, ""),
+		Culprit:        "runtime",
+	}
+	halted := cause.noteHalt(p, "the container runtime")
+	if !halted && (silent < runtimeSilentFor || p.Runnable() && silent < starvedFor) {
+		return Cause{}, false
+	}
+	if silent > 0 {
+		text := "it has not answered a list call for " + safetext.Duration(silent)
+		cause.Evidence = append(cause.Evidence, Fact{Text: text, PID: p.PID, Path: s.Node.Runtime.Socket})
+	}
+	cause.Evidence = append(cause.Evidence, longestBlocked(p)...)
+	return cause, true
+}
+
+var kubeletStalled = Kind{Code: "kubelet-stalled", Traits: WholeNode | StallsNode, Prove: proveKubeletStalled}
+
+// proveKubeletStalled explains a pod for which nothing is being done, on a node whose kubelet does nothing at all.
+func proveKubeletStalled(s evidence.Snapshot) (Cause, bool) {
+	node := s.Node
+	if !s.Call.IsZero() || s.Step == step.InitContainer {
+		return Cause{}, false
+	}
+	p := node.Host.Kubelet
+	cause := Cause{
+		Summary:        "the kubelet has stopped calling the runtime",
+		Advice:         "ask the node's operator to look at the kubelet",
+		OperatorAdvice: "running containers survive a restart of the kubelet; first read its log",
+		Command:        kubeletLog(s, ""),
+		Culprit:        "kubelet",
+	}
+	halted := cause.noteHalt(p, "the kubelet")
+	// A kubelet that waits for a slow runtime is silent too.
+	silent := node.Now.Sub(node.Kubelet.LastRelist)
+	if !node.Kubelet.LastRelist.IsZero() && silent >= kubeletSilentFor && node.Runtime.Silent < runtimeSilentFor {
+		text := "it last listed the pods " + safetext.Duration(silent) + " ago, which it should do every second"
+		cause.Evidence = append(cause.Evidence, Fact{Text: text, PID: p.PID})
+	} else if !halted {
+		return Cause{}, false
+	}
+	if node.Kubelet.PID == 0 {
+		cause.Evidence = append(cause.Evidence, Fact{Text: "no kubelet process was found"})
+	}
+	cause.Evidence = append(cause.Evidence, longestBlocked(p)...)
+	return cause, true
 }

@@ -14,6 +14,56 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
+var sigtermIgnored = Kind{Code: "sigterm-ignored", Traits: Silent | WastesGrace, Prove: proveSigtermIgnored}
+
+const handleSigterm = "handle SIGTERM in the program, start it with exec from a shell script, or run it under an init such as tini"
+
+// proveSigtermIgnored explains a stop that is going to take its whole grace period, because the signal does nothing.
+func proveSigtermIgnored(s evidence.Snapshot) (Cause, bool) {
+	for name, p := range signalled(s) {
+		if discardsSigterm(p) {
+			return Cause{
+				Summary: fmt.Sprintf("%s in container %s does not handle SIGTERM, and will be killed when the grace period ends in %s",
+					p.Name, name, safetext.Duration(graceLeft(s))),
+				Advice:   handleSigterm + "; no command mends that in a running pod",
+				Evidence: []Fact{{Text: fmt.Sprintf("the signal masks of %s show that SIGTERM is discarded", p.Ref()), PID: p.PID}},
+				Step:     step.StopContainer,
+			}, true
+		}
+	}
+	return Cause{}, false
+}
+
+// discardsSigterm goes by the kernel's rule that PID 1 of a namespace gets only the signals that it handles.
+func discardsSigterm(p evidence.Process) bool {
+	return p.Sigterm == evidence.SignalIgnored || p.Sigterm == evidence.SignalDefault && p.NamespaceInit
+}
+
+var draining = Kind{Code: "draining", Traits: Silent | Benign, Prove: proveDraining}
+
+// signalledWithin is how long after a stop has begun the OCI runtime has sent the signal, or is there to be seen.
+const signalledWithin = time.Second
+
+// proveDraining explains a stop whose container gets its signal, and is using the time that it was granted.
+func proveDraining(s evidence.Snapshot) (Cause, bool) {
+	if cmp.Or(s.Host.At, s.Node.Now).Sub(cmp.Or(s.Call, s.Since)) < signalledWithin {
+		return Cause{}, false
+	}
+	for name, p := range signalled(s) {
+		if (p.Sigterm == evidence.SignalCaught || p.Sigterm == evidence.SignalBlocked) && !p.Stopped {
+			return Cause{
+				Summary: fmt.Sprintf("%s in container %s handles SIGTERM and is using its grace period, of which %s is left",
+					p.Name, name, safetext.Duration(graceLeft(s))),
+				Advice:   "wait, or see what it is finishing",
+				Command:  kubectl(s, "logs", s.Pod.Name, "-c", name),
+				Evidence: []Fact{{Text: fmt.Sprintf("the signal masks of %s show that it takes SIGTERM", p.Ref()), PID: p.PID}},
+				Step:     step.StopContainer,
+			}, true
+		}
+	}
+	return Cause{}, false
+}
+
 // graceLeft is how much is left of the grace period of a stop; not positive if there is no stop, or none is left.
 func graceLeft(s evidence.Snapshot) time.Duration {
 	switch {

@@ -1,10 +1,16 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -21,4 +27,73 @@ func waitingFor(s evidence.Snapshot, reasons ...string) (string, bool) {
 
 func kubeletSays(s evidence.Snapshot, reason string) []Fact {
 	return []Fact{{Text: fmt.Sprintf("the kubelet has container %s as %s", s.Container, safetext.Name(reason))}}
+}
+
+var networkNotReady = Kind{Code: "network-not-ready", Traits: Silent, Prove: proveNetworkNotReady}
+
+// proveNetworkNotReady explains a pod that gets no sandbox because the runtime has no working network plugin.
+func proveNetworkNotReady(s evidence.Snapshot) (Cause, bool) {
+	why := s.Node.Runtime.NetworkNotReady
+	if why == "" || !s.Call.IsZero() || s.Deleting || s.API == nil || s.API.Spec.HostNetwork || s.InRuntime().Alive() {
+		return Cause{}, false
+	}
+	return Cause{
+		Summary:  "the node's pod network is not ready",
+		Advice:   "check that the network plugin's own pod runs on this node and has written its CNI configuration",
+		Command:  podsOfNode(s.API),
+		Evidence: []Fact{{Text: "the runtime reports: " + why}},
+	}, true
+}
+
+var pullFailed = Kind{Code: "pull-failed", Traits: Silent, Prove: provePullFailed}
+
+// provePullFailed explains the kubelet's back-off after a pull that failed.
+func provePullFailed(s evidence.Snapshot) (Cause, bool) {
+	reason, waiting := waitingFor(s, "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName",
+		"RegistryUnavailable", "ImageInspectError", "SignatureValidationFailed")
+	// That reason stays in the status while a retry is queued or under way.
+	waiting = waiting && !awaitsPull(s)
+	f := s.Failure
+	failed := f.Step == step.PullImage && f.Outcome == step.Error && afterFailure(s, longestBackOff) && !awaitsPull(s)
+	if !waiting && !failed {
+		return Cause{}, false
+	}
+	cause := Cause{Advice: "read the kubelet's whole message in the pod's events", Command: podEvents(s)}
+	image, why := cmp.Or(s.Pull.Image, s.Image, "of container "+s.Container), ""
+	if s.Pull.Image == "" && s.API != nil && slices.ContainsFunc(s.API.Spec.Volumes, func(v corev1.Volume) bool { return v.Image != nil }) {
+		image = "of container " + s.Container + " or of one of its volumes"
+	}
+	if waiting {
+		cause.Evidence = kubeletSays(s, reason)
+	}
+	if failed {
+		image, why = cmp.Or(f.Image, image), f.Error
+		cause.Evidence = append(cause.Evidence, failureFact(s))
+	}
+	cause.Summary = fmt.Sprintf("image %s could not be pulled (%s)", image, cmp.Or(reason, "ErrImagePull"))
+	return withError(s, cause, why), true
+}
+
+var containerConfigError = Kind{Code: "container-config-error", Traits: Silent, Prove: proveContainerConfigError}
+
+// proveContainerConfigError explains a container for which the kubelet cannot put a configuration together.
+func proveContainerConfigError(s evidence.Snapshot) (Cause, bool) {
+	reason, ok := waitingFor(s, "CreateContainerConfigError")
+	if !ok {
+		return Cause{}, false
+	}
+	cause := Cause{
+		Summary:  fmt.Sprintf("the kubelet cannot configure container %s (%s)", s.Container, reason),
+		Advice:   "read the kubelet's message in the pod's events",
+		Command:  podEvents(s),
+		Evidence: kubeletSays(s, reason),
+	}
+	message := redact.WaitingMessage(evidence.StatusOf(s.API, s.Container).State.Waiting)
+	if message != "" {
+		cause.Summary = fmt.Sprintf("the kubelet cannot configure container %s: %s", s.Container, message)
+	}
+	if known, ok := errtable.Match(message); ok {
+		cause = withAdvice(s, cause, known)
+	}
+	return cause, true
 }

@@ -11,6 +11,26 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
+var initRunning = Kind{Code: "init-running", Traits: Workload, Prove: proveInitRunning}
+
+// proveInitRunning explains a pod that waits for one of its own init containers.
+func proveInitRunning(s evidence.Snapshot) (Cause, bool) {
+	c, ok := s.InRuntime().Latest(s.Container)
+	if s.Step != step.InitContainer || !ok || c.State != evidence.Running {
+		return Cause{}, false
+	}
+	cause := Cause{
+		Summary:  fmt.Sprintf("init container %s has not exited", s.Container),
+		Advice:   "see what it waits for",
+		Command:  kubectl(s, "logs", s.Pod.Name, "-c", s.Container),
+		Evidence: []Fact{{Text: fmt.Sprintf("the runtime has %s as running, and the later containers wait for it", s.Container)}},
+	}
+	if evidence.Sidecar(new(evidence.SpecOf(s.API, s.Container))) {
+		cause.Summary = fmt.Sprintf("sidecar %s has not passed its startup probe", s.Container)
+	}
+	return cause, true
+}
+
 // sandboxPatience is more than the kubelet needs to notice a dead sandbox and act on it.
 const sandboxPatience = 2500 * time.Millisecond
 
@@ -55,4 +75,25 @@ func proveSandboxNotRetried(s evidence.Snapshot) (Cause, bool) {
 		cause.Evidence = append(cause.Evidence, Fact{Text: "last error: " + s.LastError})
 	}
 	return cause, true
+}
+
+var finalizer = Kind{Code: "finalizer", Traits: Workload, Prove: proveFinalizer}
+
+// proveFinalizer explains a deleted pod that the kubelet is through with.
+func proveFinalizer(s evidence.Snapshot) (Cause, bool) {
+	if s.Step != step.KubeletWait || s.API == nil || s.Node.APIStale || !evidence.HeldByFinalizer(s.API) || s.InRuntime().Alive() ||
+		slices.ContainsFunc(s.Volumes.Unreleased, func(v evidence.Volume) bool { return v.State == evidence.VolumeMounted }) {
+		return Cause{}, false
+	}
+	held := listOf("finalizer", s.API.Finalizers)
+	return Cause{
+		Summary:  fmt.Sprintf("nothing of the pod is left on the node; it is held by %s", held),
+		WaitsFor: "a finalizer",
+		Advice:   "check the finalizer's controller, and remove the finalizer if that is gone for good; to see it",
+		Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.metadata.finalizers}"),
+		Evidence: []Fact{
+			{Text: "the runtime has no running sandbox or container of the pod"},
+			{Text: "the API has the pod with its grace period over, and with " + held},
+		},
+	}, true
 }

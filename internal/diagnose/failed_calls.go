@@ -2,12 +2,14 @@ package diagnose
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -63,4 +65,67 @@ func outlivesFailure(s evidence.Snapshot) bool {
 func failureFact(s evidence.Snapshot) Fact {
 	f := s.Failure
 	return Fact{Text: fmt.Sprintf("%s failed %s ago: %s", f.Step, safetext.Duration(s.Node.Now.Sub(f.At)), f.Error)}
+}
+
+const (
+	// maxQuoted leaves room in an event for the rest of its message.
+	maxQuoted = 240
+)
+
+var retryLoop = Kind{Code: "retry-loop", Traits: Symptom, Prove: proveRetryLoop}
+
+// proveRetryLoop explains a step whose attempts all fail alike. It comes last, as the error is often a mere symptom.
+func proveRetryLoop(s evidence.Snapshot) (Cause, bool) {
+	if !keepsFailing(s) || s.LastError == "" {
+		return Cause{}, false
+	}
+	failure := safetext.Message(s.LastError)
+	cause := Cause{
+		Summary:  fmt.Sprintf("the call has failed %d times in a row", s.Repeats),
+		Advice:   "act on the error; the kubelet keeps trying, and the pod goes on once the call succeeds",
+		Command:  podEvents(s),
+		Evidence: []Fact{{Text: fmt.Sprintf("the last %d attempts failed with: %s", s.Repeats, failure)}},
+	}
+	if s.ErrorClass == step.NameReserved {
+		return refusedRetries(s, cause), true
+	}
+	return withError(s, cause, failure), true
+}
+
+// quoteForPod makes a runtime's error fit for a summary, which the pod's users read: it keeps only recognised words, so
+// the error itself belongs in the evidence. A long one loses its outer clauses: each layer of the runtime
+// wraps the error of the one below, so the reason comes last.
+func quoteForPod(failure string) string {
+	text := redact.ForPod(failure)
+	for len(text) > maxQuoted {
+		_, inner, wrapped := strings.Cut(strings.TrimPrefix(text, "…: "), ": ")
+		if !wrapped {
+			break
+		}
+		text = "…: " + inner
+	}
+	return safetext.Line(text, maxQuoted)
+}
+
+var cutByDeadline = Kind{Code: "cut-by-deadline", Traits: Symptom, Prove: proveCutByDeadline}
+
+// proveCutByDeadline explains a back-off that crilens itself brought about.
+func proveCutByDeadline(s evidence.Snapshot) (Cause, bool) {
+	f := s.Failure
+	if f.Outcome != step.Cut || !afterFailure(s, longestBackOff) || awaitsPull(s) {
+		return Cause{}, false
+	}
+	cause := Cause{
+		// The error is crilens's own, and written for the pod's users.
+		Summary:        "the kubelet is backing off, because " + f.Error,
+		Advice:         "mend what made the step slow; if it needs that long, ask the node's operator for a longer deadline",
+		OperatorAdvice: "mend what made the step slow, or give it longer under enforce in the configuration",
+		Command:        "crilens config",
+		Evidence:       []Fact{failureFact(s)},
+	}
+	// Any other step is tried again within seconds, and is no less stuck meanwhile.
+	if s.Step == step.KubeletWait || s.Step == step.PullImage {
+		cause.Traits = Silent
+	}
+	return cause, true
 }

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -124,4 +125,39 @@ func childrenServeOthers(s evidence.Snapshot, driver evidence.Plugin, handler ev
 // csiPause bounds the time from one hung call to the proof of the next, for a wait of that age.
 func csiPause(age time.Duration) time.Duration {
 	return min(csiFirstPause<<min(max(age, 0)/csiTimeout, 8), csiLongestPause) + reprovenWithin
+}
+
+var csiDriverMissing = Kind{Code: "csi-driver-missing", Prove: proveCSIDriverMissing}
+
+// proveCSIDriverMissing explains a pod whose volume nobody on the node can mount or unmount.
+func proveCSIDriverMissing(s evidence.Snapshot) (Cause, bool) {
+	for _, v := range csiVolumes(s, unreleased(s)) {
+		if cause, ok := missingDriver(s, evidence.CSIDriver, v.CSI.Driver, volumeTitle(v)); ok {
+			return cause.aboutVolume(s, v), true
+		}
+	}
+	return Cause{}, false
+}
+
+var volumeNotAttached = Kind{Code: "volume-not-attached", Prove: proveVolumeNotAttached}
+
+// proveVolumeNotAttached explains a pod that waits for the attach controller. A node may not read another's
+// VolumeAttachments, so who has the volume is left to the command.
+func proveVolumeNotAttached(s evidence.Snapshot) (Cause, bool) {
+	for _, v := range csiVolumes(s, nil) {
+		bound := s.Claims[v.Name]
+		if !bound.Unattached {
+			continue
+		}
+		text := fmt.Sprintf("the Node has PersistentVolume %s, of CSI driver %s, in volumesInUse and not in volumesAttached", bound.Name, safetext.Name(v.CSI.Driver))
+		return Cause{
+			Summary:  volumeTitle(v) + " is not attached to this node yet",
+			Advice:   "check whether a pod on another node still uses the claim; the pod's FailedAttachVolume events have the error",
+			Evidence: []Fact{{Text: text}},
+
+			OperatorAdvice: "see which node has the volume; if it is another, end its pod there and do not detach by force, and otherwise read the log of the driver's attacher",
+			Command:        "kubectl get volumeattachments | " + command("awk", "-v", "pv="+bound.Name, "NR == 1 || $3 == pv"),
+		}.aboutVolume(s, v), true
+	}
+	return Cause{}, false
 }
