@@ -16,8 +16,6 @@ import (
 type Findings struct {
 	clocks map[*timeline.Clock]*Finding
 	kills  map[*timeline.Pod]kill
-	// sockets are those of the latest inspection.
-	sockets map[string]evidence.Sockets
 }
 
 // Finding is the outcome of a step's latest inspection. It is zero for a step that has had none.
@@ -82,7 +80,7 @@ func (f Finding) OfAttempt(s *timeline.Step) *diagnose.Cause {
 func (f Finding) Current() bool { return f.hold.proven.Equal(f.At) }
 
 // Fading reports whether the cause will clear unless one of the next inspections proves it again.
-func (f Finding) Fading() bool { return !f.hold.missed.IsZero() }
+func (f Finding) Fading() bool { return f.hold.fading() }
 
 // Reported is the cause as far as events go.
 func (f Finding) Reported() diagnose.Cause {
@@ -115,17 +113,6 @@ func (fs *Findings) Killed(p *timeline.Pod) *diagnose.Cause {
 		return k.cause
 	}
 	return nil
-}
-
-// NoteSockets records what an inspection found of the pods that are not Ready.
-func (fs *Findings) NoteSockets(sockets map[string]evidence.Sockets) { fs.sockets = sockets }
-
-// Readiness is the evidence on a running pod. It has no step, so this is put together only when asked.
-func (fs *Findings) Readiness(p *timeline.Pod, apiStale bool, now time.Time) evidence.Snapshot {
-	return evidence.Snapshot{
-		Subject: evidence.Subject{Pod: p.Ref, API: p.API},
-		Node:    &evidence.Node{Now: now, APIStale: apiStale, Sockets: fs.sockets},
-	}
 }
 
 // ClockStopped forgets a step.

@@ -39,7 +39,7 @@ type Health struct {
 
 	timeline *timeline.Timeline
 	findings *Findings
-	// proven has the causes that need no stuck pod, from the latest inspection.
+	// proven has the causes that stand and need no stuck pod.
 	proven    []Stall
 	announced map[stallKey]*announcement
 	// sandboxMade and containerMade are when the runtime last made one that then ran.
@@ -70,8 +70,14 @@ func (h *Health) Note(runtime evidence.Runtime, causes []diagnose.Cause, at time
 		s := Stall{Cause: cause, Since: at, WholeNode: true}
 		if i := slices.IndexFunc(before, func(b Stall) bool { return b.Cause.Code == cause.Code }); i >= 0 {
 			s.Since = before[i].Since
+			before = slices.Delete(before, i, i+1)
 		}
 		h.proven = append(h.proven, s)
+	}
+	for _, missed := range before {
+		if missed.hold.outlastsMiss(at) {
+			h.proven = append(h.proven, missed)
+		}
 	}
 	for uid, listed := range runtime.Pods {
 		h.noteStarts(h.timeline.Pod(uid), listed)
@@ -119,7 +125,7 @@ func (h *Health) Check(now time.Time) (due []Notification, condition *Verdict) {
 	for _, s := range h.Stalls(now) {
 		a := cmp.Or(h.announced[s.key()], &announcement{noticed: now})
 		announced[s.key()] = a
-		if age := now.Sub(a.noticed); age < gathering || s.WholeNode && age < lasting {
+		if age := now.Sub(a.noticed); age < gathering || s.WholeNode && age < lasting || a.count == 0 && s.hold.fading() {
 			continue
 		}
 		text := s.describe()

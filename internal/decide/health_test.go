@@ -96,3 +96,34 @@ func TestVerdictOutlastsARestartOfTheKubeletOnly(t *testing.T) {
 		t.Errorf("with the kubelet gone, the verdict is %+v", verdict)
 	}
 }
+
+func TestCauseOfTheNodeStaysAsLongAsThatOfAPod(t *testing.T) {
+	c := beginCall(t, "", step.RunPodSandbox)
+	findings := NewFindings()
+	health, stalled := NewHealth(c.Timeline, findings), diagnose.Cause{Code: "runtime-stalled"}
+	for i, proven := range []bool{true, false, false, true, false, false, false, false, false} {
+		found, ofNode := noCause, []diagnose.Cause(nil)
+		if c.Pass(time.Second); proven {
+			found, ofNode = stalled, []diagnose.Cause{stalled}
+		}
+		health.Note(evidence.Runtime{}, ofNode, c.Now)
+		ofPod := findings.Note(c.Clock, evidence.Snapshot{}, found, c.Now).Cause.Code == stalled.Code
+		if stands := len(health.Stalls(c.Now)) > 0; stands != ofPod || stands != (i < 8) {
+			t.Errorf("after inspection %d it stands for the node: %t, and for the pod: %t", i, stands, ofPod)
+		}
+	}
+}
+
+func TestRestartOfTheRuntimeIsNotAnnouncedAfterwards(t *testing.T) {
+	c := beginCall(t, "", step.RunPodSandbox)
+	health, down := NewHealth(c.Timeline, NewFindings()), []diagnose.Cause{{Code: "runtime-down"}}
+	for second := range 20 {
+		if c.Pass(time.Second); second == 9 {
+			down = nil
+		}
+		health.Note(evidence.Runtime{}, down, c.Now)
+		if due, _ := health.Check(c.Now); len(due) > 0 {
+			t.Errorf("after %d s it announces %+v", second, due)
+		}
+	}
+}

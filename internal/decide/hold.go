@@ -43,16 +43,23 @@ func (h *hold) weigh(c *timeline.Clock, standing *diagnose.Cause, found diagnose
 		}
 		h.awaitsRetry = true
 		return standing.OfEarlierAttempt(found)
-	case standing.DeeperThan(found) && !standing.Is(diagnose.Silent) && at.Sub(cmp.Or(h.missedAgain, at)) < holdFor:
-		if !h.missed.IsZero() {
-			h.missedAgain = cmp.Or(h.missedAgain, at)
-		}
-		h.missed = cmp.Or(h.missed, at)
+	case standing.DeeperThan(found) && !standing.Is(diagnose.Silent) && h.outlastsMiss(at):
 		return *standing
 	}
 	*h = hold{proven: at, done: h.done}
 	return found
 }
+
+// outlastsMiss notes an inspection that could have proven the cause and did not, and reports whether the cause stays.
+func (h *hold) outlastsMiss(at time.Time) bool {
+	if !h.missed.IsZero() {
+		h.missedAgain = cmp.Or(h.missedAgain, at)
+	}
+	h.missed = cmp.Or(h.missed, at)
+	return at.Sub(cmp.Or(h.missedAgain, at)) < holdFor
+}
+
+func (h hold) fading() bool { return !h.missed.IsZero() }
 
 // tooEarly reports whether it takes another attempt, or more of this one, to tell that the cause has gone.
 func (h *hold) tooEarly(c *timeline.Clock, standing, found diagnose.Cause, advanced bool, at time.Time) bool {

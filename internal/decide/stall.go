@@ -22,6 +22,8 @@ type Stall struct {
 	Clocks []*timeline.Clock
 	// WholeNode is set if the cause is proven without any pod being stuck.
 	WholeNode bool
+
+	hold hold
 }
 
 type stallKey struct {

@@ -46,7 +46,9 @@ func (o *observer) explain(ctx context.Context, name string, verbose bool) (expl
 }
 
 func (o *observer) answers() answers.Node {
-	return answers.Node{Timeline: o.timeline, Findings: o.findings, Health: o.health, Traced: o.spans.Exporter != nil, APIStale: o.apiErr != nil}
+	return answers.Node{
+		Timeline: o.timeline, Findings: o.findings, Health: o.health, Traced: o.spans.Exporter != nil, APIStale: o.apiErr != nil, Sockets: o.sockets,
+	}
 }
 
 // Health implements admin.Source.

@@ -114,8 +114,7 @@ func (o *observer) inspect(now time.Time) {
 // inspected takes in a finished inspection.
 func (o *observer) inspected(in inspection, at time.Time) {
 	began, runtime := o.scheduler.End(in.cost), in.Node.Runtime
-	o.downloads = in.Node.Downloads
-	o.findings.NoteSockets(in.Node.Sockets)
+	o.downloads, o.sockets = in.Node.Downloads, in.Node.Sockets
 	if runtime.Listed.After(o.health.Runtime.Listed) {
 		for _, pod := range o.timeline.SetLists(runtime.Pods, runtime.Listed, at) {
 			o.link.Confirm(pod.Namespace, pod.Name, pod.UID)

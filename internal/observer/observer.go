@@ -22,6 +22,7 @@ import (
 	"github.com/crilens/crilens/internal/output/events"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
 	"github.com/crilens/crilens/internal/relay/feed"
@@ -47,6 +48,7 @@ type observer struct {
 	relist    atomic.Bool // news of a change in the runtime is in the inbox
 
 	apiErr  error
+	sockets map[string]evidence.Sockets // of the latest inspection
 	rest    rest
 	resting bool      // the loop paces itself, and slowly
 	checked time.Time // when the node as a whole last was

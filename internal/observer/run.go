@@ -22,8 +22,10 @@ import (
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/output/events"
+	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/output/logs"
 	"github.com/crilens/crilens/internal/output/metrics"
+	"github.com/crilens/crilens/internal/output/slowsteps"
 	"github.com/crilens/crilens/internal/output/spans"
 	"github.com/crilens/crilens/internal/pod/checkpoint"
 	"github.com/crilens/crilens/tracing"
@@ -187,3 +189,24 @@ func identity(cfg *config.Config, process kubelet.Process) (kube.Identity, error
 
 // nodeName is the best guess before any credentials have been read.
 func nodeName(cfg *config.Config) string { return cmp.Or(cfg.NodeName, kube.Hostname()) }
+
+// keepHistory sends slow steps to the log and, unless it is switched off, to the history. Call stop after the loop.
+func (o *observer) keepHistory() (stop func()) {
+	o.slow.Outputs = slowsteps.Outputs{Log: o.log, Header: o.header, Traced: o.spans.Exporter != nil}
+	if o.Config.History.MaxSize == 0 {
+		return func() {}
+	}
+	o.history = history.NewWriter(o.HistoryDir, o.Config.History.MaxSize, o.log, func() { o.metrics.Dropped(metrics.DroppedHistory, 1) })
+	o.slow.Record = o.history.Add
+	return func() {
+		o.slow.RecordRunning(time.Now())
+		o.history.Close(flushLimit)
+	}
+}
+
+func (o *observer) historyError() string {
+	if o.history == nil {
+		return ""
+	}
+	return text(o.history.Err())
+}

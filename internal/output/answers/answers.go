@@ -23,6 +23,8 @@ type Node struct {
 	Traced bool
 	// APIStale is set while the API server is away.
 	APIStale bool
+	// Sockets are those of the latest inspection.
+	Sockets map[string]evidence.Sockets
 }
 
 // Status lists the pods that are in a step or, with all, every pod that the node has.
@@ -76,7 +78,8 @@ func (n Node) podView(p *timeline.Pod, now time.Time) (v view.Pod, basis Basis) 
 	v = view.Pod{Ref: p.Ref, State: p.State(), Finished: p.Finished()}
 	c := p.Current(now)
 	if v.State == evidence.PodRunning && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
-		seen := n.Findings.Readiness(p, n.APIStale, now)
+		// It has no step, so this is worked out only when asked.
+		seen := evidence.Snapshot{Subject: evidence.Subject{Pod: p.Ref, API: p.API}, Node: &evidence.Node{Now: now, APIStale: n.APIStale, Sockets: n.Sockets}}
 		if cause, unready := diagnose.ExplainReadiness(seen); unready {
 			return WithCause(v, cause, false), Basis{Evidence: &seen, Diagnosed: true}
 		}

@@ -1,5 +1,7 @@
 package evidence
 
+import "time"
+
 // PluginKind is the protocol that a plugin speaks, in the words that a summary uses.
 type PluginKind string
 
@@ -58,4 +60,14 @@ func (n *Node) Plugin(kind PluginKind, name string) (plugin Plugin, found bool) 
 		}
 	}
 	return plugin, found
+}
+
+// ProviderLimit is how long the kubelet lets a credential provider run. It then kills it, and pulls without its answer.
+const ProviderLimit = time.Minute
+
+// ProviderUse is an image that the kubelet sees to next for a pod, and a credential provider that it asks about it.
+type ProviderUse struct {
+	Provider, Image string
+	// Killed has the times at which the provider's latest runs, for whichever pod, reached ProviderLimit.
+	Killed []time.Time
 }
