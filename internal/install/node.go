@@ -136,7 +136,8 @@ func poll(ctx context.Context, limit time.Duration, check func(context.Context) 
 	var last error
 	if wait.PollUntilContextTimeout(ctx, pollPause, limit, true, func(ctx context.Context) (bool, error) {
 		err := check(ctx)
-		if last == nil || ctx.Err() == nil { // a check that the limit interrupted says less than the one before
+		// A check that the limit interrupted says less than the one before. A dial sees the deadline before ctx.Err does.
+		if deadline, _ := ctx.Deadline(); last == nil || ctx.Err() == nil && time.Now().Before(deadline) {
 			last = err
 		}
 		return err == nil, nil

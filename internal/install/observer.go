@@ -111,6 +111,8 @@ func checkIdle(relays []control.State) error {
 		if len(relay.Calls) > 0 {
 			return fmt.Errorf("process %d is still finishing %s", relay.PID, strings.Join(relay.Calls, ", "))
 		}
+	}
+	for _, relay := range relays {
 		if relay.Role != control.Serving {
 			return fmt.Errorf("process %d may still have calls", relay.PID)
 		}
