@@ -218,8 +218,9 @@ func (c twoNodes) looksAtANodeWithoutCrilens() {
 	n.Run("sh", "-c", `tar -C "$0" -c . | ctr -n k8s.io images import -`, dir)
 	n.Stop(lab.Crilens)
 	n.Run("crilens", "retire")
-	// With the conditions gone, as for a crilens that writes none, its events still tell.
-	c.waitCauses(c.tenant, map[string]string{"hook-lab-2": "hook-hung"})
+	if got := pluginJSON[pluginPod](c, c.tenant, "explain", "hook-lab-2"); got.Cause.Code == "hook-hung" {
+		t.Errorf("a warning outlasts its condition: %+v", got)
+	}
 
 	n.WaitPod(n.Create(n.Pod("late")), "taken up", func(pod *corev1.Pod) bool { return pod.Status.StartTime != nil })
 	requireMentions(t, c.text(c.admin, "explain", "late"), "ContainerCreating", "no sign of crilens on node lab-2", "late --debug-node")

@@ -151,7 +151,7 @@ func (c *Client) surroundings(ctx context.Context, scope Scope, u unsettled) (o 
 			o.Events[e.InvolvedObject.UID] = append(o.Events[e.InvolvedObject.UID], e)
 		}
 		if err != nil {
-			o.Events, notes = nil, append(notes, missing(err, "list events", "the kubelet's warnings and the exact ages"))
+			o.Events, notes = nil, append(notes, missing(err, "list events", "the kubelet's warnings, the steps and the exact ages"))
 		}
 	}
 	if err := c.EachNode(ctx, scope.Node, func(node *corev1.Node) { o.Nodes[node.Name] = assess.NodeOf(node) }); err != nil {

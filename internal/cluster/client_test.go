@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/crilens/crilens/internal/cluster/assess"
+	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -75,13 +77,13 @@ func TestWatchListsAnewOnlyWhenItsVersionHasExpired(t *testing.T) {
 	}})
 	done := errors.New("done")
 	err := client.Watch(t.Context(), Scope{}, func(st view.ClusterStatus) error {
-		if st.Pods[0].Ref.Name == "list-2" {
+		if st.Pods[0].Ref.Name == "list-2" && watches.Load() >= 3 {
 			return done
 		}
 		return nil
 	}, func(_ time.Time, err error) error { return err })
-	if !errors.Is(err, done) || watches.Load() != 3 {
-		t.Errorf("after %d watches: %v", watches.Load(), err)
+	if !errors.Is(err, done) || lists.Load() != 2 {
+		t.Errorf("after %d lists: %v", lists.Load(), err)
 	}
 }
 
@@ -112,21 +114,24 @@ func TestWatchDoesNotReviveAWarningFromItsEvents(t *testing.T) {
 	const warning = "RunPodSandbox has run 30s (budget 30s): it hangs (cni-hung)"
 	pod := corev1.Pod{
 		TypeMeta:   metav1.TypeMeta{Kind: "Pod", APIVersion: "v1"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "u", CreationTimestamp: metav1.Now()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "u", ResourceVersion: "8", CreationTimestamp: metav1.Now()},
 		Spec:       corev1.PodSpec{NodeName: "n1"},
 	}
+	shown := make(chan struct{})
 	stuck := *pod.DeepCopy()
 	stuck.Status.Conditions = []corev1.PodCondition{{Type: "PodStuck", Status: corev1.ConditionTrue, Message: warning, LastTransitionTime: metav1.Now()}}
 	client := serve(t, map[string]http.HandlerFunc{
 		"/api/v1/pods": func(w http.ResponseWriter, r *http.Request) {
 			if r.FormValue("watch") == "" {
-				_ = json.NewEncoder(w).Encode(corev1.PodList{Items: []corev1.Pod{stuck}})
+				_ = json.NewEncoder(w).Encode(corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}, Items: []corev1.Pod{stuck}})
 				return
 			}
+			<-shown
 			_ = json.NewEncoder(w).Encode(map[string]any{"type": "MODIFIED", "object": pod})
 		},
 		"/api/v1/namespaces/shop/events": func(w http.ResponseWriter, _ *http.Request) {
 			_ = json.NewEncoder(w).Encode(corev1.EventList{Items: []corev1.Event{{
+				ObjectMeta:     metav1.ObjectMeta{Annotations: kube.Warning{Step: "RunPodSandbox", Code: "cni-hung", SetsPodStuck: true}.Annotations()},
 				InvolvedObject: corev1.ObjectReference{UID: "u"}, Source: corev1.EventSource{Component: "crilens"},
 				Reason: "StepOverBudget", Message: warning, LastTimestamp: metav1.Now(),
 			}}})
@@ -138,9 +143,39 @@ func TestWatchDoesNotReviveAWarningFromItsEvents(t *testing.T) {
 		if causes = append(causes, st.Pods[0].Cause); len(causes) == 2 {
 			return done
 		}
+		close(shown)
 		return nil
 	}, func(_ time.Time, err error) error { return err })
 	if !errors.Is(err, done) || causes[0] == nil || causes[1] != nil {
 		t.Errorf("the causes are %+v: %v", causes, err)
+	}
+}
+
+func TestWatchTellsOfAServerThatFails(t *testing.T) {
+	client := serve(t, map[string]http.HandlerFunc{"/api/v1/pods": func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("watch") == "" {
+			_ = json.NewEncoder(w).Encode(listOf("web", ""))
+		} else if r.FormValue("labelSelector") == "app" {
+			time.Sleep(frameInterval / 2)
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}})
+	told := errors.New("told")
+	err := client.Watch(t.Context(), Scope{Selector: "app"}, func(view.ClusterStatus) error { return nil }, func(time.Time, error) error { return told })
+	if !errors.Is(err, told) {
+		t.Error(err)
+	}
+}
+
+func TestAWarnedPodIsASignOfCrilens(t *testing.T) {
+	o := assess.Objects{Now: time.Now(), Nodes: map[string]assess.Node{"n1": {}}}
+	waiting := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n1"}}
+	stuck := waiting.DeepCopy()
+	stuck.Status.Conditions = []corev1.PodCondition{{Type: kube.PodStuck, Status: corev1.ConditionTrue, Reason: "CNIHung"}}
+	if notes := statusOf(o, Scope{}, []view.ClusterPod{o.Pod(waiting)}, nil).Notes; !strings.Contains(fmt.Sprint(notes), "no sign of crilens") {
+		t.Errorf("without a warning: %q", notes)
+	}
+	if notes := statusOf(o, Scope{}, []view.ClusterPod{o.Pod(waiting), o.Pod(stuck)}, nil).Notes; notes != nil {
+		t.Errorf("with one: %q", notes)
 	}
 }

@@ -9,9 +9,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -24,7 +26,7 @@ type unsettled struct {
 func newUnsettled() unsettled { return unsettled{map[types.UID]*corev1.Pod{}, map[string]time.Time{}} }
 
 func (u unsettled) note(pod *corev1.Pod) {
-	if assess.Settled(pod) {
+	if assess.ReadyOrEnded(pod) && kube.PodStuckOf(pod).Type == "" {
 		// A pod on the host's network runs no CNI plugin, and so shows nothing about the others.
 		if start := assess.TrueSince(pod, corev1.PodReadyToStartContainers); !pod.Spec.HostNetwork && start.After(u.lastStart[pod.Spec.NodeName]) {
 			u.lastStart[pod.Spec.NodeName] = start
@@ -38,7 +40,9 @@ func (u unsettled) note(pod *corev1.Pod) {
 
 func (u unsettled) assess(o assess.Objects) (answers []view.ClusterPod) {
 	for _, pod := range u.pods {
-		answers = append(answers, o.Pod(pod))
+		if !o.Settled(pod) {
+			answers = append(answers, o.Pod(pod))
+		}
 	}
 	return answers
 }
@@ -84,13 +88,19 @@ func (c *Client) Status(ctx context.Context, scope Scope, debug *Debug) (view.Cl
 func statusOf(o assess.Objects, scope Scope, pods []view.ClusterPod, notes []string) view.ClusterStatus {
 	st := o.Status(pods, scope.Namespace == "" || scope.Node != "")
 	st.Scope, st.Notes = scope.String(), notes
-	var nodes []string
-	for _, pod := range st.Pods {
-		if pod.Cause != nil && unseen(o, pod) && !slices.Contains(nodes, pod.Node) {
-			nodes = append(nodes, pod.Node)
+	unwatched := sets.New[string]()
+	for _, pod := range pods {
+		if pod.Cause != nil && unseen(o, pod) {
+			unwatched.Insert(pod.Node)
 		}
 	}
-	if slices.Sort(nodes); len(nodes) > 0 {
+	// A crilens that has just started warns of pods before it sets the node's condition.
+	for _, pod := range pods {
+		if pod.Warned {
+			unwatched.Delete(pod.Node)
+		}
+	}
+	if nodes := sets.List(unwatched); len(nodes) > 0 {
 		st.Notes = append(st.Notes, offerDebug(o, nodes, "kubectl crilens status "+scope.namespaceFlag()+" --node "+nodes[0]))
 	}
 	return st
@@ -106,7 +116,7 @@ func (s Scope) namespaceFlag() string {
 // unseen reports whether a look at the pod's node could name a cause that the API does not show.
 func unseen(o assess.Objects, pod view.ClusterPod) bool {
 	_, exists := o.Nodes[pod.Node]
-	return pod.Source == view.API && pod.Step == "" && pod.Node != "" && (exists || o.Nodes == nil) && !o.Watched(pod.Node) &&
+	return pod.Source == view.API && !pod.Warned && pod.Node != "" && (exists || o.Nodes == nil) && !o.Watched(pod.Node) &&
 		(pod.Cause == nil && pod.Doing != "" || pod.Cause != nil && pod.Cause.Code == view.Code(diagnose.Unknown))
 }
 

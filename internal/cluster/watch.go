@@ -1,21 +1,28 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/view"
 )
 
 const (
 	frameInterval = time.Second
-	// Events and nodes are read again after rereadInterval, or later if that would take over a tenth of the time.
+	// Events and nodes are read again after rereadInterval, or at once if a pod's change came with an event, but for no
+	// more than a tenth of the time.
 	rereadInterval = 15 * time.Second
 	rereadShare    = 10
 	retryInterval  = 5 * time.Second
@@ -51,64 +58,67 @@ func (c *Client) Watch(ctx context.Context, scope Scope, show func(view.ClusterS
 
 // follow returns once the pods must be listed anew.
 func (c *Client) follow(ctx context.Context, scope Scope, show func(view.ClusterStatus) error) error {
-	pods, options := newUnsettled(), scope.options()
+	pods := newUnsettled()
 	version, err := c.EachPod(ctx, scope, pods.note)
 	if err != nil {
 		return err
 	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	changes, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector, options.FieldSelector = scope.Selector, scope.options().FieldSelector
+			w, err := c.core.Pods(scope.Namespace).Watch(ctx, options)
+			if err != nil {
+				fail(err) // the library would try again in silence, while old pods are shown as current
+			}
+			return w, err
+		},
+	})
+	if err != nil {
+		return err
+	}
 	var (
-		o       assess.Objects
-		notes   []string
-		reread  time.Time
-		changes = watch.NewEmptyWatch()
-		updates <-chan watch.Event
+		o             assess.Objects
+		notes         []string
+		due, earliest time.Time
 	)
-	defer func() { changes.Stop() }()
-	frame := time.NewTimer(0)
-	defer frame.Stop()
-	for {
+	for frame := time.After(0); ; {
 		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case change, open := <-updates:
-			pod, isPod := change.Object.(*corev1.Pod)
-			switch {
+		case change, open := <-changes.ResultChan():
+			switch pod, isPod := change.Object.(*corev1.Pod); {
 			case !open:
-				updates = nil
-				continue
+				return context.Cause(ctx)
 			case !isPod:
 				return apierrors.FromObject(change.Object)
 			case change.Type == watch.Deleted:
 				delete(pods.pods, pod.UID)
-			case change.Type != watch.Bookmark:
-				// The events at hand are older than the removal of a condition, and would bring its warning back.
-				if before := pods.pods[pod.UID]; before != nil && kube.PodStuckOf(before).Type != kube.PodStuckOf(pod).Type {
-					delete(o.Events, assess.EventUID(pod))
+			default:
+				if cameWithEvent(cmp.Or(pods.pods[pod.UID], &corev1.Pod{}), pod) {
+					due = time.Time{}
 				}
 				pods.note(pod)
 			}
-			version = pod.ResourceVersion
-		case now := <-frame.C:
-			if updates == nil {
-				options.ResourceVersion, options.AllowWatchBookmarks = version, true
-				next, err := c.core.Pods(scope.Namespace).Watch(ctx, options)
-				if err != nil {
-					return err
-				}
-				changes.Stop()
-				changes, updates = next, next.ResultChan()
-			}
-			if now.After(reread) {
+		case now := <-frame:
+			if now.After(due) && now.After(earliest) {
 				o, notes = c.surroundings(ctx, scope, pods)
-				reread = time.Now().Add(max(rereadInterval, rereadShare*time.Since(now)))
+				due, earliest = time.Now().Add(rereadInterval), time.Now().Add(rereadShare*time.Since(now))
 			}
 			if o.Now = time.Now().UTC(); ctx.Err() != nil {
-				return ctx.Err()
+				return context.Cause(ctx)
 			}
-			if err := show(statusOf(o, scope, pods.assess(o), notes[:len(notes):len(notes)])); err != nil {
+			if err := show(statusOf(o, scope, pods.assess(o), slices.Clip(notes))); err != nil {
 				return err
 			}
-			frame.Reset(frameInterval)
+			frame = time.After(frameInterval)
 		}
 	}
+}
+
+// cameWithEvent reports whether an event explains the change: a new warning, or another run of a postStart hook.
+func cameWithEvent(before, after *corev1.Pod) bool {
+	return kube.PodStuckOf(before).Message != kube.PodStuckOf(after).Message || slices.ContainsFunc(after.Spec.Containers, func(c corev1.Container) bool {
+		was, is := evidence.StatusOf(before, c.Name), evidence.StatusOf(after, c.Name)
+		return c.Lifecycle != nil && c.Lifecycle.PostStart != nil && was.ContainerID != is.ContainerID
+	})
 }

@@ -120,6 +120,7 @@ func (a *Said) overBudget(c *timeline.Clock, f Finding, now time.Time) []Notific
 	budget, _ := c.Budget()
 	n := about(c, reason, cause, fmt.Sprintf("%s %s (budget %s)", title(c), lasted(c, now), safetext.Duration(budget)))
 	n.Topic, n.Count, n.First = n.Topic+string(cause.Code), a.Warning.Count+1, a.Warned.IsZero()
+	n.Overrun = overrun(c, cause, now)
 	a.Warned, a.Warning, a.Title, a.Deleting = now, n, title(c), cause.Deleting
 	return []Notification{n}
 }
@@ -166,7 +167,7 @@ func (as *Alerts) ClockStopped(c *timeline.Clock, at time.Time) (due []Notificat
 		text = fmt.Sprintf("%s ended after %s, with the outcome %q", a.Title, age(c, at), outcome)
 	}
 	n := a.Warning
-	n.Reason, n.ForPod, n.ForNode, n.Count, n.First = StepFinished, text, text, 1, false
+	n.Reason, n.ForPod, n.ForNode, n.Count, n.First, n.Overrun = StepFinished, text, text, 1, false, Overrun{}
 	return append(due, n)
 }
 

@@ -52,6 +52,35 @@ type Notification struct {
 	Count int32
 	// First is set on the first warning that a step has passed its budget.
 	First bool
+	// Overrun is set on each such warning.
+	Overrun Overrun `json:",omitzero"`
+}
+
+// Overrun has the parts of a warning that a step has passed its budget, for programs.
+type Overrun struct {
+	// Container is set if the warning's text names one.
+	Container string
+	// Since is when the step began, less any time that does not count against its budget.
+	Since           time.Time
+	StartUnknown    bool
+	Attempts        int
+	Budget          time.Duration
+	Summary, Advice string
+	// Command ends OperatorAdvice, and Advice if that is the same. The rest is only for those who may see the node.
+	Command, OperatorAdvice string
+	Evidence                []string
+}
+
+func overrun(c *timeline.Clock, cause diagnose.Cause, now time.Time) Overrun {
+	o := Overrun{
+		Container: namedContainer(c), Since: now.Add(-max(c.Failing(now), c.Ran(now))), StartUnknown: c.StartUnknown,
+		Summary: cause.Summary, Advice: cause.Advice, Command: cause.Command, OperatorAdvice: cause.AdviceForOperator(), Evidence: firstFacts(cause),
+	}
+	o.Budget, _ = c.Budget()
+	if retried(c) {
+		o.Attempts, o.StartUnknown = c.Attempts, true
+	}
+	return o
 }
 
 // about puts the step's cause after the headline, once for the pod's users and once for the node's.
@@ -87,15 +116,19 @@ func topic(s *timeline.Step) string {
 
 // Details are a cause's first facts and its advice, for those who may see the node.
 func Details(cause diagnose.Cause) string {
-	const shown = 3
-	var facts []string
-	for _, fact := range cause.Evidence[:min(len(cause.Evidence), shown)] {
-		facts = append(facts, safetext.Line(fact.Text, 200))
-	}
+	facts := firstFacts(cause)
 	if len(facts) == 0 {
 		return try(cause.AdviceForOperator())
 	}
 	return ". Evidence: " + strings.Join(facts, "; ") + try(cause.AdviceForOperator())
+}
+
+func firstFacts(cause diagnose.Cause) (facts []string) {
+	const shown = 3
+	for _, fact := range cause.Evidence[:min(len(cause.Evidence), shown)] {
+		facts = append(facts, safetext.Line(fact.Text, 200))
+	}
+	return facts
 }
 
 func try(advice string) string {
@@ -109,11 +142,21 @@ func title(c *timeline.Clock) string {
 	switch {
 	case c.Last.Call != nil && c.Last.Call.FullMethod != "":
 		return c.Last.Call.FullMethod
-	case c.Container != "" && !c.IsWait() && !c.Step.Is(step.Hook):
+	case namedContainer(c) != "":
 		return fmt.Sprintf("%s for container %s", c.Step, c.Container)
 	}
 	return string(c.Step)
 }
+
+// namedContainer is empty for a wait or a hook, whose cause names the container.
+func namedContainer(c *timeline.Clock) string {
+	if c.IsWait() || c.Step.Is(step.Hook) {
+		return ""
+	}
+	return c.Container
+}
+
+func retried(c *timeline.Clock) bool { return c.Attempts > 1 && c.Step.Is(step.Lifecycle) }
 
 // lasted says which time counts against the step's budget.
 func lasted(c *timeline.Clock, now time.Time) string {
@@ -131,7 +174,7 @@ func duration(c *timeline.Clock, d time.Duration) string {
 	if c.StartUnknown {
 		text = "at least " + text
 	}
-	if c.Attempts > 1 && c.Step.Is(step.Lifecycle) {
+	if retried(c) {
 		text += fmt.Sprintf(" over %d attempts", c.Attempts)
 	}
 	return text

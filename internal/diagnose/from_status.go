@@ -11,8 +11,8 @@ import (
 )
 
 // FromStatus returns a cause that the API server's copy of a pod proves by itself, for those who cannot see its node.
-// The copy must be trimmed as the observer's is.
-func FromStatus(pod *corev1.Pod, now time.Time) (Cause, bool) {
+// The copy must be trimmed as the observer's is. hookFailures has when the postStart hook of each container last failed.
+func FromStatus(pod *corev1.Pod, hookFailures map[string]time.Time, now time.Time) (Cause, bool) {
 	s := evidence.Snapshot{Node: &evidence.Node{Now: now}, Subject: evidence.Subject{
 		Pod: evidence.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, API: pod, Step: step.KubeletWait,
 	}}
@@ -27,11 +27,17 @@ func FromStatus(pod *corev1.Pod, now time.Time) (Cause, bool) {
 			continue
 		}
 		s.Container, s.Image, s.Failure = c.Name, c.Image, evidence.Failure{}
-		if s.WaitingReason() == "PostStartHookError" {
+		// The status names the hook only until the kubelet's next sync. From then on, the event of that run is the witness.
+		switch reason, failed := s.WaitingReason(), hookFailures[c.Name]; {
+		case reason == "PostStartHookError":
 			s.Failure = evidence.Failure{Step: step.PostStartHook, Outcome: step.Error, At: now}
+		case (reason == "" || reason == "CrashLoopBackOff") && !failed.IsZero() && !failed.Before(lastExit(s).StartedAt.Time):
+			s.Failure = evidence.Failure{Step: step.PostStartHook, Outcome: step.Error, At: failed}
 		}
 		if cause, ok := firstProven([]Kind{hookFailed, pullFailed, containerConfigError, crashLoop}, s); ok {
-			cause.Container = c.Name
+			if cause.Container = c.Name; cause.Code == hookFailed.Code && s.WaitingReason() != "PostStartHookError" {
+				cause.Evidence = []Fact{{Text: "the kubelet has an event FailedPostStartHook for the last run of container " + c.Name}}
+			}
 			return cause.sanitize(), true
 		}
 	}

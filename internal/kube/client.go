@@ -94,10 +94,11 @@ func (c *Client) WriteEvent(ctx context.Context, event *corev1.Event) error {
 	}
 	update := func() error {
 		patch, err := json.Marshal(struct {
-			Message       string      `json:"message"`
-			Count         int32       `json:"count"`
-			LastTimestamp metav1.Time `json:"lastTimestamp"`
-		}{event.Message, event.Count, event.LastTimestamp})
+			Metadata      metav1.ObjectMeta `json:"metadata"`
+			Message       string            `json:"message"`
+			Count         int32             `json:"count"`
+			LastTimestamp metav1.Time       `json:"lastTimestamp"`
+		}{metav1.ObjectMeta{Annotations: event.Annotations}, event.Message, event.Count, event.LastTimestamp})
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 const (
@@ -38,11 +40,9 @@ func CauseCode(reason string) string {
 }
 
 // PodStuckOf returns the pod's PodStuck condition, which is zero if it has none.
-func PodStuckOf(pod *corev1.Pod) corev1.PodCondition {
-	for _, c := range pod.Status.Conditions {
-		if c.Type == PodStuck {
-			return c
-		}
-	}
-	return corev1.PodCondition{}
+func PodStuckOf(pod *corev1.Pod) corev1.PodCondition { return evidence.Condition(pod, PodStuck) }
+
+// GatedOnPodStuck reports whether that condition would decide if the pod is Ready. Such a pod never gets it.
+func GatedOnPodStuck(pod *corev1.Pod) bool {
+	return slices.Contains(pod.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: PodStuck})
 }

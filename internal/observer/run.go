@@ -78,8 +78,8 @@ func Run(ctx context.Context, o Options) error {
 	}
 	obs.spans = spans.Spans{Exporter: exporter, Node: obs.link.Node, Inferred: o.FeedDir == ""}
 	recorder := events.NewRecorder(events.Options{
-		Log: log, Pod: o.Config.Events.Pod, Node: o.Config.Events.Node, NodeName: obs.link.Node, Write: obs.link.WriteEvent,
-		Dropped: func() { m.Dropped(metrics.DroppedEvents, 1) },
+		Log: log, Pod: o.Config.Events.Pod, Node: o.Config.Events.Node, PodCondition: o.Config.Events.PodCondition,
+		NodeName: obs.link.Node, Write: obs.link.WriteEvent, Dropped: func() { m.Dropped(metrics.DroppedEvents, 1) },
 	})
 	obs.report = func(n decide.Notification) {
 		recorder.Report(n)

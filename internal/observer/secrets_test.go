@@ -192,7 +192,7 @@ func outputsOf(t *rapid.T, changes []step.Change) map[string]string {
 		metrics: metrics.New(""), spans: spans.Spans{Exporter: exporter, Node: func() string { return "node" }},
 		report: func(n decide.Notification) {
 			recorder.Report(n)
-			fmt.Fprintln(&notifications, n.ForPod, n.ForNode)
+			fmt.Fprintln(&notifications, n.ForPod, n.ForNode, n.Overrun)
 		},
 	})
 	dir, err := os.MkdirTemp("", "history")

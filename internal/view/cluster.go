@@ -32,6 +32,8 @@ type CauseGroup struct {
 type ClusterPod struct {
 	Explanation
 	Owner Owner `json:"owner,omitzero"`
+	// Warned is set if the cause is from a warning of the node's crilens.
+	Warned bool `json:"-"`
 }
 
 // Owner is the workload that a pod belongs to.

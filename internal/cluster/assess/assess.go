@@ -4,6 +4,7 @@ package assess
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
@@ -20,8 +21,8 @@ import (
 
 const (
 	unknown = view.Code(diagnose.Unknown)
-	// component is the source of crilens's events.
-	component = "crilens"
+	// fromAnywhere leads from advice to its kubectl command.
+	fromAnywhere = " (from anywhere): "
 )
 
 // Objects is what was read of a cluster beside its pods.
@@ -42,10 +43,15 @@ func EventUID(pod *corev1.Pod) types.UID {
 	return cmp.Or(types.UID(pod.Annotations[corev1.MirrorPodAnnotationKey]), pod.UID)
 }
 
+// ReadyOrEnded reports whether the pod's status, apart from PodStuck, shows nothing to wait for.
+func ReadyOrEnded(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && (ended(pod) || evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue)
+}
+
 // Settled reports whether nothing can be holding the pod up.
-func Settled(pod *corev1.Pod) bool {
-	_, isWarned := conditionWarning(pod, nil)
-	return pod.DeletionTimestamp == nil && !isWarned && (ended(pod) || evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue)
+func (o Objects) Settled(pod *corev1.Pod) bool {
+	_, isWarned := o.conditionWarning(pod)
+	return ReadyOrEnded(pod) && !isWarned
 }
 
 func ended(pod *corev1.Pod) bool {
@@ -58,15 +64,15 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	answer.Header = view.Header{SchemaVersion: view.SchemaVersion, Node: pod.Spec.NodeName, Source: view.API, Time: o.Now}
 	answer.Pod = view.Pod{Ref: view.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(EventUID(pod))}, State: stateOf(pod)}
 	v := &answer.Pod
-	if Settled(pod) {
+	if o.Settled(pod) {
 		v.Finished = ended(pod)
 		return answer
 	}
 	events := o.Events[EventUID(pod)]
-	warned, isWarned := conditionWarning(pod, events)
-	proven, isProven := diagnose.FromStatus(kube.Trim(pod), o.Now)
+	warned, isWarned := o.conditionWarning(pod)
+	proven, isProven := diagnose.FromStatus(kube.Trim(pod), hookFailures(events), o.Now)
 	if !isWarned && !isProven && v.State != evidence.PodRunning {
-		warned, isWarned = o.eventWarning(pod, events)
+		warned, isWarned = o.eventWarning(pod)
 	}
 	lost, isLost := o.lostNode(pod, events)
 	switch {
@@ -77,7 +83,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 		v.Cause, v.Since, v.OverBudget = &lost.Cause, lost.Since, true
 	case isWarned:
 		warned.pod.Ref, warned.pod.State, warned.pod.OverBudget = v.Ref, v.State, true
-		*v = warned.pod
+		*v, answer.Warned = warned.pod, true
 	case isProven && proven.Is(diagnose.Benign):
 		v.Doing = proven.Summary
 	case isProven && (proven.Is(diagnose.Silent) || o.overdue(pod)):
@@ -91,6 +97,17 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 		o.unexplained(pod, events, v)
 	}
 	return answer
+}
+
+// hookFailures has the time of the kubelet's latest FailedPostStartHook event for each container.
+func hookFailures(events []*corev1.Event) map[string]time.Time {
+	failures := map[string]time.Time{}
+	for _, e := range events {
+		if _, container, ok := strings.Cut(e.InvolvedObject.FieldPath, "{"); ok && e.Reason == "FailedPostStartHook" {
+			failures[strings.TrimSuffix(container, "}")] = LastSeen(e)
+		}
+	}
+	return failures
 }
 
 func stateOf(pod *corev1.Pod) evidence.PodState {

@@ -19,7 +19,7 @@ var now = time.Date(2026, 5, 1, 12, 0, 0, 0, time.UTC)
 
 func ago(d time.Duration) metav1.Time { return metav1.NewTime(now.Add(-d)) }
 
-const cniWarning = "RunPodSandbox has run 30s (budget 30s): CNI plugin portmap (ADD) is waiting for a file lock (cni-hung). Try: ask the operator"
+var cniWarning = kube.Warning{Step: "RunPodSandbox", BudgetSeconds: 30, Code: "cni-hung", Summary: "CNI plugin portmap (ADD) is waiting for a file lock"}
 
 // A scene is a pod that has been ContainerCreating for five minutes, on a ready node without crilens.
 type scene struct {
@@ -44,8 +44,25 @@ func (s *scene) has(c corev1.PodCondition) {
 	s.Pod.Status.Conditions = append(s.Pod.Status.Conditions, c)
 }
 
-func (s *scene) stuck(message string, since time.Duration) {
+func (s *scene) condition(message string, since time.Duration) {
 	s.has(corev1.PodCondition{Type: kube.PodStuck, Status: corev1.ConditionTrue, Reason: "CNIHung", Message: message, LastTransitionTime: ago(since)})
+}
+
+// warns adds the event of a step that passed its budget that long ago.
+func (s *scene) warns(w kube.Warning, age time.Duration) *corev1.Event {
+	s.event(kube.Component, "StepOverBudget", "the words for "+w.Summary, age)
+	e := s.Events["u"][len(s.Events["u"])-1]
+	if w.Since.IsZero() {
+		w.Since = ago(age + time.Duration(w.BudgetSeconds)*time.Second).Time
+	}
+	e.Annotations = w.Annotations()
+	return e
+}
+
+// stuck adds that event and the condition.
+func (s *scene) stuck(w kube.Warning, since time.Duration) {
+	w.SetsPodStuck = true
+	s.condition(s.warns(w, since).Message, since)
 }
 
 func (s *scene) event(source, reason, message string, age time.Duration) {
@@ -68,6 +85,14 @@ func TestWhichCauseAPodGets(t *testing.T) {
 	heartbeat := func(age time.Duration) func(*scene) {
 		return func(s *scene) { s.Nodes["n1"] = Node{stalled: corev1.NodeCondition{LastHeartbeatTime: ago(age)}} }
 	}
+	hookFailed := func(container string, age time.Duration, exitCode int32) func(*scene) {
+		return func(s *scene) {
+			s.waits("CrashLoopBackOff")
+			s.Pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{StartedAt: ago(time.Minute), ExitCode: exitCode}
+			s.event("kubelet", "FailedPostStartHook", "PostStartHook failed", age)
+			s.Events["u"][0].InvolvedObject.FieldPath = "spec.containers{" + container + "}"
+		}
+	}
 	for name, c := range map[string]struct {
 		set        func(*scene)
 		code, says string
@@ -79,13 +104,32 @@ func TestWhichCauseAPodGets(t *testing.T) {
 		"crilens has long gone":   {heartbeat(time.Hour), "unknown", "", true},
 		"the kubelet warns":       {func(s *scene) { s.event("kubelet", "FailedMount", "x", time.Minute) }, "unknown", "warns of FailedMount", true},
 		"condition":               {func(s *scene) { s.stuck(cniWarning, time.Minute) }, "cni-hung", "portmap (ADD)", true},
-		"condition in new words":  {func(s *scene) { s.stuck("it \x1b[2Jhangs", time.Minute) }, "cni-hung", "it ?[2Jhangs", true},
-		"event alone":             {func(s *scene) { s.event(component, "StepOverBudget", cniWarning, time.Minute) }, "cni-hung", "", true},
-		"event of another source": {func(s *scene) { s.event("other", "StepOverBudget", cniWarning, time.Minute) }, "unknown", "", true},
-		"event that is too old":   {func(s *scene) { s.event(component, "StepOverBudget", cniWarning, time.Hour) }, "unknown", "", true},
+		"condition alone":         {func(s *scene) { s.condition("it \x1b[2Jhangs", time.Minute) }, "cni-hung", "it ?[2Jhangs", true},
+		"event alone":             {func(s *scene) { s.warns(cniWarning, time.Minute) }, "cni-hung", "", true},
+		"event of another source": {func(s *scene) { s.warns(cniWarning, time.Minute).Source.Component = "other" }, "unknown", "", true},
+		"event that is too old":   {func(s *scene) { s.warns(cniWarning, time.Hour) }, "unknown", "", true},
+		"event without fields":    {func(s *scene) { s.warns(cniWarning, time.Minute).Annotations = nil }, "unknown", "", true},
+		"event of a newer version": {func(s *scene) {
+			s.warns(cniWarning, time.Minute).Annotations["crilens/warning"] = `{"version":2,"code":"cni-hung"}`
+		}, "unknown", "", true},
+		"condition withdrawn": {func(s *scene) { s.stuck(cniWarning, time.Minute); s.Pod.Status.Conditions = nil }, "unknown", "", true},
+		"condition as a readiness gate": {func(s *scene) {
+			s.stuck(cniWarning, time.Minute)
+			s.Pod.Status.Conditions, s.Spec.ReadinessGates = nil, []corev1.PodReadinessGate{{ConditionType: kube.PodStuck}}
+		}, "cni-hung", "", true},
+		"condition alone, on a Ready pod":  {func(s *scene) { s.condition("it hangs", time.Minute); s.became(corev1.PodReady, time.Hour) }, "cni-hung", "", true},
+		"condition alone, and Ready since": {func(s *scene) { s.condition("it hangs", time.Hour); s.became(corev1.PodReady, time.Minute) }, "", "", false},
+		"a warning that holds nothing up": {func(s *scene) {
+			s.CreationTimestamp = ago(3 * time.Second)
+			s.event("kubelet", "MissingClusterDNS", "x", time.Second)
+		}, "", "", false},
+		"hook of the last run":             {hookFailed("app", time.Minute, 137), "hook-failed", "", false},
+		"hook of an earlier run":           {hookFailed("app", 2*time.Minute, 137), "crash-loop", "", false},
+		"hook of another container":        {hookFailed("other", time.Minute, 137), "crash-loop", "", false},
+		"hook of a container that crashed": {hookFailed("app", time.Minute, 3), "crash-loop", "", false},
 		"event of a step that ended": {func(s *scene) {
-			s.event(component, "StepOverBudget", cniWarning, time.Minute)
-			s.event(component, "StepFinished", "", time.Minute)
+			s.warns(cniWarning, time.Minute)
+			s.event(kube.Component, "StepFinished", "", time.Minute)
 		}, "unknown", "", true},
 		"silent after the warning":  {func(s *scene) { s.stuck(cniWarning, 2*time.Minute); s.silent(time.Minute) }, "kubelet-disconnected", "n1 is unreachable", true},
 		"silent before the warning": {func(s *scene) { s.stuck(cniWarning, time.Minute); s.silent(2 * time.Minute) }, "cni-hung", "", true},
@@ -130,28 +174,35 @@ func TestSchedulerAdviceSkipsNodesThatAreRuledOutOnPurpose(t *testing.T) {
 	}
 }
 
-func TestWarningIsTakenApart(t *testing.T) {
-	const head = "StartContainer for container app has run at least 1m5s over 2 attempts (budget 10s): the hook (sleep) hangs (hook-hung)"
-	w, ok := parseWarning(head+". Evidence: a (1); b. Try: look (on the node): ps -p 1", now)
-	want := "StartContainer app 1m5s true 2 10 {hook-hung the hook (sleep) hangs look (on the node): ps -p 1 ps -p 1 [{a (1) 0 } {b 0 }] false }"
-	if p := w.pod; !ok || fmt.Sprintf("%v %v %v %v %v %v %v", p.Step, p.Container, now.Sub(p.Since), p.StartUnknown, p.Attempts, p.BudgetSeconds, *p.Cause) != want {
+func TestFieldsOfAWarningAreReadAsUntrustedText(t *testing.T) {
+	fields := kube.Warning{
+		Step: "StartContainer", Container: "app", Since: ago(65 * time.Second).Time, StartUnknown: true, Attempts: 2, BudgetSeconds: 10, Code: "hook-hung",
+		Summary: "the hook (sleep) hangs", Evidence: []string{"a (1)", "b\x1b"}, Advice: "look (on the node): ps -p 1", Command: "ps -p 1",
+	}
+	s := newScene()
+	s.warns(fields, 0)
+	want := "StartContainer app 1m5s true 2 10 {hook-hung the hook (sleep) hangs look (on the node): ps -p 1 ps -p 1 [{a (1) 0 } {b? 0 }] false }"
+	if p := s.answer(); fmt.Sprintf("%v %v %v %v %v %v %v", p.Step, p.Container, now.Sub(p.Since), p.StartUnknown, p.Attempts, p.BudgetSeconds, *p.Cause) != want {
 		t.Errorf("%+v, %+v", p, p.Cause)
 	}
-	if w, _ := parseWarning(head+". Try: look (on the node): umount /var/…", now); w.pod.Cause.Advice != "look" || w.pod.Cause.Command != "" {
-		t.Errorf("a command that was cut short is offered: %+v", w.pod.Cause)
+	for _, fields.Command = range []string{"umount /var/" + strings.Repeat("a", 4096), "ps\rreboot"} {
+		fields.Advice = "look" + fields.Command
+		if s.warns(fields, 0); s.answer().Cause.Advice != "look" || s.answer().Cause.Command != "" {
+			t.Errorf("a command that was altered is offered: %+v", s.answer().Cause)
+		}
 	}
 }
 
 func TestAgeOfARepeatedWarning(t *testing.T) {
-	s := newScene()
-	repeated := strings.Replace(cniWarning, "run 30s", "run 25m30s", 1)
-	s.stuck(repeated, 30*time.Minute)
-	if got := s.answer(); now.Sub(got.Since) != 30*time.Minute+30*time.Second || !got.StartUnknown {
-		t.Errorf("without the event: %+v", got)
-	}
-	s.event(component, "StepOverBudget", repeated, 5*time.Minute)
+	s, repeated := newScene(), cniWarning
+	repeated.Since = ago(30*time.Minute + 30*time.Second).Time
+	s.condition(s.warns(repeated, 5*time.Minute).Message, 30*time.Minute)
 	if got := s.answer(); now.Sub(got.Since) != 30*time.Minute+30*time.Second || got.StartUnknown {
 		t.Errorf("with the event: %+v", got)
+	}
+	s.Events = nil // and with them the budget
+	if got := s.answer(); now.Sub(got.Since) != 30*time.Minute || !got.StartUnknown {
+		t.Errorf("without the event: %+v", got)
 	}
 }
 

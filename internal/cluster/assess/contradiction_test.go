@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -65,10 +66,11 @@ func TestWarningThatTheStatusContradictsIsNotBelieved(t *testing.T) {
 		{"StopContainer for container app", "process-unkillable", "has finished", finished, false},
 		{"StopPodSandbox", "cni-hung", "has finished", finished, true},
 	} {
-		message := c.step + " has run 30s (budget 30s): it hangs (" + c.code + ")"
+		name, container, _ := strings.Cut(c.step, " for container ")
+		fields := kube.Warning{Step: name, Container: container, BudgetSeconds: 30, Code: c.code, Summary: "it hangs"}
 		for where, warn := range map[string]func(*scene){
-			"condition": func(s *scene) { s.stuck(message, 2*time.Minute) },
-			"event":     func(s *scene) { s.event(component, "StepOverBudget", message, 2*time.Minute) },
+			"condition": func(s *scene) { s.stuck(fields, 2*time.Minute) },
+			"event":     func(s *scene) { s.warns(fields, 2*time.Minute) },
 		} {
 			s := newScene()
 			warn(s)
@@ -79,7 +81,7 @@ func TestWarningThatTheStatusContradictsIsNotBelieved(t *testing.T) {
 			if believed := got.Cause != nil && got.Cause.Summary == "it hangs"; believed != want {
 				t.Errorf("the %s says %s in %s, and the pod %s: got %+v", where, c.code, c.step, c.status, got.Cause)
 			}
-			if !want && (!TrueSince(s.Pod, corev1.PodReady).IsZero() || ended(s.Pod)) && !Settled(s.Pod) {
+			if !want && (!TrueSince(s.Pod, corev1.PodReady).IsZero() || ended(s.Pod)) && !s.Settled(s.Pod) {
 				t.Errorf("the %s says %s in %s, and the pod %s: it is still listed", where, c.code, c.step, c.status)
 			}
 		}
@@ -87,26 +89,24 @@ func TestWarningThatTheStatusContradictsIsNotBelieved(t *testing.T) {
 }
 
 func TestCauseGoesWhenTheNodeWithdrawsIt(t *testing.T) {
-	const (
-		deep      = "KubeletWait has run 1m (budget 1m): the kubelet has stopped (kubelet-stalled)"
-		withdrawn = "KubeletWait has run 1m30s (budget 1m): no cause is proven (unknown)"
-	)
+	deep := kube.Warning{PodUID: "u", Step: "KubeletWait", BudgetSeconds: 60, Code: "kubelet-stalled", Summary: "the kubelet has stopped", Evidence: []string{"it is stopped"}}
+	withdrawn := kube.Warning{Step: "KubeletWait", BudgetSeconds: 60, Code: "unknown", Summary: "no cause is proven"}
 	for name, set := range map[string]func(*scene){
 		"in the condition": func(s *scene) { s.stuck(withdrawn, 2*time.Minute) },
-		"in a newer event": func(s *scene) { s.event(component, "StepOverBudget", withdrawn, 90*time.Second) },
+		"in a newer event": func(s *scene) { s.warns(withdrawn, 90*time.Second) },
 	} {
 		s := newScene()
-		s.event(component, "StepOverBudget", deep, 2*time.Minute)
+		s.warns(deep, 2*time.Minute)
 		set(s)
 		got := s.answer()
-		AddEvidence(&got, []*corev1.Event{{Message: "pod shop/web: " + deep + ". Evidence: it is stopped", LastTimestamp: ago(2 * time.Minute)}})
+		AddEvidence(&got, s.Events["u"][:1])
 		if got.Cause.Code != unknown || got.Step != "KubeletWait" || len(got.Cause.Evidence) > 0 {
 			t.Errorf("withdrawn %s, the cause is %+v", name, got.Cause)
 		}
 	}
 
 	s := newScene()
-	s.event(component, "StepOverBudget", deep, 3*time.Minute)
+	s.warns(deep, 3*time.Minute)
 	s.stuck(cniWarning, 2*time.Minute)
 	s.became(corev1.PodReadyToStartContainers, time.Minute)
 	if got := s.answer(); got.Step != "" {

@@ -24,7 +24,7 @@ func (o Objects) Status(pods []view.ClusterPod, allNodes bool) view.ClusterStatu
 
 	hosts, warned := map[string]bool{}, map[string]bool{}
 	for _, pod := range pods {
-		hosts[pod.Node], warned[pod.Node] = true, warned[pod.Node] || pod.Step != ""
+		hosts[pod.Node], warned[pod.Node] = true, warned[pod.Node] || pod.Warned || pod.Step != ""
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Nodes)) {
 		if cause, ok := o.nodeCause(name, warned[name]); ok && (allNodes || hosts[name]) {

@@ -11,6 +11,9 @@ import (
 	"github.com/crilens/crilens/internal/view"
 )
 
+// harmlessWarnings are the reasons of the kubelet's warnings after which it goes on with the pod.
+var harmlessWarnings = []string{"MissingClusterDNS", "DNSConfigForming", "FailedToRetrieveImagePullSecret"}
+
 // unexplained says what the API shows of a pod that waits for no proven cause. It counts as stuck once it is overdue,
 // unless a crilens on its node, which knows its step and its budget, has not said so.
 func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Pod) {
@@ -24,7 +27,7 @@ func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Po
 	}
 	during := func(e *corev1.Event) bool { return !LastSeen(e).Before(v.Since) }
 	warned := latest(events, func(e *corev1.Event) bool {
-		return during(e) && e.Type == corev1.EventTypeWarning && e.Source.Component == "kubelet"
+		return during(e) && e.Type == corev1.EventTypeWarning && e.Source.Component == "kubelet" && !slices.Contains(harmlessWarnings, e.Reason)
 	})
 	if warned != nil {
 		shown += "; the kubelet warns of " + safetext.Name(warned.Reason)

@@ -1,9 +1,7 @@
 package assess
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,89 +13,56 @@ import (
 	"github.com/crilens/crilens/internal/view"
 )
 
-const (
-	fromAnywhere = " (from anywhere): "
-	onTheNode    = " (on the node): "
-	// warningLife is a little more than the longest that crilens goes without repeating a warning that still holds.
-	warningLife = 30 * time.Minute
-)
+// warningLife is a little more than the longest that crilens goes without repeating a warning that still holds.
+const warningLife = 30 * time.Minute
 
-// warningText is how package alert words a step that is over its budget, for the pod and for the node.
-var warningText = regexp.MustCompile(`^(?P<step>\S+)(?: for container (?P<container>\S+))? has (?:run|kept failing for) ` +
-	`(?P<atLeast>at least )?(?P<lasted>\S+)(?: over (?P<attempts>\d+) attempts)? \(budget (?P<budget>\S+)\): ` +
-	`(?P<summary>.*?) \((?P<code>[a-z]+(?:-[a-z]+)*)\)(?:\. Evidence: (?P<evidence>.*?))?(?:\. Try: (?P<advice>.*))?$`)
-
-// A warning is what a node's crilens has said of a step.
+// A warning is what a node's crilens has said of a step. The step is empty if only the message is known.
 type warning struct {
 	message string
 	written time.Time
 	pod     view.Pod
 }
 
-// parseWarning reads a message that was written at that time. ok is false for a wording that it does not know.
-func parseWarning(message string, written time.Time) (w warning, ok bool) {
-	w = warning{message: safetext.Message(message), written: written}
-	match := warningText.FindStringSubmatch(w.message)
-	if match == nil {
-		return w, false
+// warningOf makes the fields of an event safe to print.
+func warningOf(e *corev1.Event, w kube.Warning) warning {
+	const maxAdvice = 2 * safetext.MaxMessage // it ends in a command
+	cause := &view.Cause{Code: view.Code(safetext.Name(w.Code)), Summary: safetext.Message(w.Summary), Advice: safetext.Line(w.Advice, maxAdvice)}
+	if strings.HasSuffix(cause.Advice, w.Command) { // one that is shortened or mended would be another command
+		cause.Command = w.Command
+	} else {
+		cause.Advice = safetext.Message(strings.TrimSuffix(w.Advice, w.Command))
 	}
-	part := func(name string) string { return match[warningText.SubexpIndex(name)] }
-	// A part that is absent or no number stays zero.
-	lasted, _ := time.ParseDuration(part("lasted"))
-	budget, _ := time.ParseDuration(part("budget"))
-	attempts, _ := strconv.Atoi(part("attempts"))
-
-	cause := &view.Cause{Code: view.Code(part("code")), Summary: part("summary"), Advice: part("advice")}
-	for text := range strings.SplitSeq(part("evidence"), "; ") {
-		if text != "" {
-			cause.Evidence = append(cause.Evidence, fact(text))
-		}
+	for _, text := range w.Evidence {
+		cause.Evidence = append(cause.Evidence, fact(text))
 	}
-	for _, where := range []string{fromAnywhere, onTheNode} {
-		advice, command, found := strings.Cut(cause.Advice, where)
-		switch {
-		case found && strings.HasSuffix(command, "…"):
-			cause.Advice = advice // a command that is cut short would be another command
-		case found:
-			cause.Command = command
-		}
-	}
-	w.pod = view.Pod{
-		Step: step.Name(part("step")), Container: part("container"), Since: written.Add(-lasted), StartUnknown: part("atLeast") != "" || attempts > 1,
-		Attempts: attempts, BudgetSeconds: budget.Seconds(), Cause: cause,
-	}
-	return w, true
+	return warning{safetext.Message(e.Message), LastSeen(e), view.Pod{
+		Step: step.Name(safetext.Name(w.Step)), Container: safetext.Name(w.Container), Since: w.Since, StartUnknown: w.StartUnknown,
+		Attempts: w.Attempts, BudgetSeconds: w.BudgetSeconds, Cause: cause,
+	}}
 }
 
-// conditionWarning reads the pod's condition PodStuck. Only the event with the same message tells when that was written.
+// conditionWarning reads the pod's condition PodStuck, with the fields of the event that has the same message.
 // ok is false if there is none, or if the pod's status contradicts it.
-func conditionWarning(pod *corev1.Pod, events []*corev1.Event) (w warning, ok bool) {
+func (o Objects) conditionWarning(pod *corev1.Pod) (w warning, ok bool) {
 	stuck := kube.PodStuckOf(pod)
 	if stuck.Status != corev1.ConditionTrue {
 		return warning{}, false
 	}
-	written := stuck.LastTransitionTime.Time
-	event := latest(events, func(e *corev1.Event) bool { return e.Source.Component == component && e.Message == stuck.Message })
-	if event != nil {
-		written = LastSeen(event)
-	}
-	w, ok = parseWarning(stuck.Message, written)
-	if !ok {
-		w.pod.Cause = &view.Cause{Code: view.Code(kube.CauseCode(stuck.Reason)), Summary: w.message}
-	}
-	// The condition came when the budget ran out, and its message may be much later.
-	passed := stuck.LastTransitionTime.Add(-time.Duration(w.pod.BudgetSeconds * float64(time.Second)))
-	if !ok || event == nil && passed.Sub(w.pod.Since) > 5*time.Second {
-		w.pod.Since, w.pod.StartUnknown = passed, true
+	w = warning{message: safetext.Message(stuck.Message), written: stuck.LastTransitionTime.Time}
+	w.pod = view.Pod{Since: w.written, StartUnknown: true, Cause: &view.Cause{Code: view.Code(kube.CauseCode(stuck.Reason)), Summary: w.message}}
+	for _, e := range o.Events[EventUID(pod)] {
+		if fields, ok := kube.WarningOf(e); ok && e.Message == stuck.Message {
+			w = warningOf(e, fields)
+		}
 	}
 	return w, !w.contradictedBy(pod)
 }
 
 // eventWarning finds the newest warning if it still holds, for a crilens that writes no condition.
-func (o Objects) eventWarning(pod *corev1.Pod, events []*corev1.Event) (warning, bool) {
+func (o Objects) eventWarning(pod *corev1.Pod) (warning, bool) {
 	by := func(reasons ...string) *corev1.Event {
-		return latest(events, func(e *corev1.Event) bool {
-			return e.Source.Component == component && slices.Contains(reasons, e.Reason)
+		return latest(o.Events[EventUID(pod)], func(e *corev1.Event) bool {
+			return e.Source.Component == kube.Component && slices.Contains(reasons, e.Reason)
 		})
 	}
 	warned, finished := by("StepOverBudget", "StatusMismatch"), by("StepFinished")
@@ -105,8 +70,9 @@ func (o Objects) eventWarning(pod *corev1.Pod, events []*corev1.Event) (warning,
 		finished != nil && !LastSeen(finished).Before(LastSeen(warned)) {
 		return warning{}, false
 	}
-	w, ok := parseWarning(warned.Message, LastSeen(warned))
-	return w, ok && !w.contradictedBy(pod)
+	fields, ok := kube.WarningOf(warned)
+	w, withdrawn := warningOf(warned, fields), fields.SetsPodStuck && !kube.GatedOnPodStuck(pod)
+	return w, ok && !withdrawn && !w.contradictedBy(pod)
 }
 
 // explainsSilence reports whether the warning is better news than that the kubelet has been silent since that time.
@@ -116,17 +82,12 @@ func (w warning) explainsSilence(since time.Time) bool {
 
 // AddEvidence gives a pod's cause the evidence and the advice that crilens has put in an event of the pod's Node.
 func AddEvidence(pod *view.ClusterPod, nodeEvents []*corev1.Event) {
-	if pod.Cause == nil || pod.Step == "" {
-		return
-	}
-	latest(nodeEvents, func(e *corev1.Event) bool {
-		message, about := strings.CutPrefix(e.Message, "pod "+pod.Ref.String()+": ")
-		w, ok := parseWarning(message, LastSeen(e))
-		// A later pod may have the same name.
-		same := about && ok && w.pod.Step == pod.Step && w.pod.Cause.Summary == pod.Cause.Summary && w.written.After(pod.Since)
-		if same {
+	for _, e := range slices.Backward(nodeEvents) {
+		fields, ok := kube.WarningOf(e)
+		w := warningOf(e, fields)
+		if ok && fields.PodUID == pod.Ref.UID && w.pod.Step == pod.Step && w.pod.Cause.Summary == pod.Cause.Summary && w.written.After(pod.Since) {
 			pod.Cause = w.pod.Cause
+			return
 		}
-		return same
-	})
+	}
 }

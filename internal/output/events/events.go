@@ -18,14 +18,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/crilens/crilens/internal/decide"
+	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-const (
-	component = "crilens"
-	// maxInstance is the API server's limit for an event's reportingInstance. A node's name may be longer.
-	maxInstance = 128
-)
+// maxInstance is the API server's limit for an event's reportingInstance. A node's name may be longer.
+const maxInstance = 128
 
 func logTo(n decide.Notification, log *slog.Logger) {
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("reason", string(n.Reason))}
@@ -59,13 +57,13 @@ func (d Delivery) id() string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-func (d Delivery) event(node string) *corev1.Event {
+func (d Delivery) event(node string, setsPodStuck bool) *corev1.Event {
 	// kubectl describe finds a static pod's events by the hash of its manifest, and a node's by its name as UID.
 	e := &corev1.Event{
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: d.Pod.Namespace, Name: d.Pod.Name, UID: types.UID(d.Pod.UID)},
 		Reason:         string(d.Reason), Type: corev1.EventTypeNormal, Message: d.ForPod,
-		Source:              corev1.EventSource{Component: component, Host: node},
-		ReportingController: component, ReportingInstance: safetext.Line(node, maxInstance),
+		Source:              corev1.EventSource{Component: kube.Component, Host: node},
+		ReportingController: kube.Component, ReportingInstance: safetext.Line(node, maxInstance),
 		FirstTimestamp: metav1.NewTime(cmp.Or(d.First, d.At)), LastTimestamp: metav1.NewTime(d.At), Count: max(d.Count, 1),
 	}
 	if d.ToNode {
@@ -79,9 +77,28 @@ func (d Delivery) event(node string) *corev1.Event {
 	if d.Reason.Warning() {
 		e.Type = corev1.EventTypeWarning
 	}
+	if !d.Overrun.Since.IsZero() {
+		e.Annotations = d.warning(setsPodStuck).Annotations()
+	}
 	const room = 200 // for the object's name, in that of the event
 	name := e.InvolvedObject.Name
-	e.Name = strings.TrimRight(name[:min(len(name), room)], ".-") + "." + component + "-" + d.id()
+	e.Name = strings.TrimRight(name[:min(len(name), room)], ".-") + "." + kube.Component + "-" + d.id()
 	e.Namespace, e.Message = cmp.Or(e.InvolvedObject.Namespace, metav1.NamespaceSystem), safetext.Message(e.Message)
 	return e
+}
+
+// warning keeps the evidence and the operator's advice out of a pod's event, as its message does.
+func (d Delivery) warning(setsPodStuck bool) kube.Warning {
+	o := d.Overrun
+	w := kube.Warning{
+		Step: string(d.Step), Container: o.Container, Since: o.Since.UTC(), StartUnknown: o.StartUnknown, Attempts: o.Attempts,
+		BudgetSeconds: o.Budget.Seconds(), Code: string(d.Cause), Summary: o.Summary, Advice: o.Advice, SetsPodStuck: setsPodStuck,
+	}
+	if d.ToNode {
+		w.PodUID, w.Advice, w.Evidence = d.Pod.UID, o.OperatorAdvice, o.Evidence
+	}
+	if strings.HasSuffix(w.Advice, o.Command) {
+		w.Command = o.Command
+	}
+	return w
 }

@@ -3,7 +3,6 @@ package events
 import (
 	"context"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -28,8 +27,7 @@ type PodChange struct {
 // PodChangeFor returns what it takes for the pod's condition to repeat a warning, or to be absent for a nil warning.
 func PodChangeFor(pod *corev1.Pod, warning *decide.Notification, now time.Time) (change PodChange, needed bool) {
 	has := kube.PodStuckOf(pod)
-	// As a readiness gate, the condition would decide whether the pod is Ready.
-	if slices.Contains(pod.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: kube.PodStuck}) {
+	if kube.GatedOnPodStuck(pod) {
 		return PodChange{}, false
 	}
 	if warning == nil {

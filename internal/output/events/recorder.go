@@ -26,6 +26,8 @@ type Options struct {
 	Log *slog.Logger
 	// Pod and Node say which objects get events.
 	Pod, Node bool
+	// PodCondition says that a pod has PodStuck while a warning holds.
+	PodCondition bool
 	// NodeName and Write are called for each attempt to write. Write fails while there is no API server.
 	NodeName func() string
 	Write    func(context.Context, *corev1.Event) error
@@ -104,7 +106,7 @@ func (r *Recorder) write(ctx context.Context, id string) {
 	if d == nil {
 		return
 	}
-	switch err := r.Write(ctx, d.event(r.NodeName())); {
+	switch err := r.Write(ctx, d.event(r.NodeName(), r.PodCondition)); {
 	case err == nil:
 	case !d.ToNode && (apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || apierrors.IsNotFound(err)):
 		if d.PodOnly { // else the Node has it already

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/crilens/crilens/internal/decide"
+	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -100,6 +101,18 @@ func TestEachReaderGetsItsOwnText(t *testing.T) {
 			t.Errorf("the log has %q", log)
 		}
 	})
+}
+
+func TestOnlyTheNodesAnnotationHasEvidence(t *testing.T) {
+	d := Delivery{Notification: overBudget("web")}
+	d.Overrun = decide.Overrun{Since: time.Now(), Advice: "ask", OperatorAdvice: "look: ps -p 12", Command: "ps -p 12", Evidence: []string{"/run/lock"}}
+	if w, ok := kube.WarningOf(d.event("n1", true)); !ok || !w.SetsPodStuck || w.Advice != "ask" || w.Command != "" || w.Evidence != nil {
+		t.Errorf("the pod's has %+v", w)
+	}
+	d.ToNode = true
+	if w, ok := kube.WarningOf(d.event("n1", true)); !ok || w.PodUID != "uid-web" || w.Command != "ps -p 12" || len(w.Evidence) != 1 {
+		t.Errorf("the Node's has %+v", w)
+	}
 }
 
 func TestNewsOfTheSameStepUpdatesItsEvent(t *testing.T) {
@@ -203,7 +216,7 @@ func TestCrowdSharesAnEventOnTheNode(t *testing.T) {
 }
 
 func TestEventOfTheLongestPodNameIsValid(t *testing.T) {
-	event := Delivery{Notification: overBudget(strings.Repeat("a", 199) + "." + strings.Repeat("b", 53))}.event("n1")
+	event := Delivery{Notification: overBudget(strings.Repeat("a", 199) + "." + strings.Repeat("b", 53))}.event("n1", true)
 	if problems := validation.IsDNS1123Subdomain(event.Name); len(problems) > 0 {
 		t.Errorf("%s: %v", event.Name, problems)
 	}
@@ -211,13 +224,13 @@ func TestEventOfTheLongestPodNameIsValid(t *testing.T) {
 
 func TestNodesEventsGoWhereTenantsCannotRead(t *testing.T) {
 	node := strings.Repeat("n", validation.DNS1123SubdomainMaxLength)
-	e := Delivery{Notification: overBudget("web"), ToNode: true, At: time.Now()}.event(node)
+	e := Delivery{Notification: overBudget("web"), ToNode: true, At: time.Now()}.event(node, true)
 	// The API server refuses the event in kube-system if any of these is missing or too long.
 	if e.Namespace != "kube-system" || e.EventTime.IsZero() || e.Action == "" || e.ReportingController == "" ||
 		e.ReportingInstance == "" || len(e.ReportingInstance) > 128 || e.LastTimestamp.IsZero() {
 		t.Errorf("the Node's event is %+v", e)
 	}
-	if e := (Delivery{Notification: overBudget("web"), At: time.Now()}).event(node); e.Namespace != "shop" || strings.Contains(e.Message, "/run/lock") {
+	if e := (Delivery{Notification: overBudget("web"), At: time.Now()}).event(node, true); e.Namespace != "shop" || strings.Contains(e.Message, "/run/lock") {
 		t.Errorf("the pod's event is %+v", e)
 	}
 }
