@@ -67,8 +67,12 @@ func newObserver(o Options, log *slog.Logger, m *metrics.Metrics) (*observer, er
 	obs.link = kube.NewLink(nodeName(o.Config), func() (kube.Identity, error) {
 		return identity(o.Config, obs.kubelet.Latest())
 	})
+	fs, err := proc.Open("/proc")
+	if err != nil {
+		return nil, err
+	}
 	stages, err := inspect.Stages(o.Config, obs.link, obs.link.Lease)
-	obs.inspector = inspector{runner: inspect.NewRunner(m.Probe, stages...), orders: make(chan inspection, 1), results: make(chan inspection, 1)}
+	obs.inspector = inspector{runner: inspect.NewRunner(fs, m.Probe, stages...), orders: make(chan inspection, 1), results: make(chan inspection, 1)}
 	return obs, err
 }
 

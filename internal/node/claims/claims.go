@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -54,11 +55,8 @@ type round struct {
 // New returns a Collector that asks api.
 func New(api API) *Collector { return &Collector{api: api} }
 
-// Close does nothing, as no request outlives Gather.
-func (*Collector) Close() {}
-
 // Gather finds each step's Claims and Allocated. It returns what it has when ctx ends, and the first error.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	r := round{Collector: p, earlier: p.known, now: in.Node.Now}
 	p.known = answers{map[claim]evidence.PersistentVolume{}, map[claim][]string{}}
 	volumes, devices := make([]map[string]evidence.PersistentVolume, len(in.Steps)), make([][]evidence.DeviceClaim, len(in.Steps))

@@ -33,7 +33,7 @@ func TestClaimIsAskedAboutUntilItIsBound(t *testing.T) {
 		in := evidence.Inspection{Node: &evidence.Node{}, Steps: []evidence.Snapshot{
 			{Subject: evidence.Subject{API: pod, Step: step.PullImage}}, {Subject: evidence.Subject{API: pod, Step: step.VolumeSetup}},
 		}}
-		add, err := p.Gather(t.Context(), in)
+		add, err := p.Gather(t.Context(), nil, in)
 		add(&in)
 		if !errors.Is(err, refused) || in.Steps[0].Claims != nil || !maps.Equal(in.Steps[1].Claims, map[string]evidence.PersistentVolume{"data": {Name: "pv-1"}}) {
 			t.Errorf("got %v and %v, with %v", in.Steps[0].Claims, in.Steps[1].Claims, err)
@@ -70,7 +70,7 @@ func TestAnOldNodeProvesNoMissingAttachment(t *testing.T) {
 	for _, after := range []time.Duration{0, nodeGap, nodeStale} {
 		node := &evidence.Node{Now: began.Add(after)}
 		in := evidence.Inspection{Node: node, Steps: []evidence.Snapshot{{Node: node, Subject: evidence.Subject{API: pod, Step: step.VolumeSetup}}}}
-		add, _ := p.Gather(t.Context(), in)
+		add, _ := p.Gather(t.Context(), nil, in)
 		add(&in)
 		if got := in.Steps[0].Claims["data"].Unattached; got != (after < nodeStale) {
 			t.Errorf("after %s, Unattached is %t", after, got)

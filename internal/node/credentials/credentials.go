@@ -26,9 +26,7 @@ const (
 
 // Collector follows the providers' runs from one inspection to the next. Only BlockedSince is safe for concurrent use.
 type Collector struct {
-	fs     proc.FS
-	broken error
-	pool   *try.Pool
+	pool *try.Pool
 
 	// The kubelet reads its config only when it starts, so this is read once for each kubelet.
 	kubelet int
@@ -51,22 +49,17 @@ type run struct {
 
 // New returns a Collector.
 func New() *Collector {
-	p := &Collector{pool: try.NewPool(2), killed: map[string][]time.Time{}}
-	p.fs, p.broken = proc.Open("/proc")
-	return p
+	return &Collector{pool: try.NewPool(2), killed: map[string][]time.Time{}}
 }
-
-// Close does nothing: a read that is blocked in the kernel cannot be ended.
-func (*Collector) Close() {}
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
 func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather finds each step's Providers, and adds those that are running to Node.Plugins.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet := in.Node.Kubelet
-	if kubelet.PID == 0 || kubelet.ProviderConfig == "" || len(in.Steps) == 0 || p.broken != nil {
-		return nil, p.broken
+	if kubelet.PID == 0 || kubelet.ProviderConfig == "" || len(in.Steps) == 0 {
+		return nil, nil
 	}
 	if p.kubelet != kubelet.PID && p.config.Start(p.pool, func() []provider { return readConfig(kubelet.ProviderConfig) }) {
 		p.kubelet, p.runs = kubelet.PID, nil
@@ -84,8 +77,7 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 	if !slices.ContainsFunc(uses, func(of []evidence.ProviderUse) bool { return len(of) > 0 }) && len(p.runs) == 0 {
 		return nil, nil
 	}
-	fs := p.fs
-	if p.search.Start(p.pool, func() []run { return findRuns(fs, kubelet, providers) }) {
+	if p.search.Start(p.pool, func() []run { return findRuns(view, kubelet, providers) }) {
 		p.search.Wait(ctx)
 	}
 	if runs, at := p.search.Latest(); at.After(p.searched) {
@@ -147,14 +139,14 @@ func (p *Collector) note(runs []run, at, boot time.Time) {
 }
 
 // findRuns lists the kubelet's children that were started from a provider's file, oldest first.
-func findRuns(fs proc.FS, kubelet evidence.Kubelet, providers []provider) (runs []run) {
-	for _, pid := range fs.PIDs() {
-		stat, ok := fs.Stat(pid)
+func findRuns(view *proc.View, kubelet evidence.Kubelet, providers []provider) (runs []run) {
+	for _, pid := range view.PIDs() {
+		stat, ok := view.Stat(pid)
 		if !ok || stat.Parent != kubelet.PID {
 			continue
 		}
 		// A script comes after its interpreter, which may have one option.
-		args := fs.Args(pid)
+		args := view.Args(pid)
 		for _, provider := range providers {
 			if slices.Contains(args[:min(len(args), 3)], filepath.Join(kubelet.ProviderDir, provider.Name)) {
 				runs = append(runs, run{provider.Name, pid, stat.Start})

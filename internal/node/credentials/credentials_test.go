@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
@@ -57,7 +58,8 @@ func TestAScriptIsFoundFromAFolderOfConfigs(t *testing.T) {
 		Node:  &evidence.Node{Kubelet: evidence.Kubelet{PID: os.Getpid(), ProviderConfig: dir, ProviderDir: dir}},
 		Steps: []evidence.Snapshot{{Subject: evidence.Subject{Image: "reg.io/shop"}}, {Subject: evidence.Subject{Image: "busybox"}}},
 	}
-	add, err := New().Gather(t.Context(), in)
+	fs, _ := proc.Open("/proc")
+	add, err := New().Gather(t.Context(), fs.View(), in)
 	if err != nil {
 		t.Fatal(err)
 	}

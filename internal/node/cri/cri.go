@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	api "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -69,7 +70,7 @@ func (p *Collector) Close() {
 }
 
 // Gather finds Node.Runtime. If ctx ends first, the lists are the previous ones and the try goes on.
-func (p *Collector) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ *proc.View, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !p.lists.Outstanding() {
 		p.takeAnswer() // it may have come since the last inspection
 		p.asked = cmp.Or(p.asked, time.Now())

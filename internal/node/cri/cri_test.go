@@ -64,7 +64,7 @@ func probe(t *testing.T, runtime *hungNetwork) (*Collector, *grpc.Server) {
 
 func gather(t *testing.T, p *Collector) evidence.Runtime {
 	in := evidence.Inspection{Node: &evidence.Node{}}
-	add, err := p.Gather(t.Context(), in)
+	add, err := p.Gather(t.Context(), nil, in)
 	if add(&in); (err == nil) != in.Node.ListedAnew() {
 		t.Errorf("the error is %v for %+v", err, in.Node.Runtime)
 	}

@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// root leads to the node's own files, also from a pod.
-	root          = "/proc/1/root"
 	managerSocket = "/run/systemd/private"
 	busSocket     = "/run/dbus/system_bus_socket"
 )
@@ -47,34 +45,39 @@ func (p *Collector) Close() {
 }
 
 // Gather fills in Node.Systemd.
-func (p *Collector) Gather(ctx context.Context, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	seen := p.look(ctx, try.Patience)
+func (p *Collector) Gather(ctx context.Context, view *proc.View, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	seen := p.look(ctx, view, try.Patience)
 	return func(in *evidence.Inspection) { in.Node.Systemd = seen }, nil
 }
 
 // Ask greets the daemons once, and waits for them until ctx ends.
 func Ask(ctx context.Context) evidence.Systemd {
+	fs, err := proc.Open("/proc")
+	if err != nil {
+		return evidence.Systemd{}
+	}
 	p := New()
 	defer p.Close()
-	return p.look(ctx, math.MaxInt64)
+	return p.look(ctx, fs.View(), math.MaxInt64)
 }
 
-func (p *Collector) look(ctx context.Context, patience time.Duration) evidence.Systemd {
-	cgroups := managedCgroups()
+func (p *Collector) look(ctx context.Context, view *proc.View, patience time.Duration) evidence.Systemd {
+	root := view.Path(1, "root") // the node's own files, also from a pod
+	cgroups := managedCgroups(root)
 	if cgroups == "" {
 		return evidence.Systemd{}
 	}
-	p.manager.Start(nil, func() struct{} { return p.greet(managerSocket) })
-	p.bus.Start(nil, func() struct{} { return p.greet(busSocket) })
+	p.manager.Start(nil, func() struct{} { return p.greet(root + managerSocket) })
+	p.bus.Start(nil, func() struct{} { return p.greet(root + busSocket) })
 	try.WaitAll(ctx, patience, &p.manager, &p.bus)
 	return evidence.Systemd{
-		Manager: daemon(&p.manager, managerSocket, cgroups, "init.scope"),
-		Bus:     daemon(&p.bus, busSocket, cgroups, "system.slice/dbus.service", "system.slice/dbus-broker.service"),
+		Manager: daemon(view, &p.manager, managerSocket, cgroups, "init.scope"),
+		Bus:     daemon(view, &p.bus, busSocket, cgroups, "system.slice/dbus.service", "system.slice/dbus-broker.service"),
 	}
 }
 
 // managedCgroups returns systemd's hierarchy if the pods are in it, which is so with the systemd cgroup driver.
-func managedCgroups() string {
+func managedCgroups(root string) string {
 	for _, dir := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/systemd"} {
 		if _, err := os.Stat(root + dir + "/kubepods.slice"); err == nil {
 			return dir
@@ -85,7 +88,7 @@ func managedCgroups() string {
 
 // greet returns once the daemon has answered, or is known not to be there: clients then go another way, or fail at once.
 func (p *Collector) greet(path string) (done struct{}) {
-	conn, err := socket.Dial(p.ctx, root+path)
+	conn, err := socket.Dial(p.ctx, path)
 	if err != nil {
 		return done
 	}
@@ -98,19 +101,19 @@ func (p *Collector) greet(path string) (done struct{}) {
 }
 
 // daemon finds a silent daemon by its unit: systemd holds the bus's socket too, so that does not tell who serves it.
-func daemon(greeting *try.One[struct{}], path, cgroups string, units ...string) evidence.Daemon {
+func daemon(view *proc.View, greeting *try.One[struct{}], path, cgroups string, units ...string) evidence.Daemon {
 	d := evidence.Daemon{Socket: path}
 	if !greeting.Outstanding() {
 		return d
 	}
 	d.Silent = time.Since(greeting.Began())
-	fs, _ := proc.Open("/proc") // without it no process is found
+	root := view.Path(1, "root")
 	for _, unit := range units {
 		dir := cgroups + "/" + unit
 		members, _ := os.ReadFile(root + dir + "/cgroup.procs")
 		for member := range strings.FieldsSeq(string(members)) {
 			pid, _ := strconv.Atoi(member)
-			if stat, ok := fs.Stat(pid); ok && (d.PID == 0 || stat.State == 'T') {
+			if stat, ok := view.Stat(pid); ok && (d.PID == 0 || stat.State == 'T') {
 				d.PID, d.Name, d.Stopped = pid, safetext.Name(stat.Comm), stat.State == 'T'
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -38,11 +39,8 @@ type Collector struct {
 // New returns a Collector for the plugins whose sockets are in directory.
 func New(folder string) *Collector { return &Collector{folder: folder} }
 
-// Close does nothing, as no connection outlives Gather.
-func (*Collector) Close() {}
-
 // Gather adds to Node.Plugins one for each registered resource.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool {
 		return s.Call.IsZero() && (s.Step.Is(step.Assumed) || s.Deleting) && !s.SkipCostlyCollectors
 	}) {

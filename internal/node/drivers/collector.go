@@ -22,7 +22,6 @@ const staleAfter = 15 * time.Second
 
 // Collector has at most one survey outstanding. Only BlockedSince is safe for concurrent use.
 type Collector struct {
-	broken error
 	pool   *try.Pool
 	survey try.One[survey]
 	// registry belongs to the outstanding survey.
@@ -38,25 +37,21 @@ type survey struct {
 
 // New returns a Collector for the node that it runs on.
 func New() *Collector {
-	fs, err := proc.Open("/proc")
-	return &Collector{broken: err, pool: try.NewPool(1), registry: registry{fs: fs}}
+	return &Collector{pool: try.NewPool(1)}
 }
-
-// Close does nothing, as a survey closes what it opens.
-func (*Collector) Close() {}
 
 // BlockedSince returns when the outstanding survey began; zero if there is none.
 func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather adds to Node.Plugins, and finds Node.Drivers and each step's Recorded.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet := in.Node.Kubelet
-	if p.broken != nil || kubelet.PID == 0 || kubelet.RootDir == "" || !slices.ContainsFunc(in.Steps, mayNeedDriver) {
-		return nil, p.broken
+	if kubelet.PID == 0 || kubelet.RootDir == "" || !slices.ContainsFunc(in.Steps, mayNeedDriver) {
+		return nil, nil
 	}
 	p.survey.Start(p.pool, func() (s survey) {
-		root := p.registry.fs.Path(kubelet.PID, "root")
-		s.plugins, s.Registry = p.registry.list(root, kubelet.RootDir)
+		root := view.Path(kubelet.PID, "root")
+		s.plugins, s.Registry = p.registry.list(view, root, kubelet.RootDir)
 		s.Checkpoint = filepath.Join(kubelet.RootDir, "dra_manager_state")
 		s.claims, s.err = readCheckpoint(filepath.Join(root, s.Checkpoint))
 		return s

@@ -28,7 +28,6 @@ const (
 
 // registry reads the kubelet's plugins_registry. It remembers what each socket said, so that a driver is asked once.
 type registry struct {
-	fs      proc.FS
 	entries map[string]*entry // by path
 }
 
@@ -48,7 +47,7 @@ type listener struct {
 
 // list returns the drivers, and the registry's directory if they are all that it has. root leads to the kubelet's view of
 // the files.
-func (r *registry) list(root, kubeletDir string) (plugins []evidence.Plugin, folder string) {
+func (r *registry) list(view *proc.View, root, kubeletDir string) (plugins []evidence.Plugin, folder string) {
 	folder = filepath.Join(kubeletDir, "plugins_registry")
 	var paths []string
 	complete := filepath.WalkDir(root+folder, func(path string, file fs.DirEntry, err error) error {
@@ -70,7 +69,7 @@ func (r *registry) list(root, kubeletDir string) (plugins []evidence.Plugin, fol
 	for i, path := range paths {
 		e := cmp.Or(earlier[path], &entry{})
 		r.entries[path] = e
-		all.Go(func() { found[i], accounted[i] = r.read(e, root, kubeletDir, path) })
+		all.Go(func() { found[i], accounted[i] = e.read(view, root, kubeletDir, path) })
 	}
 	all.Wait()
 	for i := range paths {
@@ -83,8 +82,8 @@ func (r *registry) list(root, kubeletDir string) (plugins []evidence.Plugin, fol
 }
 
 // read returns the driver that registers through the socket at path. It reports false if any driver may be behind it.
-func (r *registry) read(e *entry, root, kubeletDir, path string) (plugins []evidence.Plugin, accounted bool) {
-	if r.refresh(&e.registrar, root+path) {
+func (e *entry) read(view *proc.View, root, kubeletDir, path string) (plugins []evidence.Plugin, accounted bool) {
+	if e.registrar.refresh(view, root+path) {
 		e.info, e.asked = info{}, time.Time{}
 	}
 	if e.info.name == "" && !e.registrar.dead && time.Since(e.asked) > askAgain {
@@ -96,7 +95,7 @@ func (r *registry) read(e *entry, root, kubeletDir, path string) (plugins []evid
 	}
 	if e.info.name != "" {
 		if kind, isDriver := kinds[e.info.kind]; isDriver {
-			plugins = append(plugins, r.plugin(&e.driver, root, kind, e.info.name, cmp.Or(socket.Path(e.info.endpoint), path)))
+			plugins = append(plugins, e.driver.plugin(view, root, kind, e.info.name, cmp.Or(socket.Path(e.info.endpoint), path)))
 		}
 		return plugins, true
 	}
@@ -106,29 +105,29 @@ func (r *registry) read(e *entry, root, kubeletDir, path string) (plugins []evid
 	for file, kind := range map[string]evidence.PluginKind{"csi.sock": evidence.CSIDriver, "dra.sock": evidence.DRADriver} {
 		endpoint := filepath.Join(kubeletDir, "plugins", name, file)
 		if _, err := os.Lstat(root + endpoint); conventional && err == nil {
-			return []evidence.Plugin{r.plugin(&e.driver, root, kind, name, endpoint)}, true
+			return []evidence.Plugin{e.driver.plugin(view, root, kind, name, endpoint)}, true
 		}
 	}
 	return nil, e.registrar.dead
 }
 
-func (r *registry) plugin(l *listener, root string, kind evidence.PluginKind, name, endpoint string) evidence.Plugin {
+func (l *listener) plugin(view *proc.View, root string, kind evidence.PluginKind, name, endpoint string) evidence.Plugin {
 	if filepath.IsAbs(endpoint) {
-		r.refresh(l, root+endpoint)
+		l.refresh(view, root+endpoint)
 	}
 	return evidence.Plugin{Kind: kind, Name: safetext.Name(name), Socket: safetext.Message(endpoint), PID: l.process.PID, Dead: l.dead}
 }
 
 // refresh finds who listens on a socket, and reports whether that is a new one. It connects only if the file or the
 // process has changed: a process that is stopped accepts nothing, and its queue would fill up.
-func (r *registry) refresh(l *listener, path string) (replaced bool) {
+func (l *listener) refresh(view *proc.View, path string) (replaced bool) {
 	file, err := os.Stat(path)
 	if err != nil {
 		*l = listener{dead: errors.Is(err, fs.ErrNotExist)}
 		return false
 	}
 	replaced = l.file == nil || !os.SameFile(l.file, file) || !l.file.ModTime().Equal(file.ModTime())
-	if now, runs := r.fs.Stat(l.process.PID); !replaced && runs && now.Start == l.process.Start && !now.Dead() {
+	if now, runs := view.Stat(l.process.PID); !replaced && runs && now.Start == l.process.Start && !now.Dead() {
 		return false
 	}
 	*l = listener{file: file}
@@ -137,7 +136,7 @@ func (r *registry) refresh(l *listener, path string) (replaced bool) {
 		if err != nil {
 			return err
 		}
-		l.process, _ = r.fs.Stat(socket.PeerPID(conn))
+		l.process, _ = view.Stat(socket.PeerPID(conn))
 		return conn.Close()
 	}), unix.ECONNREFUSED)
 	return replaced

@@ -43,17 +43,17 @@ func TestRegistry(t *testing.T) {
 	go func() { _ = server.Serve(registrar) }()
 	_ = listen("plugins_registry/gone.sock").Close()
 	fs, _ := proc.Open("/proc")
-	r := registry{fs: fs}
+	r := registry{}
 
-	if plugins, folder := r.list(root, "/k"); len(plugins) != 1 || plugins[0].Name != "disk" || !plugins[0].Dead || folder == "" {
+	if plugins, folder := r.list(fs.View(), root, "/k"); len(plugins) != 1 || plugins[0].Name != "disk" || !plugins[0].Dead || folder == "" {
 		t.Errorf("with no socket of the driver's: %+v in %q", plugins, folder)
 	}
 	listen("elsewhere.sock")
-	if plugins, _ := r.list(root, "/k"); len(plugins) != 1 || plugins[0].Dead || plugins[0].PID != os.Getpid() || calls.Load() != 1 {
+	if plugins, _ := r.list(fs.View(), root, "/k"); len(plugins) != 1 || plugins[0].Dead || plugins[0].PID != os.Getpid() || calls.Load() != 1 {
 		t.Errorf("with one: %+v after %d calls", plugins, calls.Load())
 	}
 	listen("plugins_registry/silent.sock")
-	if plugins, folder := r.list(root, "/k"); len(plugins) != 1 || folder != "" {
+	if plugins, folder := r.list(fs.View(), root, "/k"); len(plugins) != 1 || folder != "" {
 		t.Errorf("with a socket that could be any driver's: %+v in %q", plugins, folder)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/node/gomem"
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
@@ -54,14 +55,11 @@ func New(enabled bool) *Collector {
 	return &Collector{enabled: enabled, daemons: try.NewPool(4), others: try.NewPool(maxOthers), programs: map[identity]*program{}}
 }
 
-// Close does nothing, as no file stays open between looks.
-func (*Collector) Close() {}
-
 // BlockedSince returns when the oldest outstanding look began; zero if there is none.
 func (co *Collector) BlockedSince() time.Time { return try.Oldest(co.daemons, co.others) }
 
 // Gather finds Node.Stacks and each step's Work. It needs the evidence of the collector of processes.
-func (co *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	maps.DeleteFunc(co.programs, func(_ identity, p *program) bool { return !p.Outstanding() && time.Since(p.Began()) > forgetAfter })
 	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
 		return nil, nil

@@ -40,7 +40,7 @@ func (n *node) add(sync func(*kubelet.Pod)) (uid string) {
 }
 
 func (n *node) look(t testing.TB, co *Collector) error {
-	add, err := co.Gather(t.Context(), n.Inspection)
+	add, err := co.Gather(t.Context(), nil, n.Inspection)
 	if add != nil {
 		add(&n.Inspection)
 	}

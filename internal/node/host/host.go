@@ -36,9 +36,7 @@ const (
 // A Collector inspects the node. Most evidence is a state that lasts from one inspection to the next, so keep one Collector
 // for all of them. Only BlockedSince is safe for concurrent use.
 type Collector struct {
-	fs     proc.FS
-	broken error
-	boot   time.Time
+	boot time.Time
 
 	table       map[int]*process
 	runtime     *process // nil if it was not found
@@ -72,6 +70,7 @@ type Collector struct {
 // inspection is the state of one Gather. What several pods need is read once, and kept here.
 type inspection struct {
 	*Collector
+	view      *proc.View
 	began     time.Time
 	node      *evidence.Node
 	subjects  []evidence.Subject
@@ -93,9 +92,7 @@ type inspection struct {
 
 // New returns a Collector for the node that it runs on.
 func New() *Collector {
-	fs, err := proc.Open("/proc")
 	return &Collector{
-		fs: fs, broken: err,
 		table: map[int]*process{}, shims: newShims(), walks: map[string]*walk{}, findings: map[string]evidence.Host{},
 
 		stats:                try.NewKeyed[int, proc.Stat](32),
@@ -132,12 +129,9 @@ func (co *Collector) BlockedSince() time.Time {
 
 // Gather finds Node.Host and each step's Host, which callers must not change. When ctx ends it returns at once; the
 // pods that it did not reach keep their earlier evidence of processes that still exist, and come first the next time.
-func (co *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if co.broken != nil {
-		return func(to *evidence.Inspection) { to.Node.Host.Blind = "processes cannot be seen: " + co.broken.Error() }, co.broken
-	}
+func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	ins := &inspection{
-		Collector: co, began: time.Now(), node: in.Node,
+		Collector: co, view: view, began: time.Now(), node: in.Node,
 		isSubject: map[string]bool{}, open: map[*process]map[int]string{}, peers: map[string]map[string]proc.Peer{},
 	}
 	for _, s := range in.Steps {
@@ -223,7 +217,7 @@ func (ins *inspection) inspectNode(ctx context.Context) evidence.NodeHost {
 	ins.findRuntime(ctx)
 	if ins.hierarchies == (proc.Hierarchies{}) {
 		self := os.Getpid()
-		mounts, _ := ins.mountTables.Do(ctx, self, func() proc.Mounts { return ins.fs.Mounts(self) })
+		mounts, _ := ins.mountTables.Do(ctx, self, func() proc.Mounts { return ins.view.Mounts(self) })
 		ins.hierarchies = mounts.Hierarchies()
 	}
 
@@ -245,8 +239,8 @@ func (ins *inspection) inspectNode(ctx context.Context) evidence.NodeHost {
 	if ins.stats.Full() || ins.identities.Full() || ins.threadScans.Full() || ins.containedThreadScans.Full() {
 		seen.Blind = "so many reads of /proc are blocked that no more are tried; some evidence is missing or old"
 	}
-	seen.CPUPressure = ins.fs.CPUPressure()
-	if some, full, ok := ins.fs.IOPressure(); ok {
+	seen.CPUPressure = ins.view.CPUPressure()
+	if some, full, ok := ins.view.IOPressure(); ok {
 		seen.Pressure = &evidence.IOPressure{Some: some, Full: full, Runtime: some}
 		if ins.runtime != nil && ins.runtime.seen.hasPressure {
 			seen.Pressure.Runtime = ins.runtime.seen.pressure

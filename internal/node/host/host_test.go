@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
@@ -125,7 +126,8 @@ func (n *fakeNode) gather(ctx context.Context, pods ...string) (hosts []evidence
 	for i, uid := range pods {
 		in.Steps[i].Pod.UID = uid
 	}
-	add, _ := n.collector.Gather(ctx, in)
+	fs, _ := proc.Open("/proc")
+	add, _ := n.collector.Gather(ctx, fs.View(), in)
 	add(&in)
 	for _, s := range in.Steps {
 		hosts = append(hosts, s.Host)

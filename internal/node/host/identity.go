@@ -52,35 +52,35 @@ type identity struct {
 }
 
 // identify returns nil if the process cannot be read for now.
-func (co *Collector) identify(ctx context.Context, p *process) *identity {
+func (ins *inspection) identify(ctx context.Context, p *process) *identity {
 	// An exiting process has lost what it was known by.
 	if id := p.id; id != nil && (p.Image == 0 || id.settled && id.image == p.Image && id.comm == p.Comm) {
 		return id
 	}
-	stat, home, settled := p.Stat, co.scope, co.age(p) > settledAfter
-	if id, ok := co.identities.Do(ctx, p.key(), func() *identity { return readIdentity(co.fs, stat, home, settled) }); ok {
+	stat, home, settled := p.Stat, ins.scope, ins.age(p) > settledAfter
+	if id, ok := ins.identities.Do(ctx, p.key(), func() *identity { return readIdentity(ins.view, stat, home, settled) }); ok {
 		p.id = id
 	}
 	return p.id
 }
 
-func readScope(fs proc.FS, pid int) scope {
-	status, _ := fs.Status(pid)
-	return scope{mounts: fs.Link(pid, "ns/mnt"), uid: status.UID, outer: fs.Cgroups(pid).ContainerIDs()}
+func readScope(view *proc.View, pid int) scope {
+	status, _ := view.Status(pid)
+	return scope{mounts: view.Link(pid, "ns/mnt"), uid: status.UID, outer: view.Cgroups(pid).ContainerIDs()}
 }
 
-func readIdentity(fs proc.FS, stat proc.Stat, home scope, settled bool) *identity {
+func readIdentity(view *proc.View, stat proc.Stat, home scope, settled bool) *identity {
 	pid := stat.PID
 	id := &identity{image: stat.Image, comm: stat.Comm, settled: settled}
-	for _, container := range fs.Cgroups(pid).ContainerIDs() {
+	for _, container := range view.Cgroups(pid).ContainerIDs() {
 		if !slices.Contains(home.outer, container) {
 			id.container = container
 			break
 		}
 	}
-	exe := fs.Link(pid, "exe")
-	if id.container == "" && home.mounts != "" && fs.Link(pid, "ns/mnt") == home.mounts {
-		status, ok := fs.Status(pid)
+	exe := view.Link(pid, "exe")
+	if id.container == "" && home.mounts != "" && view.Link(pid, "ns/mnt") == home.mounts {
+		status, ok := view.Status(pid)
 		id.trusted = ok && status.UID == home.uid
 	}
 	if !id.trusted {
@@ -88,18 +88,18 @@ func readIdentity(fs proc.FS, stat proc.Stat, home scope, settled bool) *identit
 		return id
 	}
 
-	args := fs.Args(pid)
+	args := view.Args(pid)
 	id.name = trustedName(stat.Comm, exe, args)
-	id.cniVerb, id.cniPod = parseCNI(fs.Environ(pid))
-	switch bundle := fs.Path(pid, "cwd"); {
+	id.cniVerb, id.cniPod = parseCNI(view.Environ(pid))
+	switch bundle := view.Path(pid, "cwd"); {
 	case strings.HasPrefix(id.name, "containerd-shim"):
 		if id.shimID = option(args, "-id"); id.shimID == "" {
-			id.shimID = path.Base(fs.Link(pid, "cwd"))
+			id.shimID = path.Base(view.Link(pid, "cwd"))
 		}
 		id.shimPod = shim.PodUID(bundle, shim.Containerd)
 	case id.name == "conmon":
 		id.shimID = option(args, "-c", "--cid")
-		id.shimPod = shim.PodUID(fs.Path(pid, "root/"+option(args, "-b", "--bundle")), shim.CRIO)
+		id.shimPod = shim.PodUID(view.Path(pid, "root/"+option(args, "-b", "--bundle")), shim.CRIO)
 	default:
 		id.ociVerb, id.ociID = parseOCI(args)
 		if id.volumePod = parseVolumePod(args); id.volumePod != "" {

@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -58,15 +57,15 @@ func (ins *inspection) inspect(ctx context.Context, p *process, as evidence.Proc
 		pool, limit = ins.containedThreadScans, maxThreads
 	}
 	if p.seen.at.Before(ins.began) {
-		fs, pid, before, cgroups := ins.fs, p.PID, p.seen, ins.hierarchies
+		view, pid, before, cgroups := ins.view, p.PID, p.seen, ins.hierarchies
 		isRuntime, explaining := p == ins.runtime, len(ins.isSubject) > 0
 		if now, ok := pool.Do(ctx, p.key(), func() threadScan {
-			now, in := readThreads(fs, pid, limit, before), fs.Cgroups(pid)
+			now, in := readThreads(view, pid, limit, before), view.Cgroups(pid)
 			if now.frozenBy = cgroups.FrozenBy(in); isRuntime {
 				now.pressure, now.hasPressure = cgroups.IOPressure(in)
 			}
 			if explaining && now.mayWantCPU(before) {
-				now.cpu = before.cpu.add(now, fs.Schedules(pid, limit), cgroups.Quotas(in))
+				now.cpu = before.cpu.add(now, view.Schedules(pid, limit), cgroups.Quotas(in))
 			}
 			return now
 		}); ok {
@@ -122,16 +121,15 @@ func (ins *inspection) describe(ctx context.Context, t thread, at time.Time, rol
 	return out
 }
 
-func readThreads(fs proc.FS, pid, limit int, before threadScan) threadScan {
+func readThreads(view *proc.View, pid, limit int, before threadScan) threadScan {
 	now := threadScan{at: time.Now()}
 	earlier := make(map[int]thread, len(before.threads))
 	for _, t := range before.threads {
 		earlier[t.TID] = t
 	}
-	mounts := sync.OnceValue(func() proc.Mounts { return fs.Mounts(pid) })
 
 	var threads []proc.Thread
-	threads, now.idle = fs.Threads(pid, limit)
+	threads, now.idle = view.Threads(pid, limit)
 	for _, read := range threads {
 		t, known := earlier[read.TID]
 		switch {
@@ -141,10 +139,10 @@ func readThreads(fs proc.FS, pid, limit int, before threadScan) threadScan {
 			t = thread{since: time.Now()}
 		case !t.located && (read.State == 'D' || t.in("fuse_", "request_wait_answer", "nfs", "ceph_", "cifs_", "p9_", "autofs_")):
 			t.located = true
-			if t.file = fs.File(pid, read.Call); t.file != "" {
-				t.mount = fs.Resolve(pid, mounts(), t.file)
+			if t.file = view.File(pid, read.Call); t.file != "" {
+				t.mount = view.Resolve(pid, view.Mounts(pid), t.file)
 			} else {
-				t.table = mounts()
+				t.table = view.Mounts(pid)
 			}
 		}
 		t.Thread = read
@@ -213,9 +211,9 @@ func (ins *inspection) unreaped(ctx context.Context, init *process) (dead, paren
 	}
 	pid := init.PID
 	found, _ := ins.searches.Do(ctx, init.key(), func() int {
-		inside := ins.fs.Link(pid, "ns/pid")
+		inside := ins.view.Link(pid, "ns/pid")
 		for _, z := range zombies {
-			if inside != "" && ins.fs.Link(z.PID, "ns/pid") == inside && ins.fs.Link(z.Parent, "ns/pid") != inside {
+			if inside != "" && ins.view.Link(z.PID, "ns/pid") == inside && ins.view.Link(z.Parent, "ns/pid") != inside {
 				return z.PID
 			}
 		}
@@ -248,7 +246,7 @@ func (ins *inspection) mounts(ctx context.Context) proc.Mounts {
 		if ins.runtime != nil {
 			pid = ins.runtime.PID
 		}
-		ins.mountTable, _ = ins.mountTables.Do(ctx, pid, func() proc.Mounts { return ins.fs.Mounts(pid) })
+		ins.mountTable, _ = ins.mountTables.Do(ctx, pid, func() proc.Mounts { return ins.view.Mounts(pid) })
 		ins.mountsRead = true
 	}
 	return ins.mountTable
@@ -259,7 +257,7 @@ func (ins *inspection) descriptors(ctx context.Context, p *process, limit int) m
 	fds, ok := ins.open[p]
 	if !ok {
 		pid := p.PID
-		fds, _ = ins.descriptorTables.Do(ctx, p.key(), func() map[int]string { return ins.fs.Descriptors(pid, limit) })
+		fds, _ = ins.descriptorTables.Do(ctx, p.key(), func() map[int]string { return ins.view.Descriptors(pid, limit) })
 		ins.open[p] = fds
 	}
 	return fds
@@ -268,7 +266,7 @@ func (ins *inspection) descriptors(ctx context.Context, p *process, limit int) m
 // suspendedDevices is read at most once in an inspection, and only if a thread is blocked.
 func (ins *inspection) suspendedDevices(ctx context.Context) map[string]string {
 	if ins.suspended == nil {
-		ins.suspended, _ = ins.deviceTables.Do(ctx, struct{}{}, func() map[string]string { return proc.Suspended("/sys") })
+		ins.suspended, _ = ins.deviceTables.Do(ctx, struct{}{}, func() map[string]string { return proc.Suspended(ins.view.SysPath("")) })
 	}
 	return ins.suspended
 }

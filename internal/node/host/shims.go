@@ -61,7 +61,7 @@ func (ins *inspection) askShim(ctx context.Context, p *process, tasks []string) 
 		return false
 	}
 
-	bundle := ins.fs.Path(p.PID, "cwd")
+	bundle := ins.view.Path(p.PID, "cwd")
 	at, ok := ins.endpoints.Do(ctx, p.key(), func() (at endpoint) {
 		at.Endpoint, at.err = shim.ReadEndpoint(bundle)
 		return at

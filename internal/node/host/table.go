@@ -39,15 +39,15 @@ type key struct {
 func (p *process) key() key { return key{p.PID, p.Start} }
 
 // scan is the one pass over /proc. If time runs out, the next goes on with the entries that this one did not reach.
-func (co *Collector) scan(ctx context.Context) {
-	pids := co.fs.PIDs()
+func (ins *inspection) scan(ctx context.Context) {
+	pids := ins.view.PIDs()
 	table := make(map[int]*process, len(pids))
 	for _, pid := range pids {
-		if p := co.table[pid]; p != nil {
+		if p := ins.table[pid]; p != nil {
 			table[pid] = p
 		}
 	}
-	co.table = table
+	ins.table = table
 	lastRead := func(pid int) time.Time {
 		if p := table[pid]; p != nil {
 			return p.read
@@ -59,7 +59,7 @@ func (co *Collector) scan(ctx context.Context) {
 		if ctx.Err() != nil {
 			break
 		}
-		co.refresh(ctx, pid)
+		ins.refresh(ctx, pid)
 	}
 
 	for _, p := range table {
@@ -81,21 +81,21 @@ func byAge(a, b *process) int {
 }
 
 // refresh reads one entry anew, and returns nil if the process is gone. A read that blocks leaves the entry as it was.
-func (co *Collector) refresh(ctx context.Context, pid int) *process {
-	p := co.table[pid]
-	stat, ok := co.stats.Do(ctx, pid, func() proc.Stat {
-		stat, _ := co.fs.Stat(pid)
+func (ins *inspection) refresh(ctx context.Context, pid int) *process {
+	p := ins.table[pid]
+	stat, ok := ins.stats.Do(ctx, pid, func() proc.Stat {
+		stat, _ := ins.view.Stat(pid)
 		return stat
 	})
 	switch {
 	case !ok:
 		return p
 	case stat.PID == 0:
-		delete(co.table, pid)
+		delete(ins.table, pid)
 		return nil
 	case p == nil || p.Start != stat.Start:
 		p = &process{}
-		co.table[pid] = p
+		ins.table[pid] = p
 	}
 	p.Stat, p.read = stat, time.Now()
 	return p

@@ -49,12 +49,12 @@ func (ins *inspection) lockWait(ctx context.Context, p *process, fds map[int]str
 		return evidence.Wait{}, false
 	}
 	if ins.locks == nil {
-		ins.locks, _ = ins.lockTables.Do(ctx, struct{}{}, ins.fs.Locks)
+		ins.locks, _ = ins.lockTables.Do(ctx, struct{}{}, ins.view.Locks)
 	}
-	fs, pid, locks, mounts, threads := ins.fs, p.PID, ins.locks, ins.mounts(ctx), p.seen.threads
+	view, pid, locks, mounts, threads := ins.view, p.PID, ins.locks, ins.mounts(ctx), p.seen.threads
 	found, _ := ins.lockSearches.Do(ctx, p.key(), func() lockedFile {
 		for _, fd := range slices.Sorted(maps.Keys(files)) {
-			id, holds := fs.OpenFile(pid, fd, mounts)
+			id, holds := view.OpenFile(pid, fd, mounts)
 			if lock, ok := locks[id]; ok && !holds && lock.Holder != pid {
 				return lockedFile{files[fd], lock}
 			}
@@ -62,7 +62,7 @@ func (ins *inspection) lockWait(ctx context.Context, p *process, fds map[int]str
 		// Older kernels do not identify an open file, and a holder in another PID namespace hides the lock.
 		for _, t := range threads {
 			if t.in("locks_lock_inode_wait", "flock_lock_inode", "fcntl_setlk") {
-				file := lockedFile{path: fs.File(pid, t.Call)}
+				file := lockedFile{path: view.File(pid, t.Call)}
 				for _, lock := range locks {
 					if slices.Contains(lock.Waiters, pid) {
 						file.Lock = lock
@@ -103,13 +103,13 @@ func (ins *inspection) socketWait(ctx context.Context, p *process, fds map[int]s
 // peersOf is the connections in a process's network namespace, read at most once in an inspection. A plugin that runs
 // in a pod often has its own.
 func (ins *inspection) peersOf(ctx context.Context, p *process) map[string]proc.Peer {
-	fs, pid := ins.fs, p.PID
-	network := fs.Link(pid, "ns/net")
+	view, pid := ins.view, p.PID
+	network := view.Link(pid, "ns/net")
 	peers, known := ins.peers[network]
 	if !known {
-		read := fs.Peers
-		if network != fs.Link(os.Getpid(), "ns/net") {
-			read = func() map[string]proc.Peer { return fs.TCPPeers(pid) }
+		read := view.Peers
+		if network != view.Link(os.Getpid(), "ns/net") {
+			read = func() map[string]proc.Peer { return view.TCPPeers(pid) }
 		}
 		peers, _ = ins.peerTables.Do(ctx, network, read)
 		ins.peers[network] = peers
@@ -126,16 +126,12 @@ func (ins *inspection) ownerOf(ctx context.Context, client *process, peer proc.P
 		return client.peer.owner
 	}
 	// PID 1 comes last, as it holds a copy of each socket that it activates.
-	fs, pids := ins.fs, slices.Sorted(maps.Keys(ins.table))
+	view, pids := ins.view, slices.Sorted(maps.Keys(ins.table))
 	slices.Reverse(pids)
 	pids = slices.Insert(pids, 0, ins.lastOwner)
 	if pid, ok := ins.ownerSearches.Do(ctx, peer.Address, func() int {
-		for _, pid := range pids {
-			for _, target := range fs.Descriptors(pid, maxDaemonDescriptors) {
-				if target == peer.Socket {
-					return pid
-				}
-			}
+		for pid := range view.Holders(pids, maxDaemonDescriptors, func(target string) bool { return target == peer.Socket }) {
+			return pid
 		}
 		return 0
 	}); ok {

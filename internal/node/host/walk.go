@@ -56,8 +56,8 @@ func (ins *inspection) sampleWalks(ctx context.Context) {
 			numbers = append(numbers, fd)
 		}
 	}
-	fs, pid := ins.fs, ins.runtime.PID
-	files, _ := ins.samples.Do(ctx, ins.runtime.key(), func() []string { return sample(fs, pid, numbers) })
+	view, pid := ins.view, ins.runtime.PID
+	files, _ := ins.samples.Do(ctx, ins.runtime.key(), func() []string { return sample(view, pid, numbers) })
 	for _, file := range files {
 		m := volumeFile.FindStringSubmatch(file)
 		owner := m[1] + m[2]
@@ -73,7 +73,7 @@ func (ins *inspection) sampleWalks(ctx context.Context) {
 	}
 	for owner, w := range ins.walks {
 		if !w.examined && path.Base(path.Dir(owner)) == "containers" {
-			w.born, w.examined = ins.births.Do(ctx, owner, func() time.Time { return birth(fs.Path(pid, "root"+owner)) })
+			w.born, w.examined = ins.births.Do(ctx, owner, func() time.Time { return birth(view.Path(pid, "root"+owner)) })
 		}
 	}
 }
@@ -83,11 +83,11 @@ func mayWalk(s evidence.Subject) bool {
 		slices.Contains([]step.Name{step.CreateContainer, step.StartContainer, step.RemoveContainer, step.RemovePodSandbox}, s.Step))
 }
 
-func sample(fs proc.FS, pid int, numbers []int) []string {
+func sample(view *proc.View, pid int, numbers []int) []string {
 	var files []string
 	for range sampleRounds {
 		for _, fd := range numbers {
-			if target := fs.Descriptor(pid, fd); volumeFile.MatchString(target) && !slices.Contains(files, target) {
+			if target := view.Descriptor(pid, fd); volumeFile.MatchString(target) && !slices.Contains(files, target) {
 				files = append(files, target)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
@@ -18,10 +19,12 @@ const overrun = 3 * time.Second
 // A Collector is one source of evidence. Its methods are never called concurrently.
 type Collector interface {
 	// Gather reads, and changes nothing, not even in. It returns what it has when ctx ends. add, if not nil, writes that
-	// into the inspection. An error says that some evidence is missing.
-	Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error)
-	Close()
+	// into the inspection. An error says that some evidence is missing. All collectors of an inspection share the view.
+	Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error)
 }
+
+// A closer is a collector that keeps something open between inspections.
+type closer interface{ Close() }
 
 // A blocker is a collector that can leave reads behind in the kernel. BlockedSince is when the oldest began, or zero.
 type blocker interface{ BlockedSince() time.Time }
@@ -44,6 +47,7 @@ type Stage struct {
 
 // Runner runs one inspection at a time. Only Blocked may be called beside Run.
 type Runner struct {
+	fs      proc.FS
 	stages  []Stage
 	runs    map[string]*run
 	measure func(collector string, took time.Duration, failed bool)
@@ -57,7 +61,7 @@ type run struct {
 }
 
 // start begins the collector's next Gather, unless the last one is outstanding.
-func (r *run) start(ctx context.Context, p Collector, limit time.Duration, in evidence.Inspection) bool {
+func (r *run) start(ctx context.Context, p Collector, limit time.Duration, view *proc.View, in evidence.Inspection) bool {
 	if e, ok := p.(elastic); ok {
 		_, ended := r.Latest()
 		limit = max(limit, min(2*ended.Sub(r.Began()), e.MaxTime()))
@@ -67,7 +71,7 @@ func (r *run) start(ctx context.Context, p Collector, limit time.Duration, in ev
 	return r.Start(r.pool, func() (g gathered) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		g.add, g.err = p.Gather(ctx, in)
+		g.add, g.err = p.Gather(ctx, view, in)
 		return g
 	})
 }
@@ -77,9 +81,9 @@ type gathered struct {
 	err error
 }
 
-// NewRunner returns a runner that calls measure after each run of a collector.
-func NewRunner(measure func(collector string, took time.Duration, failed bool), stages ...Stage) *Runner {
-	r := &Runner{stages: stages, runs: map[string]*run{}, measure: measure}
+// NewRunner returns a runner that reads the node through fs, and calls measure after each run of a collector.
+func NewRunner(fs proc.FS, measure func(collector string, took time.Duration, failed bool), stages ...Stage) *Runner {
+	r := &Runner{fs: fs, stages: stages, runs: map[string]*run{}, measure: measure}
 	for _, p := range r.collectors() {
 		r.runs[p.Name] = &run{pool: try.NewPool(1)}
 	}
@@ -95,15 +99,15 @@ func (r *Runner) collectors() (all []Named) {
 
 // Run fills in the inspection, and returns the CPU time that the process took meanwhile.
 func (r *Runner) Run(ctx context.Context, in *evidence.Inspection) (cost time.Duration) {
-	before := cpuTime()
+	before, view := cpuTime(), r.fs.View()
 	for _, stage := range r.stages {
-		r.runStage(ctx, stage, in)
+		r.runStage(ctx, stage, view, in)
 	}
 	in.Node.Now = time.Now()
 	return cpuTime() - before
 }
 
-func (r *Runner) runStage(ctx context.Context, stage Stage, in *evidence.Inspection) {
+func (r *Runner) runStage(ctx context.Context, stage Stage, view *proc.View, in *evidence.Inspection) {
 	in.Node.Now = time.Now()
 	// A collector may outlive the inspection and still be reading, so it gets a copy.
 	own := evidence.Inspection{Node: new(*in.Node), Steps: slices.Clone(in.Steps), Unready: in.Unready}
@@ -113,7 +117,7 @@ func (r *Runner) runStage(ctx context.Context, stage Stage, in *evidence.Inspect
 	var started []string
 	var longest time.Duration
 	for _, p := range stage.Collectors {
-		if run := r.runs[p.Name]; run.start(ctx, p.Collector, stage.Limit, own) {
+		if run := r.runs[p.Name]; run.start(ctx, p.Collector, stage.Limit, view, own) {
 			started, longest = append(started, p.Name), max(longest, run.limit)
 		} else {
 			r.measure(p.Name, 0, true)
@@ -156,8 +160,8 @@ func (r *Runner) Blocked() map[string]time.Time {
 // Close closes the collectors, but for one that has not returned.
 func (r *Runner) Close() {
 	for _, p := range r.collectors() {
-		if !r.runs[p.Name].Outstanding() {
-			p.Close()
+		if c, ok := p.Collector.(closer); ok && !r.runs[p.Name].Outstanding() {
+			c.Close()
 		}
 	}
 }

@@ -10,16 +10,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 type collectorFunc func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error)
 
-func (f collectorFunc) Gather(ctx context.Context, in evidence.Inspection) (func(*evidence.Inspection), error) {
+func (f collectorFunc) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (func(*evidence.Inspection), error) {
 	return f(ctx, in)
 }
-
-func (collectorFunc) Close() {}
 
 func TestStuckCollectorCostsOnlyItsOwnEvidence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -36,7 +35,7 @@ func TestStuckCollectorCostsOnlyItsOwnEvidence(t *testing.T) {
 			name := in.Node.Runtime.Name
 			return func(in *evidence.Inspection) { in.Node.Runtime.Version = name + " 2" }, errors.New("some is missing")
 		})
-		r := NewRunner(func(collector string, _ time.Duration, failed bool) {
+		r := NewRunner(proc.FS{}, func(collector string, _ time.Duration, failed bool) {
 			if failed {
 				failures[collector]++
 			}
@@ -81,7 +80,7 @@ func TestOnlyACollectorThatWorksGetsMoreTimeOnASlowNode(t *testing.T) {
 			}
 		}
 		var works, waits []float64
-		r := NewRunner(func(string, time.Duration, bool) {}, Stage{time.Second, []Named{{"works", elasticFunc{given(&works)}}, {"waits", given(&waits)}}})
+		r := NewRunner(proc.FS{}, func(string, time.Duration, bool) {}, Stage{time.Second, []Named{{"works", elasticFunc{given(&works)}}, {"waits", given(&waits)}}})
 		for _, needs = range []time.Duration{time.Minute, time.Minute, time.Minute, time.Minute, time.Millisecond, time.Millisecond} {
 			r.Run(t.Context(), &evidence.Inspection{Node: &evidence.Node{}})
 		}

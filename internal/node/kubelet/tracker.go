@@ -68,14 +68,15 @@ func (k *Tracker) noteDialled(runtimeSocket string) {
 func hasDialled(pid int, program Program, socket string) bool {
 	const slowestStart, maxDescriptors = 5 * time.Minute, 1024
 	fs, _ := proc.Open("/proc") // the kubelet was found there
-	if stat, _ := fs.Stat(pid); time.Since(proc.BootTime().Add(stat.Start)) > slowestStart {
+	view := fs.View()
+	if stat, _ := view.Stat(pid); time.Since(proc.BootTime().Add(stat.Start)) > slowestStart {
 		return true
 	}
 	if program == K3s {
 		return false // it talks to its containerd long before it starts the kubelet
 	}
-	peers := fs.Peers()
-	for _, target := range fs.Descriptors(pid, maxDescriptors) {
+	peers := view.Peers()
+	for _, target := range view.Descriptors(pid, maxDescriptors) {
 		if peer, ok := peers[target]; ok && canonical(peer.Address) == canonical(socket) {
 			return true
 		}

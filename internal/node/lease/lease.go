@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
@@ -50,7 +51,7 @@ func New(lookup Lookup) *Collector {
 func (p *Collector) Close() { p.close() }
 
 // Gather finds Node.Lease. It asks only once a renewal is due.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if in.Node.APIStale {
 		if p.reached {
 			p.notBefore = time.Now()

@@ -28,7 +28,7 @@ func newRig(age time.Duration) *rig {
 func (r *rig) after(pause time.Duration, apiAway bool) time.Duration {
 	time.Sleep(pause)
 	in := evidence.Inspection{Node: &evidence.Node{APIStale: apiAway}, Steps: []evidence.Snapshot{{Subject: evidence.Subject{Pod: evidence.PodRef{UID: "u"}}}}}
-	if add, _ := r.Gather(context.Background(), in); add != nil {
+	if add, _ := r.Gather(context.Background(), nil, in); add != nil {
 		add(&in)
 	}
 	return in.Node.Lease.Unrenewed
@@ -70,7 +70,7 @@ func TestItAsksOnlyWhenARenewalIsDueAndAPodWaits(t *testing.T) {
 			r.after(time.Second, false)
 		}
 		time.Sleep(time.Minute)
-		if _, err := r.Gather(t.Context(), evidence.Inspection{Node: &evidence.Node{}}); err != nil || r.requests != 1 {
+		if _, err := r.Gather(t.Context(), nil, evidence.Inspection{Node: &evidence.Node{}}); err != nil || r.requests != 1 {
 			t.Errorf("%d requests, error %v", r.requests, err)
 		}
 	})

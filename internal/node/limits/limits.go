@@ -4,7 +4,6 @@ package limits
 import (
 	"context"
 	"errors"
-	"os"
 	"path"
 	"regexp"
 	"strings"
@@ -37,14 +36,11 @@ type Collector struct {
 // New returns a Collector for the node that it runs on.
 func New() *Collector { return &Collector{pool: try.NewPool(1)} }
 
-// Close does nothing: a read that is blocked in the kernel cannot be ended.
-func (*Collector) Close() {}
-
 // BlockedSince returns when the outstanding read began; zero if there is none.
 func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather finds the Limits of each pod that is yet to start a sandbox or a container.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	wanted := map[string]bool{}
 	for _, s := range in.Steps {
 		if s.Pod.UID != "" && !s.Deleting && s.MayBeIn(step.RunPodSandbox, step.CreateContainer, step.StartContainer) {
@@ -54,7 +50,7 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 	if len(wanted) == 0 {
 		return nil, nil
 	}
-	p.reads.Start(p.pool, func() map[string]evidence.Limits { return p.read(wanted) })
+	p.reads.Start(p.pool, func() map[string]evidence.Limits { return p.read(view, wanted) })
 	if !p.reads.Wait(ctx) {
 		err = errors.New("the pods' cgroups could not be read in time")
 	}
@@ -66,12 +62,10 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 	}, err
 }
 
-func (p *Collector) read(wanted map[string]bool) map[string]evidence.Limits {
+func (p *Collector) read(view *proc.View, wanted map[string]bool) map[string]evidence.Limits {
 	if p.memory == "" && p.pids == "" {
-		if fs, err := proc.Open("/proc"); err == nil {
-			h := fs.Mounts(os.Getpid()).Hierarchies()
-			p.memory, p.pids = findAllPods(h.MemoryRoot()), findAllPods(h.PIDsRoot())
-		}
+		h := view.Hierarchies()
+		p.memory, p.pids = findAllPods(h.MemoryRoot()), findAllPods(h.PIDsRoot())
 	}
 	memory, pids := podFolders(p.memory), podFolders(p.pids)
 	found := map[string]evidence.Limits{}

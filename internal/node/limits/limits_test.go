@@ -28,7 +28,7 @@ func TestReadsCgroupV2UnderEachDriver(t *testing.T) {
 			t.Fatal(err)
 		}
 		top, folder := findAllPods(root), path.Join(root, dir)
-		got := (&Collector{memory: top, pids: top}).read(map[string]bool{uid: true})[uid]
+		got := (&Collector{memory: top, pids: top}).read(nil, map[string]bool{uid: true})[uid]
 		memory := evidence.Limit{Dir: folder, Max: 4096, Peak: 4096, Counted: true, Refusals: 2, Kills: 3}
 		pids := evidence.Limit{Dir: folder, Max: evidence.Unlimited, Current: 5, Counted: true, Refusals: 4}
 		if got.Memory == nil || got.PIDs == nil || *got.Memory != memory || *got.PIDs != pids {

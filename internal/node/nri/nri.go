@@ -40,29 +40,22 @@ type connections map[string]evidence.Plugin
 // New returns a collector for the runtime at that socket.
 func New(endpoint string) *Collector { return &Collector{endpoint: endpoint, pool: try.NewPool(1)} }
 
-// Close does nothing, as it keeps nothing open.
-func (*Collector) Close() {}
-
 // BlockedSince returns when the outstanding search began; zero if there is none.
 func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather adds to Node.Plugins. If ctx ends first, they are those of the last search.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
 		return nil, nil
 	}
 	if earlier, ended := p.searches.Latest(); time.Since(ended) >= searchEvery && !p.searches.Outstanding() {
-		fs, err := proc.Open("/proc")
-		if err != nil {
-			return nil, err
-		}
 		conn, err := socket.Dial(ctx, p.endpoint)
 		if err != nil {
 			return nil, err
 		}
 		runtime := socket.PeerPID(conn)
 		_ = conn.Close()
-		p.searches.Start(p.pool, func() connections { return search(fs, runtime, earlier) })
+		p.searches.Start(p.pool, func() connections { return search(view, runtime, earlier) })
 	}
 	if !p.searches.Wait(ctx) {
 		err = errors.New("the runtime's connections were not read in time")
@@ -74,9 +67,9 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 }
 
 // search looks only into the sockets that are new since the earlier search.
-func search(fs proc.FS, runtime int, earlier connections) connections {
+func search(view *proc.View, runtime int, earlier connections) connections {
 	found, unknown := connections{}, map[string]bool{}
-	for _, target := range fs.Descriptors(runtime, maxRuntimeDescriptors) {
+	for _, target := range view.Descriptors(runtime, maxRuntimeDescriptors) {
 		if plugin, known := earlier[target]; known {
 			found[target] = plugin
 		} else if strings.HasPrefix(target, "socket:") {
@@ -88,23 +81,23 @@ func search(fs proc.FS, runtime int, earlier connections) connections {
 	}
 
 	// Both ends of a connection belong to the client's network namespace, which for a plugin's pod may be its own.
-	home, networks := fs.Link(runtime, "ns/net"), map[string][]int{}
-	for _, pid := range fs.PIDs() {
-		if network := fs.Link(pid, "ns/net"); network != "" && pid != runtime {
+	home, networks := view.Link(runtime, "ns/net"), map[string][]int{}
+	for _, pid := range view.PIDs() {
+		if network := view.Link(pid, "ns/net"); network != "" && pid != runtime {
 			networks[network] = append(networks[network], pid)
 		}
 	}
 	// Each shim has a connection that could be a launched plugin's, so the processes are read once for all of them.
-	ends, plugins := fs.UnixEnds(), sync.OnceValue(func() []int { return launched(fs, runtime, networks[home]) })
+	ends, plugins := view.UnixEnds(), sync.OnceValue(func() []int { return launched(view, runtime, networks[home]) })
 	for own := range unknown {
 		switch end, local := ends[own]; {
 		case !local:
 			continue
 		case end.Far != "" && isNRI(end.Name):
-			found[own] = identify(fs, holder(fs, networks[home], func(s string) bool { return s == end.Far }), end.Name)
+			found[own] = identify(view, holder(view, networks[home], func(s string) bool { return s == end.Far }), end.Name)
 		case end.Far != "" && end.Name == "":
-			if pid := holder(fs, plugins(), func(s string) bool { return s == end.Far }); pid != 0 {
-				found[own] = identify(fs, pid, "")
+			if pid := holder(view, plugins(), func(s string) bool { return s == end.Far }); pid != 0 {
+				found[own] = identify(view, pid, "")
 			}
 		}
 		delete(unknown, own)
@@ -115,10 +108,10 @@ func search(fs proc.FS, runtime int, earlier connections) connections {
 			break
 		}
 		// The kernel pairs the ends only for a caller in the same namespace. Clients are the sockets with no name.
-		names := fs.UnixConnections(pids[0])
+		names := view.UnixConnections(pids[0])
 		for own, name := range names {
 			if unknown[own] && isNRI(name) {
-				found[own] = identify(fs, holder(fs, pids, func(s string) bool { name, ok := names[s]; return ok && name == "" }), name)
+				found[own] = identify(view, holder(view, pids, func(s string) bool { name, ok := names[s]; return ok && name == "" }), name)
 			}
 			delete(unknown, own)
 		}
@@ -132,9 +125,9 @@ func isNRI(name string) bool {
 }
 
 // launched returns the plugins that the runtime has started itself, each with one end of a pair of sockets.
-func launched(fs proc.FS, runtime int, pids []int) (plugins []int) {
+func launched(view *proc.View, runtime int, pids []int) (plugins []int) {
 	for _, pid := range pids {
-		if stat, _ := fs.Stat(pid); stat.Parent == runtime && slices.ContainsFunc(fs.Environ(pid), func(v string) bool { return strings.HasPrefix(v, "NRI_PLUGIN_SOCKET=") }) {
+		if stat, _ := view.Stat(pid); stat.Parent == runtime && slices.ContainsFunc(view.Environ(pid), func(v string) bool { return strings.HasPrefix(v, "NRI_PLUGIN_SOCKET=") }) {
 			plugins = append(plugins, pid)
 		}
 	}
@@ -142,23 +135,21 @@ func launched(fs proc.FS, runtime int, pids []int) (plugins []int) {
 }
 
 // holder returns the only one of the processes that has such a socket, or zero.
-func holder(fs proc.FS, pids []int, is func(socket string) bool) (found int) {
-	for _, pid := range pids {
-		if slices.ContainsFunc(slices.Collect(maps.Values(fs.Descriptors(pid, maxDescriptors))), is) {
-			if found != 0 {
-				return 0
-			}
-			found = pid
+func holder(view *proc.View, pids []int, is func(socket string) bool) (found int) {
+	for pid := range view.Holders(pids, maxDescriptors, is) {
+		if found != 0 {
+			return 0
 		}
+		found = pid
 	}
 	return found
 }
 
 // identify names a plugin as its library does unless told otherwise: after its program, without the index in front.
 // The name is empty if its process is not known.
-func identify(fs proc.FS, pid int, socket string) evidence.Plugin {
+func identify(view *proc.View, pid int, socket string) evidence.Plugin {
 	plugin := evidence.Plugin{Kind: evidence.NRIPlugin, PID: pid, Socket: safetext.Message(socket)}
-	if exe := fs.Link(pid, "exe"); exe != "" {
+	if exe := view.Link(pid, "exe"); exe != "" {
 		plugin.Name = path.Base(exe)
 		if index, name, ok := strings.Cut(plugin.Name, "-"); ok && len(index) == 2 && strings.Trim(index, "0123456789") == "" {
 			plugin.Name = name

@@ -23,27 +23,20 @@ type Collector struct{ synSent map[netip.AddrPort]time.Time }
 // New returns a Collector for the node that it runs on.
 func New() *Collector { return &Collector{synSent: map[netip.AddrPort]time.Time{}} }
 
-// Close does nothing.
-func (*Collector) Close() {}
-
 // Gather fills in Node.Sockets for the pods in Unready.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	maps.DeleteFunc(p.synSent, func(_ netip.AddrPort, at time.Time) bool { return time.Since(at) > remember })
 	targets := targetsOf(in)
 	if len(targets) == 0 {
 		return nil, nil
 	}
-	fs, err := proc.Open("/proc")
-	if err != nil {
-		return nil, err
-	}
-	kubelet, _ := fs.TCP(in.Node.Kubelet.PID) // it may not be running
+	kubelet, _ := view.TCP(in.Node.Kubelet.PID) // it may not be running
 	found := map[string]evidence.Sockets{}
-	for _, pid := range fs.PIDs() {
+	for _, pid := range view.PIDs() {
 		if ctx.Err() != nil || len(targets) == 0 {
 			break
 		}
-		for _, id := range fs.Cgroups(pid).ContainerIDs() {
+		for _, id := range view.Cgroups(pid).ContainerIDs() {
 			t, wanted := targets[id]
 			if !wanted {
 				continue
@@ -53,18 +46,18 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 			if slices.Contains(kubelet.SynSent, t.address) {
 				p.synSent[t.address] = time.Now()
 			}
-			if tcp, err := fs.TCP(pid); err == nil {
-				found[t.container] = p.sockets(fs, pid, tcp, t.address)
+			if tcp, err := view.TCP(pid); err == nil {
+				found[t.container] = p.sockets(view, pid, tcp, t.address)
 			}
 		}
 	}
 	return func(to *evidence.Inspection) { to.Node.Sockets = found }, nil
 }
 
-func (p *Collector) sockets(fs proc.FS, pid int, tcp proc.TCP, target netip.AddrPort) evidence.Sockets {
+func (p *Collector) sockets(view *proc.View, pid int, tcp proc.TCP, target netip.AddrPort) evidence.Sockets {
 	s := evidence.Sockets{
 		PID: pid, Listening: slices.SortedFunc(maps.Keys(tcp.Listeners), netip.AddrPort.Compare),
-		Untouched: fs.NeverDialled(pid), SynSent: p.synSent[target],
+		Untouched: view.NeverDialled(pid), SynSent: p.synSent[target],
 	}
 	for address, waiting := range tcp.Listeners {
 		if address.Port() == target.Port() {

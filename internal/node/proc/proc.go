@@ -1,4 +1,5 @@
-// Package proc reads what /proc and the cgroup filesystems say about a process. It keeps no state.
+// Package proc reads what /proc and the cgroup filesystems say about a process. FS keeps no state, and a View
+// keeps what one inspection has read.
 //
 // Any of its reads can block in the kernel for as long as the process in question does, so callers run them where
 // that does no harm. A process may also exit at any moment: most functions then return what they have, with no error.
@@ -110,24 +111,14 @@ func (fs FS) Environ(pid int) []string { return splitNUL(read(fs.Path(pid, "envi
 // Descriptor returns what one of a process's descriptors refers to: a path, or a name such as "pipe:[4021]".
 func (fs FS) Descriptor(pid, fd int) string { return fs.Link(pid, "fd/"+strconv.Itoa(fd)) }
 
-// Descriptors returns up to limit of a process's descriptors, the lowest first.
-func (fs FS) Descriptors(pid, limit int) map[int]string {
-	fds := numbered(fs.Path(pid, "fd"))
-	fds = fds[:min(len(fds), limit)]
-	targets := make(map[int]string, len(fds))
-	for _, fd := range fds {
-		if target := fs.Descriptor(pid, fd); target != "" {
-			targets[fd] = target
-		}
-	}
-	return targets
-}
-
 // Path returns the place of a process's file.
 func (fs FS) Path(pid int, name string) string { return fs.root + "/" + strconv.Itoa(pid) + "/" + name }
 
 // OwnPath is Path for the calling process.
 func (fs FS) OwnPath(name string) string { return fs.root + "/self/" + name }
+
+// SysPath returns the place of a file in the sysfs that is mounted beside the proc filesystem.
+func (fs FS) SysPath(name string) string { return filepath.Join(fs.root, "../sys", name) }
 
 // IOPressure returns the percentage of the last ten seconds in which some task, and in which every task, waited for a
 // disk. Many kernels keep no such figures.

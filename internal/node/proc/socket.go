@@ -30,9 +30,9 @@ type Peer struct {
 
 // Peers returns the far end of each client's connection in the caller's network namespace, by the name that the
 // client's socket has among descriptors.
-func (fs FS) Peers() map[string]Peer {
-	peers := unixPeers(dumpUnixSockets())
-	maps.Copy(peers, tcpPeers(fs.lib))
+func (v *View) Peers() map[string]Peer {
+	peers := unixPeers(v.unixSockets())
+	maps.Copy(peers, tcpPeers(v.lib))
 	return peers
 }
 
@@ -63,9 +63,9 @@ func tcpPeers(lib procfs.FS) map[string]Peer {
 type UnixEnd struct{ Name, Far string }
 
 // UnixEnds returns the unix stream sockets of the caller's network namespace, by their names among descriptors.
-func (FS) UnixEnds() map[string]UnixEnd {
+func (v *View) UnixEnds() map[string]UnixEnd {
 	ends := map[string]UnixEnd{}
-	for _, s := range dumpUnixSockets() {
+	for _, s := range v.unixSockets() {
 		end := UnixEnd{Name: s.name}
 		if s.peer != 0 {
 			end.Far = socketName(uint64(s.peer))

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
@@ -47,7 +48,7 @@ func (p *Collector) Close() {
 }
 
 // Gather finds the Pull that each step waits for. It returns what it has when ctx ends.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	node := in.Node
 	p.queue.note(node)
 	wants := findWants(node, in.Steps)

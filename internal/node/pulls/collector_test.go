@@ -73,7 +73,7 @@ func (n *node) gather(ctx context.Context, subjects ...evidence.Subject) (found 
 		s.Hidden = n.hidden
 		in.Steps = append(in.Steps, evidence.Snapshot{Subject: s})
 	}
-	add, err := n.collector.Gather(ctx, in)
+	add, err := n.collector.Gather(ctx, nil, in)
 	add(&in)
 	for _, s := range in.Steps {
 		found = append(found, s.Pull)

@@ -29,10 +29,8 @@ const (
 
 // A Collector measures the node. Only BlockedSince is safe for concurrent use.
 type Collector struct {
-	fs     proc.FS
-	broken error
-	pool   *try.Pool
-	reads  map[string]*try.One[[]evidence.Resource]
+	pool  *try.Pool
+	reads map[string]*try.One[[]evidence.Resource]
 }
 
 // A meter is one read that may block. It is repeated after gap.
@@ -44,22 +42,15 @@ type meter struct {
 
 // New returns a Collector for the node that it runs on.
 func New() *Collector {
-	fs, err := proc.Open("/proc")
-	return &Collector{fs: fs, broken: err, pool: try.NewPool(maxBlocked), reads: map[string]*try.One[[]evidence.Resource]{}}
+	return &Collector{pool: try.NewPool(maxBlocked), reads: map[string]*try.One[[]evidence.Resource]{}}
 }
-
-// Close cannot end a read that is blocked in the kernel.
-func (*Collector) Close() {}
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
 func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
 
 // Gather finds Node.Resources. It follows the collector of processes.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if p.broken != nil {
-		return nil, p.broken
-	}
-	found, err := p.measure(ctx, p.meters(in))
+func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	found, err := p.measure(ctx, metersFor(view, in))
 	return func(to *evidence.Inspection) { to.Node.Resources = found }, err
 }
 
@@ -99,7 +90,7 @@ func merge(all, more []evidence.Resource) []evidence.Resource {
 	return all
 }
 
-func (p *Collector) meters(in evidence.Inspection) []meter {
+func metersFor(view *proc.View, in evidence.Inspection) []meter {
 	node, runtime := in.Node, in.Node.Host.Runtime.Ref()
 	meters := filesystemMeters(node)
 	hinted := func(kind evidence.ResourceKind) bool {
@@ -122,7 +113,7 @@ func (p *Collector) meters(in evidence.Inspection) []meter {
 		f := s.Failure
 		return f.Step != step.PullImage && (f.HintsAt(evidence.InotifyInstances) || f.HintsAt(evidence.InotifyWatches))
 	}) {
-		meters = append(meters, meter{"inotify", inotifyGap, func() []evidence.Resource { return inotify(p.fs, runtime.PID) }})
+		meters = append(meters, meter{"inotify", inotifyGap, func() []evidence.Resource { return inotify(view, runtime.PID) }})
 	}
 	return meters
 }

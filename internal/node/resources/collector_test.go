@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -43,7 +44,7 @@ func TestBlockedReadIsNotRepeatedAndHidesNoOther(t *testing.T) {
 func TestOnlyFilesystemsAreMeasuredWithoutAHint(t *testing.T) {
 	node := &evidence.Node{}
 	failed := evidence.Subject{Failure: evidence.Failure{Step: step.RunPodSandbox, Error: "connection refused"}}
-	for _, m := range New().meters(evidence.Inspection{Node: node, Steps: []evidence.Snapshot{{Subject: failed, Node: node}}}) {
+	for _, m := range metersFor(nil, evidence.Inspection{Node: node, Steps: []evidence.Snapshot{{Subject: failed, Node: node}}}) {
 		if !filepath.IsAbs(m.name) {
 			t.Errorf("it counts %s", m.name)
 		}
@@ -96,7 +97,8 @@ func TestInotifyIsCounted(t *testing.T) {
 	if got := watchesIn(fmt.Sprint("/proc/self/fdinfo/", fd)); got != 3 {
 		t.Errorf("it has %d watches, want 3", got)
 	}
-	if found := inotify(New().fs, os.Getpid()); len(found) != 2 || found[0].Used < 1 || found[1].Used < 3 || found[1].Top.Used < 3 {
+	fs, _ := proc.Open("/proc")
+	if found := inotify(fs.View(), os.Getpid()); len(found) != 2 || found[0].Used < 1 || found[1].Used < 3 || found[1].Top.Used < 3 {
 		t.Errorf("got %+v", found)
 	}
 }

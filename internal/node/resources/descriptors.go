@@ -34,25 +34,25 @@ func descriptors(runtime int) (found []evidence.Resource) {
 }
 
 // inotify counts what the runtime's user has, as the limits are for each user. The kernel shows no total.
-func inotify(fs proc.FS, runtime int) []evidence.Resource {
+func inotify(view *proc.View, runtime int) []evidence.Resource {
 	const effective = 1
-	user, err := fs.UIDs(runtime)
+	user, err := view.UIDs(runtime)
 	if err != nil {
 		return nil
 	}
 	var instances, watches tally
-	for _, pid := range fs.PIDs() {
-		if uids, err := fs.UIDs(pid); err != nil || uids[effective] != user[effective] {
+	for _, pid := range view.PIDs() {
+		if uids, err := view.UIDs(pid); err != nil || uids[effective] != user[effective] {
 			continue
 		}
 		var own, watched int64
-		for fd, target := range fs.Descriptors(pid, maxDescriptors) {
+		for fd, target := range view.Descriptors(pid, maxDescriptors) {
 			if target == "anon_inode:inotify" {
-				own, watched = own+1, watched+watchesIn(fs.Path(pid, "fdinfo/"+strconv.Itoa(fd)))
+				own, watched = own+1, watched+watchesIn(view.Path(pid, "fdinfo/"+strconv.Itoa(fd)))
 			}
 		}
 		if own > 0 {
-			stat, _ := fs.Stat(pid)
+			stat, _ := view.Stat(pid)
 			who := evidence.ProcessRef{PID: pid, Name: safetext.Name(stat.Comm)}
 			instances.add(who, own)
 			watches.add(who, watched)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -42,7 +43,7 @@ func New(endpoint string) (*Collector, error) {
 func (p *Collector) Close() { _ = p.conn.Close() }
 
 // Gather adds to Node.Plugins. While containerd does not answer, its last answer stands.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
 		return nil, nil
 	}

@@ -30,8 +30,6 @@ const (
 
 // Collector inspects volumes. Only BlockedSince is safe for concurrent use.
 type Collector struct {
-	fs     proc.FS
-	broken error
 	// closed ends the reads that are still able to end.
 	closed context.Context
 	close  context.CancelFunc
@@ -58,7 +56,6 @@ func (r *pathRead[T]) forgotten(now time.Time) bool {
 // New returns a Collector.
 func New() *Collector {
 	p := &Collector{surveyPool: try.NewPool(1), volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
-	p.fs, p.broken = proc.Open("/proc")
 	p.closed, p.close = context.WithCancel(context.Background())
 	return p
 }
@@ -70,7 +67,7 @@ func (p *Collector) Close() { p.close() }
 func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.surveyPool, p.volumePool) }
 
 // Gather finds each step's Volumes. It returns what it has when ctx ends.
-func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet, now := in.Node.Kubelet, in.Node.Now
 	defer p.forget(now)
 	stages := make([]stage, len(in.Steps))
@@ -80,11 +77,11 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 			uids = append(uids, s.Pod.UID)
 		}
 	}
-	if len(uids) == 0 || kubelet.PID == 0 || kubelet.RootDir == "" || p.broken != nil {
-		return func(*evidence.Inspection) {}, p.broken
+	if len(uids) == 0 || kubelet.PID == 0 || kubelet.RootDir == "" {
+		return nil, nil
 	}
 
-	if p.survey.Start(p.surveyPool, func() *survey { return takeSurvey(p.closed, p.fs, kubelet, uids, now) }) {
+	if p.survey.Start(p.surveyPool, func() *survey { return takeSurvey(p.closed, view, kubelet, uids, now) }) {
 		try.WaitAll(ctx, patience, &p.survey)
 	}
 	seen, _ := p.survey.Latest()
@@ -96,7 +93,7 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 	for i, s := range in.Steps {
 		if pod := seen.pods[s.Pod.UID]; pod != nil && (stages[i] == settingUp || stages[i] == abandoning) {
 			started = append(started, p.startWalks(seen, pod, s.Subject, now)...)
-			started = append(started, p.startHostPaths(seen, s.API, now)...)
+			started = append(started, p.startHostPaths(view, seen, s.API, now)...)
 		}
 	}
 	try.WaitAll(ctx, patience, started...)
@@ -110,7 +107,7 @@ func (p *Collector) Gather(ctx context.Context, in evidence.Inspection) (add fun
 			found[i] = p.volumesOf(pod, s.Subject, stages[i], now)
 		}
 	}
-	p.addUsers(ctx, seen, found)
+	p.addUsers(ctx, view, seen, found)
 	return func(to *evidence.Inspection) {
 		for i := range found {
 			to.Steps[i].Volumes = found[i]

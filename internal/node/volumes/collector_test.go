@@ -26,6 +26,7 @@ const (
 // kubelet is a stand-in for what /proc shows of one: its files, mounts and descriptors.
 type kubelet struct {
 	t         *testing.T
+	fs        proc.FS
 	process   string
 	collector *Collector
 	node      evidence.Node
@@ -38,7 +39,7 @@ func newKubelet(t *testing.T, volumes ...corev1.Volume) *kubelet {
 	k := &kubelet{t: t, collector: New()}
 	fs, err := proc.Open(t.TempDir())
 	must(t, err)
-	k.collector.fs, k.process = fs, fs.Path(7, "")
+	k.fs, k.process = fs, fs.Path(7, "")
 	t.Cleanup(k.collector.Close)
 	k.node = evidence.Node{Kubelet: evidence.Kubelet{PID: 7, RootDir: "/var/lib/kubelet"}, Runtime: evidence.Runtime{Listed: time.Now()}}
 	container := corev1.Container{}
@@ -82,7 +83,7 @@ func (k *kubelet) mountAt(path, filesystem string) {
 func (k *kubelet) gather(ctx context.Context) (evidence.Volumes, error) {
 	k.node.Now = time.Now()
 	in := evidence.Inspection{Node: &k.node, Steps: []evidence.Snapshot{{Subject: k.pod}}}
-	add, err := k.collector.Gather(ctx, in)
+	add, err := k.collector.Gather(ctx, k.fs.View(), in)
 	if add != nil {
 		add(&in)
 	}

@@ -26,7 +26,7 @@ func requiredPaths(pod *corev1.Pod) []*corev1.Volume {
 	})
 }
 
-func (p *Collector) startHostPaths(seen *survey, pod *corev1.Pod, now time.Time) []try.Waiter {
+func (p *Collector) startHostPaths(view *proc.View, seen *survey, pod *corev1.Pod, now time.Time) []try.Waiter {
 	var started []try.Waiter
 	for _, v := range requiredPaths(pod) {
 		path := filepath.Clean("/" + v.HostPath.Path)
@@ -40,7 +40,7 @@ func (p *Collector) startHostPaths(seen *survey, pod *corev1.Pod, now time.Time)
 		}
 		h.asked = now
 		if h.Start(p.volumePool, func() bool {
-			if !system(p.fs.Resolve(seen.kubelet, seen.mounts, path)) {
+			if !system(view.Resolve(seen.kubelet, seen.mounts, path)) {
 				return false
 			}
 			_, err := os.Stat(filepath.Join(seen.root, path))

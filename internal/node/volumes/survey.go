@@ -65,9 +65,9 @@ type volumeFolder struct {
 }
 
 // takeSurvey returns nil if the kubelet cannot be read.
-func takeSurvey(ctx context.Context, procFS proc.FS, kubelet evidence.Kubelet, uids []string, now time.Time) *survey {
-	s := &survey{at: now, kubelet: kubelet.PID, root: procFS.Path(kubelet.PID, "root"), pods: map[string]*podFolder{}}
-	if stat, ok := procFS.Stat(kubelet.PID); ok {
+func takeSurvey(ctx context.Context, view *proc.View, kubelet evidence.Kubelet, uids []string, now time.Time) *survey {
+	s := &survey{at: now, kubelet: kubelet.PID, root: view.Path(kubelet.PID, "root"), pods: map[string]*podFolder{}}
+	if stat, ok := view.Stat(kubelet.PID); ok {
 		s.kubeletStarted = proc.BootTime().Add(stat.Start).Truncate(time.Second)
 	}
 	for _, uid := range uids {
@@ -85,7 +85,7 @@ func takeSurvey(ctx context.Context, procFS proc.FS, kubelet evidence.Kubelet, u
 		return s
 	}
 
-	if s.mounts = procFS.Mounts(kubelet.PID); len(s.mounts) == 0 {
+	if s.mounts = view.Mounts(kubelet.PID); len(s.mounts) == 0 {
 		return nil
 	}
 	for _, m := range s.mounts {
@@ -93,7 +93,7 @@ func takeSurvey(ctx context.Context, procFS proc.FS, kubelet evidence.Kubelet, u
 			v.filesystem, v.mounted, v.readOnly = m.Type, at.top, at.top && m.ReadOnly
 		}
 	}
-	for _, target := range procFS.Descriptors(kubelet.PID, maxNames) {
+	for _, target := range view.Descriptors(kubelet.PID, maxNames) {
 		if v, _ := s.find(target); v != nil {
 			v.open = true
 		}

@@ -27,17 +27,17 @@ type users struct {
 
 // searchUsers goes by the text of each process's links, and follows none. A process in another mount namespace than
 // the kubelet's has other paths, and is not found.
-func searchUsers(ctx context.Context, procFS proc.FS, s *survey) users {
+func searchUsers(ctx context.Context, view *proc.View, s *survey) users {
 	found := users{at: s.at, byPath: map[string][]evidence.ProcessRef{}}
-	home := procFS.Link(s.kubelet, "ns/mnt")
-	for _, pid := range procFS.PIDs() {
+	home := view.Link(s.kubelet, "ns/mnt")
+	for _, pid := range view.PIDs() {
 		if ctx.Err() != nil {
 			break
 		}
-		if pid == s.kubelet || home == "" || procFS.Link(pid, "ns/mnt") != home {
+		if pid == s.kubelet || home == "" || view.Link(pid, "ns/mnt") != home {
 			continue
 		}
-		links := slices.AppendSeq([]string{procFS.Link(pid, "cwd"), procFS.Link(pid, "exe")}, maps.Values(procFS.Descriptors(pid, maxLinks)))
+		links := slices.AppendSeq([]string{view.Link(pid, "cwd"), view.Link(pid, "exe")}, maps.Values(view.Descriptors(pid, maxLinks)))
 		for _, link := range links {
 			v, _ := s.find(link)
 			if v == nil || !proc.Within(link, v.path) {
@@ -47,7 +47,7 @@ func searchUsers(ctx context.Context, procFS proc.FS, s *survey) users {
 			if len(known) == maxUsers || len(known) > 0 && known[len(known)-1].PID == pid {
 				continue
 			}
-			if stat, ok := procFS.Stat(pid); ok {
+			if stat, ok := view.Stat(pid); ok {
 				found.byPath[v.path] = append(known, evidence.ProcessRef{PID: pid, Name: safetext.Name(stat.Comm)})
 			}
 		}
@@ -56,7 +56,7 @@ func searchUsers(ctx context.Context, procFS proc.FS, s *survey) users {
 }
 
 // addUsers fills in the Users of the volumes that are still mounted. It searches only if there is one.
-func (p *Collector) addUsers(ctx context.Context, seen *survey, found []evidence.Volumes) {
+func (p *Collector) addUsers(ctx context.Context, view *proc.View, seen *survey, found []evidence.Volumes) {
 	var mounted []*evidence.Volume
 	for _, volumes := range found {
 		for i := range volumes.Unreleased {
@@ -69,7 +69,7 @@ func (p *Collector) addUsers(ctx context.Context, seen *survey, found []evidence
 		return
 	}
 	if last, _ := p.users.Latest(); seen.at.Sub(last.at) >= searchEvery &&
-		p.users.Start(p.volumePool, func() users { return searchUsers(p.closed, p.fs, seen) }) {
+		p.users.Start(p.volumePool, func() users { return searchUsers(p.closed, view, seen) }) {
 		try.WaitAll(ctx, patience, &p.users)
 	}
 	if last, _ := p.users.Latest(); seen.at.Sub(last.at) <= staleAfter {

@@ -1,0 +1,117 @@
+package proc
+
+import (
+	"iter"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+)
+
+// A View is the node as one inspection sees it. What several collectors need is read when the first asks for it, and
+// never again. The other methods are those of FS, which read anew: arguments and environments may hold secrets and are
+// not kept, and samples must be fresh.
+//
+// It is safe for concurrent use. A read that blocks holds up only those who ask for the same thing, so callers run it
+// through package try, as they would a read of FS.
+type View struct {
+	FS
+	pids        func() []int
+	unixSockets func() []unixSocket
+	stats       memo[int, Stat]
+	links       memo[string, string]
+	cgroups     memo[int, Cgroups]
+	mounts      memo[int, Mounts]
+	open        memo[int, *openFiles]
+}
+
+// View returns a view in which nothing has been read yet.
+func (fs FS) View() *View {
+	return &View{FS: fs, pids: sync.OnceValue(fs.PIDs), unixSockets: sync.OnceValue(dumpUnixSockets)}
+}
+
+// PIDs is the inspection's one pass over /proc.
+func (v *View) PIDs() []int { return slices.Clone(v.pids()) }
+
+// Stat is FS.Stat, read once.
+func (v *View) Stat(pid int) (Stat, bool) {
+	stat := v.stats.get(pid, func() Stat {
+		stat, _ := v.FS.Stat(pid)
+		return stat
+	})
+	return stat, stat.PID != 0
+}
+
+// Link is FS.Link, read once.
+func (v *View) Link(pid int, name string) string {
+	return v.links.get(v.Path(pid, name), func() string { return v.FS.Link(pid, name) })
+}
+
+// Cgroups is FS.Cgroups, read once.
+func (v *View) Cgroups(pid int) Cgroups {
+	return v.cgroups.get(pid, func() Cgroups { return v.FS.Cgroups(pid) })
+}
+
+// Mounts is FS.Mounts, read once. Callers must not change the table.
+func (v *View) Mounts(pid int) Mounts {
+	return v.mounts.get(pid, func() Mounts { return v.FS.Mounts(pid) })
+}
+
+// Hierarchies returns where the cgroup filesystems are mounted for the calling process.
+func (v *View) Hierarchies() Hierarchies { return v.Mounts(os.Getpid()).Hierarchies() }
+
+// openFiles is a process's descriptors, with the targets of as many as have been asked for.
+type openFiles struct {
+	fds     []int
+	mu      sync.Mutex
+	targets []string
+}
+
+// Descriptors returns up to limit of a process's descriptors, the lowest first.
+func (v *View) Descriptors(pid, limit int) map[int]string {
+	open := v.open.get(pid, func() *openFiles { return &openFiles{fds: numbered(v.Path(pid, "fd"))} })
+	open.mu.Lock()
+	defer open.mu.Unlock()
+	fds := open.fds[:min(len(open.fds), limit)]
+	targets := make(map[int]string, len(fds))
+	for i, fd := range fds {
+		if i == len(open.targets) {
+			open.targets = append(open.targets, v.Descriptor(pid, fd))
+		}
+		if open.targets[i] != "" {
+			targets[fd] = open.targets[i]
+		}
+	}
+	return targets
+}
+
+// Holders yields those of the processes that have a matching target among their first limit descriptors.
+func (v *View) Holders(pids []int, limit int, matches func(target string) bool) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, pid := range pids {
+			if slices.ContainsFunc(slices.Collect(maps.Values(v.Descriptors(pid, limit))), matches) && !yield(pid) {
+				return
+			}
+		}
+	}
+}
+
+// memo runs one read for each key, and holds no lock meanwhile.
+type memo[K comparable, V any] struct {
+	mu    sync.Mutex
+	reads map[K]func() V
+}
+
+func (m *memo[K, V]) get(key K, read func() V) V {
+	m.mu.Lock()
+	if m.reads == nil {
+		m.reads = map[K]func() V{}
+	}
+	once := m.reads[key]
+	if once == nil {
+		once = sync.OnceValue(read)
+		m.reads[key] = once
+	}
+	m.mu.Unlock()
+	return once()
+}
