@@ -61,20 +61,12 @@ type End struct {
 	Outcome Outcome       `json:"outcome"`
 	Code    uint32        `json:"code,omitempty"` // the gRPC status code
 	Error   string        `json:"error,omitempty"`
-	// Class is that of the error before it was redacted. An older relay leaves it out; ErrorClass allows for that.
+	// Class is that of the error before it was redacted.
 	Class ErrorClass `json:"class,omitempty"`
 	// Made is the ID of the sandbox or container that the call made.
 	Made string `json:"made,omitempty"`
 	// ExitCode is that of a hook.
 	ExitCode int32 `json:"exitCode,omitempty"`
-}
-
-// ErrorClass is the class of the call's error, or empty if it had none.
-func (e End) ErrorClass() ErrorClass {
-	if e.Class == "" && e.Error != "" {
-		return ClassOf(e.Error)
-	}
-	return e.Class
 }
 
 // CallKey names a call among those of all relays.

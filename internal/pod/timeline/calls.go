@@ -257,7 +257,7 @@ func (s *Step) ErrorClass() step.ErrorClass {
 	if s.Call == nil || s.Call.End == nil {
 		return ""
 	}
-	return s.Call.End.ErrorClass()
+	return s.Call.End.Class
 }
 
 // notFound is the runtime's way of saying that what was to be stopped or removed is gone already.

@@ -35,17 +35,18 @@ func startError(t *testing.T, before, after time.Duration, edit func(*state)) ti
 
 // A synctest bubble does not fake CLOCK_MONOTONIC, so this takes real time.
 func TestASlowAnswerDoesNotMoveACallsStart(t *testing.T) {
-	if off := startError(t, maxLead, maxLead, func(*state) {}); off > 0 || off < -maxLead/2 {
+	const delay = 250 * time.Millisecond
+	if off := startError(t, delay, delay, func(*state) {}); off > 0 || off < -delay/2 {
 		t.Errorf("the start is off by %s", off)
 	}
 }
 
 func TestStartOfACallWithoutASharedClock(t *testing.T) {
-	for name, clock := range map[string]time.Duration{"an older relay": 0, "a clock that is behind": 1, "a clock that is ahead": 1 << 62} {
+	for name, clock := range map[string]time.Duration{"no clock": 0, "a clock that is behind": 1, "a clock that is ahead": 1 << 62} {
 		for _, tc := range []struct{ before, after, want time.Duration }{
 			{0, 100 * time.Millisecond, 0},
 			{time.Millisecond, 100 * time.Millisecond, -time.Millisecond},
-			{time.Minute, 0, -maxLead},
+			{time.Minute, 0, -time.Minute},
 		} {
 			synctest.Test(t, func(t *testing.T) {
 				if off := startError(t, tc.before, tc.after, func(s *state) { s.Monotonic = clock }); off != tc.want {

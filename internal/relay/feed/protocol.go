@@ -11,6 +11,8 @@ package feed
 import (
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
@@ -46,7 +48,7 @@ type state struct {
 	Version int           `json:"version"`
 	Uptime  time.Duration `json:"uptime"`
 	Cursor  cursor        `json:"cursor"`
-	// Monotonic is CLOCK_MONOTONIC, read just before Uptime. An older relay leaves it out.
+	// Monotonic is CLOCK_MONOTONIC, read just before Uptime.
 	Monotonic time.Duration `json:"monotonic,omitempty"`
 
 	// Whole says that InFlight is the whole table, and not only the calls that began since the last read.
@@ -64,4 +66,11 @@ type state struct {
 	Peers []int `json:"peers,omitempty"`
 	// Relist is when the sandboxes were last listed; zero if never.
 	Relist time.Duration `json:"relist,omitempty"`
+}
+
+// monotonic reads CLOCK_MONOTONIC, which processes share, unlike the monotonic reading in a time.Time.
+func monotonic() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // every Linux has this clock
+	return time.Duration(now.Nano())
 }

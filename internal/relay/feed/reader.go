@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/step"
-	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -38,7 +37,7 @@ type Reader struct {
 	relay    int
 	conn     io.ReadWriter
 	lines    *bufio.Scanner
-	epoch    epoch
+	epoch    time.Time // the relay's start, on this process's clock
 	from     *cursor
 	inFlight map[uint64]step.Call
 	cuts     []Cut
@@ -80,12 +79,14 @@ func (r *Reader) Read(cuts []Cut) (Batch, error) {
 	case s.Version != Version:
 		return Batch{}, fmt.Errorf("%w: %d, not %d", ErrVersion, s.Version, Version)
 	}
-	// A reading outside the exchange is from another clock, as in another time namespace.
-	if made := received.Add(s.Monotonic - clock); s.Monotonic != 0 && !made.Before(asked) && !made.After(received) {
-		r.epoch.narrow(made, made, s.Uptime)
-	} else {
-		r.epoch.narrow(asked, received, s.Uptime)
+	// The epoch errs on the early side. A call that seemed to begin even a millisecond late would be younger than what
+	// the runtime made for it, such as a pull's lease, and so would not be matched with that.
+	transit := clock - s.Monotonic
+	if exchange := received.Sub(asked); transit < 0 || transit > exchange {
+		transit = exchange // the relay is on another clock, as in another time namespace
 	}
+	// Counting back from the present keeps the wall time right after that clock has stepped.
+	r.epoch = received.Add(-min(s.Uptime+transit, received.Sub(r.epoch)))
 	return r.apply(s), nil
 }
 
@@ -109,9 +110,6 @@ func (r *Reader) apply(s state) Batch {
 			continue
 		}
 		horizon = min(horizon, c.End.At)
-		if end := c.End; end.Class == "" && end.Error != "" && end.Outcome != step.Cut {
-			end.Error = redact.Error(end.Error) // a relay that does not classify errors also redacts less
-		}
 		begin(c, i < s.Replayed)
 		at := r.epoch.Add(max(c.End.At, r.inFlight[c.ID].Start))
 		delete(r.inFlight, c.ID)

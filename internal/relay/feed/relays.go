@@ -139,7 +139,7 @@ func (r *Relays) serve(ctx context.Context, socket string, pid int, c *cuts, log
 			return
 		}
 		if errors.Is(err, ErrVersion) {
-			log.Warn("the calls of an older relay cannot be followed", "pid", pid, "error", err)
+			log.Warn("the calls of a relay cannot be followed", "pid", pid, "error", err)
 			try.Pause(ctx, time.Minute)
 		}
 		if err != nil {
