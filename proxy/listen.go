@@ -46,7 +46,7 @@ func preparePath(path string, upstreams []string) error {
 		return fmt.Errorf("the path has %d bytes, and a socket's can have %d", len(path), maxSocketPath)
 	}
 	for _, upstream := range upstreams {
-		if upstream != "" && (destination(path) == destination(upstream) || sameFile(path, upstream)) {
+		if upstream != "" && (destination(path) == destination(upstream) || socket.SameFile(path, upstream)) {
 			return fmt.Errorf("it is the runtime's own socket, %s; crilens needs one of its own to forward from", upstream)
 		}
 	}
@@ -72,21 +72,12 @@ func preparePath(path string, upstreams []string) error {
 	return fmt.Errorf("it is already being served, by process %d", socket.PeerPID(conn))
 }
 
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
 // destination follows links as far as they go, also to a file that is not there yet.
 func destination(path string) string {
 	const maxLinks = 40
 	for range maxLinks {
 		if abs, err := filepath.Abs(path); err == nil {
-			path = abs
-		}
-		if dir := filepath.Dir(path); dir != path {
-			path = filepath.Join(resolvedDir(dir), filepath.Base(path))
+			path = socket.Canonical(abs)
 		}
 		target, err := os.Readlink(path)
 		if err != nil {
@@ -98,16 +89,6 @@ func destination(path string) string {
 		path = target
 	}
 	return path
-}
-
-func resolvedDir(dir string) string {
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		return resolved
-	}
-	if parent := filepath.Dir(dir); parent != dir {
-		return filepath.Join(resolvedDir(parent), filepath.Base(dir))
-	}
-	return dir
 }
 
 // peerListener notes in the table which processes are connected, so that the observer can tell if the kubelet is.

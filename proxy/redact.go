@@ -49,5 +49,5 @@ func secretsOf(name step.Name, request *message) (secrets []string, known bool) 
 	return nil, true
 }
 
-// validImage is false for a name that may hold a login, of which a parser's error repeats any part.
+// validImage is false for a name that may hold credentials, of which a parser's error repeats any part.
 func validImage(spec *cri.ImageSpec) bool { return redact.Image(spec.GetImage()) == spec.GetImage() }

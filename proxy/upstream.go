@@ -72,11 +72,11 @@ func (u *upstream) ready(ctx context.Context) *grpc.ClientConn {
 	if state == connectivity.Ready {
 		return u.conn
 	}
-	probe, err := u.dial(ctx)
+	trial, err := u.dial(ctx)
 	if err != nil {
 		return u.conn
 	}
-	_ = probe.Close()
+	_ = trial.Close()
 	// The next attempt comes within redial. ResetConnectBackoff would hasten it, but reads a map of gRPC's unlocked.
 	ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
 	defer cancel()

@@ -28,29 +28,26 @@ func Listener() (*net.UnixListener, error) {
 	return l, nil
 }
 
-// Notifier tells systemd how the service is doing. Outside a unit of Type=notify it does nothing.
-type Notifier struct{}
-
-// Active reports whether systemd listens.
-func (Notifier) Active() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
+// Listens reports whether systemd takes notifications. Outside a unit of Type=notify, sending one does nothing.
+func Listens() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
 
 // Ready says that calls are being served.
-func (Notifier) Ready() error { return notify(daemon.SdNotifyReady) }
+func Ready() error { return notify(daemon.SdNotifyReady) }
 
 // Alive feeds the watchdog.
-func (Notifier) Alive() error { return notify(daemon.SdNotifyWatchdog) }
+func Alive() error { return notify(daemon.SdNotifyWatchdog) }
 
 // Extend asks for that much more time for the reload in progress.
-func (Notifier) Extend(d time.Duration) error {
+func Extend(d time.Duration) error {
 	return notify("EXTEND_TIMEOUT_USEC=" + strconv.FormatInt(d.Microseconds(), 10))
 }
 
 // HandOver makes pid the service's main process. systemd notices the death only of its own children, so pid must
 // have been orphaned first.
-func (Notifier) HandOver(pid int) error { return notify("MAINPID=" + strconv.Itoa(pid)) }
+func HandOver(pid int) error { return notify("MAINPID=" + strconv.Itoa(pid)) }
 
 // Watchdog returns the time within which Alive must be called, or zero if there is no watchdog.
-func (Notifier) Watchdog() time.Duration {
+func Watchdog() time.Duration {
 	limit, _ := daemon.SdWatchdogEnabled(false)
 	return limit
 }

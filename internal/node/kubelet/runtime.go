@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/systemd"
 )
 
@@ -46,13 +48,13 @@ func InstalledImageService() string {
 func detectRuntime(root, dialed, own string) (string, error) {
 	under := func(path string) string { return filepath.Join(root, path) }
 	ours := func(path string) bool {
-		return strings.HasPrefix(canonical(path), canonical(under(systemd.RunDir))+"/") || canonical(path) == canonical(own)
+		return strings.HasPrefix(socket.Canonical(path), socket.Canonical(under(systemd.RunDir))+"/") || socket.Canonical(path) == socket.Canonical(own)
 	}
 	if installed, err := os.Readlink(under(systemd.DirectRuntime)); err == nil && own == under(systemd.ProxySocket) {
 		return installed, nil
 	}
 	// At boot neither the kubelet nor the runtime is up, but their files already name the socket.
-	for _, path := range []string{dialed, configuredEndpoint(under(defaultRootDir + "/config.yaml"))} {
+	for _, path := range []string{dialed, endpointIn(under(defaultRootDir + "/config.yaml"))} {
 		if path == "" {
 			continue
 		}
@@ -74,7 +76,7 @@ func detectRuntime(root, dialed, own string) (string, error) {
 			return under(r.socket), nil
 		}
 	}
-	if path := crictlEndpoint(under("/etc/crictl.yaml")); path != "" && !ours(path) {
+	if path := endpointIn(under("/etc/crictl.yaml")); path != "" && !ours(path) {
 		return path, nil
 	}
 	for _, r := range knownRuntimes {
@@ -87,33 +89,15 @@ func detectRuntime(root, dialed, own string) (string, error) {
 	return "", errors.New("found no container runtime on this host; name its socket with --runtime-endpoint")
 }
 
-// canonical resolves the links among the directories of path, such as /var/run, as far as they exist.
-func canonical(path string) string {
-	dir, name := filepath.Split(filepath.Clean(path))
-	if dir == "" || name == "" {
-		return path
-	}
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		return filepath.Join(resolved, name)
-	}
-	return filepath.Join(canonical(dir), name)
-}
-
-func configuredEndpoint(file string) string {
-	var s Settings
-	if s.readFile(file, new(pullSettings)) != nil {
-		return ""
-	}
-	return socketPath(s.RuntimeEndpoint)
-}
-
-func crictlEndpoint(path string) string {
+// endpointIn returns the runtime's socket as the kubelet's config file or crictl's names it.
+func endpointIn(path string) string {
 	var file struct {
-		Endpoint string `yaml:"runtime-endpoint"`
+		Kubelet string `yaml:"containerRuntimeEndpoint"`
+		Crictl  string `yaml:"runtime-endpoint"`
 	}
 	data, err := os.ReadFile(path)
 	if err != nil || yaml.Unmarshal(data, &file) != nil {
 		return ""
 	}
-	return socketPath(file.Endpoint)
+	return socket.Path(cmp.Or(file.Kubelet, file.Crictl))
 }

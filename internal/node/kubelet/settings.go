@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
@@ -97,8 +98,8 @@ func ReadSettings(args []string, cwd string) Settings {
 	if s.ImageEndpoint == "" {
 		s.ImageFrom = Origin{}
 	}
-	s.RuntimeEndpoint = cmp.Or(abs(socketPath(s.RuntimeEndpoint)), defaultEndpoint)
-	s.ImageEndpoint = cmp.Or(abs(socketPath(s.ImageEndpoint)), s.RuntimeEndpoint)
+	s.RuntimeEndpoint = cmp.Or(abs(socket.Path(s.RuntimeEndpoint)), defaultEndpoint)
+	s.ImageEndpoint = cmp.Or(abs(socket.Path(s.ImageEndpoint)), s.RuntimeEndpoint)
 	return s
 }
 
@@ -178,5 +179,3 @@ func flagValues(args []string, name string) (values []string) {
 
 // isFlag reports whether key names the flag. The kubelet takes "_" for "-".
 func isFlag(key, name string) bool { return strings.ReplaceAll(key, "_", "-") == "--"+name }
-
-func socketPath(endpoint string) string { return strings.TrimPrefix(endpoint, "unix://") }

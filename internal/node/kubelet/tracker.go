@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/node/try"
 )
 
@@ -65,7 +66,7 @@ func (k *Tracker) noteDialled(runtimeSocket string) {
 }
 
 // hasDialled reports whether the process is connected to that socket, or so old that it must have tried.
-func hasDialled(pid int, program Program, socket string) bool {
+func hasDialled(pid int, program Program, endpoint string) bool {
 	const slowestStart, maxDescriptors = 5 * time.Minute, 1024
 	fs, _ := proc.Open("/proc") // the kubelet was found there
 	view := fs.View()
@@ -77,7 +78,7 @@ func hasDialled(pid int, program Program, socket string) bool {
 	}
 	peers := view.Peers()
 	for _, target := range view.Descriptors(pid, maxDescriptors) {
-		if peer, ok := peers[target]; ok && canonical(peer.Address) == canonical(socket) {
+		if peer, ok := peers[target]; ok && socket.Canonical(peer.Address) == socket.Canonical(endpoint) {
 			return true
 		}
 	}

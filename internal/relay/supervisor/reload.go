@@ -12,6 +12,7 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/node/cri"
 	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/systemd"
 	"github.com/crilens/crilens/tracing"
@@ -22,14 +23,16 @@ const predecessorWait = 2 * time.Second
 
 // execute carries out a reload or a release. If it fails, nothing has changed.
 func (s *supervisor) execute(request control.Request) control.Reply {
-	_ = s.systemd.Extend(2 * successorReadyLimit)
-	var successor int
-	var err error
+	_ = systemd.Extend(2 * successorReadyLimit)
 	if request.Op == control.Release {
-		successor, err = s.release()
-	} else {
-		successor, err = s.reload(request.Force)
+		// A hand-over to a copy of this relay makes every client dial again, which is all that a release is for.
+		return s.outcome(s.swap(selfExe, s.cfg.Marshal()))
 	}
+	return s.outcome(s.reload(request.Force))
+}
+
+// outcome logs how a reload went, and returns the reply to it.
+func (s *supervisor) outcome(successor int, err error) control.Reply {
 	switch {
 	case err != nil:
 		s.Log.Error("reload failed; carrying on as before", "error", err)
@@ -48,12 +51,9 @@ func (s *supervisor) reload(force bool) (successor int, err error) {
 		return 0, fmt.Errorf("the binary is missing: %w", err)
 	}
 	// A new binary reads the config by itself, as it may know keys that this one does not.
-	if sameFile(s.binary, selfExe) {
-		cfg, detected, err := s.load(s.state.Load())
+	if socket.SameFile(s.binary, selfExe) {
+		cfg, detected, err := s.loadChange()
 		if err != nil {
-			return 0, err
-		}
-		if err := checkChange(s.state.Load(), s.cfg.AdminSocket, cfg); err != nil {
 			return 0, err
 		}
 		if slices.Equal(upstreams(cfg), upstreams(s.cfg)) {
@@ -71,9 +71,12 @@ func (s *supervisor) reload(force bool) (successor int, err error) {
 	return s.swap(s.binary, nil)
 }
 
-// release hands over to a copy of this relay. The hand-over makes every client dial again, which is all it is for.
-func (s *supervisor) release() (successor int, err error) {
-	return s.swap(selfExe, s.cfg.Marshal())
+// loadChange reads the config for a reload, and refuses one that this process cannot move to.
+func (s *supervisor) loadChange() (cfg *config.Config, detected bool, err error) {
+	if cfg, detected, err = s.load(s.state.Load()); err == nil {
+		err = checkChange(s.state.Load(), s.cfg.AdminSocket, cfg)
+	}
+	return cfg, detected, err
 }
 
 // load reads the config and fills in the endpoints. running is the relay that serves, if there is one.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/proxy"
 	"github.com/crilens/crilens/systemd"
@@ -47,22 +48,15 @@ func openSockets(cfg *config.Config) (sockets, error) {
 		return sockets{}, err
 	}
 	defer l.Close()
-	admin, err := listenAdmin(cfg)
-	if err != nil {
+	if s.admin, err = listenAdmin(cfg); err != nil {
 		return sockets{}, fmt.Errorf("admin socket: %w", err)
 	}
-	defer admin.Close()
-	if s.proxy, err = fileOf(l); err != nil {
-		return sockets{}, err
-	}
-	if s.admin, err = fileOf(admin); err != nil {
-		return sockets{}, err
-	}
-	return s, nil
+	s.proxy, err = fileOf(l)
+	return s, err
 }
 
 func checkActivated(path string, cfg *config.Config) error {
-	if !sameFile(path, cfg.Listen) {
+	if !socket.SameFile(path, cfg.Listen) {
 		return fmt.Errorf("listen is %s, but the socket unit listens on %s", cfg.Listen, path)
 	}
 	return checkLoop(cfg)
@@ -71,14 +65,14 @@ func checkActivated(path string, cfg *config.Config) error {
 // checkLoop refuses an endpoint that would send each call back to the relay.
 func checkLoop(cfg *config.Config) error {
 	for _, upstream := range upstreams(cfg) {
-		if sameFile(upstream, cfg.Listen) {
+		if socket.SameFile(upstream, cfg.Listen) {
 			return fmt.Errorf("the endpoint %s leads back to crilens; name the runtime's own socket", upstream)
 		}
 	}
 	return nil
 }
 
-func listenAdmin(cfg *config.Config) (*net.UnixListener, error) {
+func listenAdmin(cfg *config.Config) (*os.File, error) {
 	dir := control.DirFor(cfg.AdminSocket)
 	relays, err := dir.Relays(context.Background())
 	if err != nil {
@@ -93,7 +87,12 @@ func listenAdmin(cfg *config.Config) (*net.UnixListener, error) {
 			_ = os.Remove(cfg.AdminSocket)
 		}
 	}
-	return proxy.Listen(cfg.AdminSocket, upstreams(cfg)...)
+	l, err := proxy.Listen(cfg.AdminSocket, upstreams(cfg)...)
+	if err != nil {
+		return nil, err
+	}
+	defer l.Close()
+	return fileOf(l)
 }
 
 // listenMetrics returns nil for an empty address.
@@ -143,10 +142,4 @@ func upstreams(cfg *config.Config) []string {
 		return []string{cfg.RuntimeEndpoint}
 	}
 	return []string{cfg.RuntimeEndpoint, cfg.ImageEndpoint}
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

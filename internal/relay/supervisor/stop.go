@@ -84,7 +84,7 @@ func (s *supervisor) stopPredecessors() {
 	}
 }
 
-// drain finishes the calls of a relay that has been replaced, however long they take, unless it is logged to stop.
+// drain finishes the calls of a relay that has been replaced, however long they take, unless it is told to stop.
 // With forward set, a signal is meant for the successor, which then stops this relay.
 func (s *supervisor) drain(forward bool) {
 	s.monitor.terminate()
@@ -100,7 +100,7 @@ func (s *supervisor) drain(forward bool) {
 		select {
 		case <-drained:
 			waiting = false
-		case <-s.stopOrdered:
+		case <-s.stopOrdered.Done():
 			s.monitor.skipFlush()
 			waiting = false
 		case sig := <-s.stops:

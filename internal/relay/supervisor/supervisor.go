@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/proxy"
@@ -54,19 +55,20 @@ type supervisor struct {
 	sockets sockets
 	relay   *proxy.Relay
 	monitor monitor
-	systemd systemd.Notifier
 
 	dir      control.Dir
 	control  net.Listener
 	state    atomic.Pointer[control.State]
 	commands chan command
-	// retired is closed when this relay takes no more commands; stopOrdered, when a newer relay tells it to stop.
-	retired, stopOrdered chan struct{}
-	order                func()
-	stops, hangups       chan os.Signal
-	stopAsked            bool
-	failed               chan error
-	running              sync.WaitGroup
+	// retired is closed when this relay takes no more commands.
+	retired chan struct{}
+	// stopOrdered ends when a newer relay tells this one to stop.
+	stopOrdered    context.Context
+	orderStop      context.CancelFunc
+	stops, hangups chan os.Signal
+	stopAsked      bool
+	failed         chan error
+	running        sync.WaitGroup
 }
 
 type command struct {
@@ -74,20 +76,25 @@ type command struct {
 	reply chan control.Reply
 }
 
+func newSupervisor(opts Options) *supervisor {
+	s := &supervisor{
+		Options: opts, commands: make(chan command), retired: make(chan struct{}),
+		stops: make(chan os.Signal, 2), hangups: make(chan os.Signal, 1), failed: make(chan error, 1),
+	}
+	s.stopOrdered, s.orderStop = context.WithCancel(context.Background())
+	survivePipeErrors()
+	signal.Notify(s.hangups, syscall.SIGHUP)
+	return s
+}
+
 // Succeeds reports whether a relay has started this process to take over from it.
 func Succeeds() bool { return os.Getenv(successorVar) != "" }
 
 // Run serves until SIGTERM or SIGINT, or until a successor has taken over and the last call has ended.
 func Run(opts Options) error {
-	s := &supervisor{
-		Options: opts, commands: make(chan command), retired: make(chan struct{}), stopOrdered: make(chan struct{}),
-		stops: make(chan os.Signal, 2), hangups: make(chan os.Signal, 1), failed: make(chan error, 1),
-	}
-	s.order = sync.OnceFunc(func() { close(s.stopOrdered) })
-	survivePipeErrors()
+	s := newSupervisor(opts)
 	renice(0, relayNice)
 	signal.Notify(s.stops, syscall.SIGTERM, syscall.SIGINT)
-	signal.Notify(s.hangups, syscall.SIGHUP)
 
 	first := !Succeeds()
 	start := s.succeed
@@ -104,7 +111,7 @@ func Run(opts Options) error {
 		s.stop()
 		return err
 	}
-	stay := first && !s.systemd.Active()
+	stay := first && !systemd.Listens()
 	// A stop that came during the hand-over was meant for the service, not just for this process.
 	s.drain(stay || len(s.stops) > 0)
 	if stay {
@@ -129,9 +136,7 @@ func (s *supervisor) startFirst() (err error) {
 			s.sockets.unlink(s.cfg)
 		}
 	}()
-	if s.sockets.metrics, err = listenMetrics(s.cfg.MetricsAddress); err != nil {
-		s.Log.Warn("relaying without the metrics port until it is free", "error", err)
-	}
+	s.openMetrics()
 	if err := s.prepare(); err != nil {
 		return err
 	}
@@ -140,7 +145,7 @@ func (s *supervisor) startFirst() (err error) {
 	}
 	s.monitor.supervise(specFor(s.cfg, s.sockets), nil)
 	s.setRole(control.Serving)
-	return s.systemd.Ready()
+	return systemd.Ready()
 }
 
 // ownPath leaves symlinks in the binary's path unresolved, since an upgrade may repoint them.
@@ -149,7 +154,7 @@ func ownPath() string {
 	if err == nil {
 		path, err = filepath.Abs(path)
 	}
-	if err != nil || !sameFile(path, selfExe) {
+	if err != nil || !socket.SameFile(path, selfExe) {
 		path, _ = os.Executable()
 	}
 	return path
@@ -164,14 +169,9 @@ func (s *supervisor) prepare() (err error) {
 		return err
 	}
 	s.monitor.log, s.monitor.lastRead = s.Log, s.relay.LastRead
-	s.dir = control.DirFor(s.cfg.AdminSocket)
-	s.setRole(control.Starting)
-	l, err := listenOwn(string(s.dir))
-	if err != nil {
+	if err := s.serveControl(control.Starting); err != nil {
 		return err
 	}
-	s.control = l
-	s.running.Go(func() { control.Serve(l, s.answer) })
 	feed, err := listenOwn(feedDir(s.cfg.AdminSocket))
 	if err != nil {
 		return err
@@ -180,6 +180,19 @@ func (s *supervisor) prepare() (err error) {
 		defer os.Remove(feed.Addr().String())
 		_ = s.relay.ServeFeed(feed)
 	})
+	return nil
+}
+
+// serveControl starts to answer commands and other relays.
+func (s *supervisor) serveControl(role control.Role) error {
+	s.dir = control.DirFor(s.cfg.AdminSocket)
+	s.setRole(role)
+	l, err := listenOwn(string(s.dir))
+	if err != nil {
+		return err
+	}
+	s.control = l
+	s.running.Go(func() { control.Serve(l, s.answer) })
 	return nil
 }
 
@@ -223,7 +236,9 @@ func (s *supervisor) serve() (replaced bool, err error) {
 		case <-s.hangups:
 			replaced = s.execute(control.Request{Op: control.Reload}).Successor != 0
 		case <-retry.C:
-			s.retryMetrics()
+			if s.retryMetrics() {
+				s.monitor.supervise(specFor(s.cfg, s.sockets), nil)
+			}
 		case <-s.stops:
 			return false, nil
 		case err := <-s.failed:
@@ -236,13 +251,13 @@ func (s *supervisor) serve() (replaced bool, err error) {
 // feedWatchdog notifies systemd's watchdog only after a ping that the relay answers by itself. So a hung relay is
 // killed, and a relay in front of a hung runtime is not.
 func (s *supervisor) feedWatchdog(ctx context.Context, socket string) {
-	limit := s.systemd.Watchdog()
+	limit := systemd.Watchdog()
 	for limit > 0 && ctx.Err() == nil {
 		pingCtx, cancel := context.WithTimeout(ctx, limit/2)
 		_, err := proxy.Ping(pingCtx, socket)
 		cancel()
 		if err == nil {
-			err = s.systemd.Alive()
+			err = systemd.Alive()
 		}
 		if err != nil && ctx.Err() == nil {
 			s.Log.Error("the relay failed its own check", "error", err)
@@ -254,15 +269,23 @@ func (s *supervisor) feedWatchdog(ctx context.Context, socket string) {
 	}
 }
 
-func (s *supervisor) retryMetrics() {
+// openMetrics only warns, as a port that is busy must not hold up a start or an upgrade.
+func (s *supervisor) openMetrics() {
+	var err error
+	if s.sockets.metrics, err = listenMetrics(s.cfg.MetricsAddress); err != nil {
+		s.Log.Warn("running without the metrics port until it is free", "error", err)
+	}
+}
+
+// retryMetrics reports whether it has opened a port that was busy, which takes a new observer to serve.
+func (s *supervisor) retryMetrics() bool {
 	if s.sockets.metrics != nil {
-		return
+		return false
 	}
-	if s.sockets.metrics, _ = listenMetrics(s.cfg.MetricsAddress); s.sockets.metrics == nil {
-		return
+	if s.sockets.metrics, _ = listenMetrics(s.cfg.MetricsAddress); s.sockets.metrics != nil {
+		s.Log.Info("the metrics port is free now", "address", s.cfg.MetricsAddress)
 	}
-	s.Log.Info("the metrics port is free now", "address", s.cfg.MetricsAddress)
-	s.monitor.supervise(specFor(s.cfg, s.sockets), nil)
+	return s.sockets.metrics != nil
 }
 
 func specFor(cfg *config.Config, s sockets) observerSpec {
@@ -277,14 +300,16 @@ func (s *supervisor) answer(request control.Request) control.Reply {
 	case control.GetUsage:
 		reply.Usage = admin.Measure()
 	case control.Stop:
-		s.order()
+		s.orderStop()
 	case control.Reload, control.Release:
 		reply = s.command(request)
 	default:
-		reply.Error = fmt.Sprintf("this relay does not know the request %q", request.Op)
+		reply.Error = fmt.Sprintf("crilens does not know the request %q", request.Op)
 	}
 	reply.State = *s.state.Load()
-	reply.State.Calls = s.calls()
+	if s.relay != nil {
+		reply.State.Calls = s.calls()
+	}
 	return reply
 }
 

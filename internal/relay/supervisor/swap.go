@@ -71,11 +71,11 @@ func (s *supervisor) swap(program string, cfg []byte) (int, error) {
 		h.MetricsAddress = s.cfg.MetricsAddress
 	}
 	if err = awaitReady(l, h, successorReadyLimit); err == nil {
-		err = s.systemd.HandOver(pid)
+		err = systemd.HandOver(pid)
 	}
 	if err == nil {
 		if err = send(l, report{}); err != nil {
-			_ = s.systemd.HandOver(os.Getpid())
+			_ = systemd.HandOver(os.Getpid())
 		}
 	}
 	if err != nil {
@@ -157,10 +157,7 @@ func (s *supervisor) inherit(h handover) (err error) {
 	}
 	if h.MetricsAddress == "" || h.MetricsAddress != s.cfg.MetricsAddress {
 		_ = s.sockets.metrics.Close()
-		// A port that is busy must not hold up an upgrade.
-		if s.sockets.metrics, err = listenMetrics(s.cfg.MetricsAddress); err != nil {
-			s.Log.Warn("relaying without the metrics port until it is free", "error", err)
-		}
+		s.openMetrics()
 	}
 	if err := s.prepare(); err != nil {
 		return err
