@@ -16,7 +16,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/crilens/crilens/internal/node/kubelet"
-	"github.com/crilens/crilens/internal/node/unitfile"
 )
 
 const kubeletUnit = "kubelet.service"
@@ -38,14 +37,14 @@ var (
 // layout is how the kubelet will be configured at its next start.
 type layout struct {
 	kubelet.Settings
-	service *unitfile.Service
+	service *kubelet.Service
 	// ownUnitDir is the directory of units that no package overwrites.
 	ownUnitDir string
 }
 
 // readLayout takes running, the settings of the live kubelet if there is one, only where a wrapper hides the flags.
 func readLayout(dirs []string, running *kubelet.Settings) (*layout, error) {
-	s, err := unitfile.Read(dirs, kubeletUnit)
+	s, err := kubelet.ReadService(dirs, kubeletUnit)
 	if err != nil {
 		return nil, err
 	}
@@ -156,7 +155,7 @@ func (l *layout) redirect(d drafts, e endpoint, from kubelet.Origin, link string
 func (l *layout) redirectFlag(d drafts, e endpoint, url string) error {
 	s, found := l.service, false
 	override := filepath.Join(l.ownUnitDir, kubeletUnit+".d", overrideName)
-	change := func(from unitfile.Sourced, lines func(string) string) {
+	change := func(from kubelet.Sourced, lines func(string) string) {
 		if !e.flagPattern().MatchString(from.Text) {
 			return
 		}
@@ -207,7 +206,7 @@ func (e endpoint) flagPattern() *regexp.Regexp {
 // setFlag changes the flag's value wherever it stands outside a comment.
 func (e endpoint) setFlag(text, url string) string {
 	for _, m := range slices.Backward(e.flagPattern().FindAllStringSubmatchIndex(text, -1)) {
-		if !unitfile.IsComment(text[strings.LastIndexByte(text[:m[0]], '\n')+1 : m[0]]) {
+		if !kubelet.IsComment(text[strings.LastIndexByte(text[:m[0]], '\n')+1 : m[0]]) {
 			text = text[:m[3]] + url + text[m[1]:]
 		}
 	}

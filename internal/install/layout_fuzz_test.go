@@ -10,7 +10,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/crilens/crilens/internal/node/kubelet"
-	"github.com/crilens/crilens/internal/node/unitfile"
 )
 
 // FuzzRedirectConfig checks that an edit of the kubelet's config file sets the endpoint and changes nothing else, or is
@@ -33,7 +32,7 @@ func FuzzRedirectConfig(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "config.yaml")
 	f.Fuzz(func(t *testing.T, text string) {
 		must(t, os.WriteFile(path, []byte(text), 0o600))
-		l := &layout{Settings: kubelet.ReadSettings([]string{"--config", path}, "/"), service: &unitfile.Service{}}
+		l := &layout{Settings: kubelet.ReadSettings([]string{"--config", path}, "/"), service: &kubelet.Service{}}
 		var want, got map[string]any
 		if l.ConfigErr != nil || yaml.Unmarshal([]byte(text), &want) != nil {
 			return

@@ -13,7 +13,6 @@ import (
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/node/kubelet"
-	"github.com/crilens/crilens/internal/node/unitfile"
 	"github.com/crilens/crilens/systemd"
 )
 
@@ -91,7 +90,7 @@ func (p *plan) placeBinary(prefix string) error {
 		p.node.Binary = BinaryIn(DefaultPrefix)
 	}
 	if p.node.UnitDir == "" {
-		p.node.UnitDir = unitfile.AdminDir
+		p.node.UnitDir = kubelet.AdminUnitDir
 		if strings.HasPrefix(p.node.Binary, "/usr/") && p.host.mountedEarly && writable(localUnitDir) {
 			p.node.UnitDir = localUnitDir
 		}
@@ -145,9 +144,9 @@ func (p *plan) redirect(o Options) error {
 
 func currentLayout() (*layout, error) {
 	if running, err := kubelet.Find(); err == nil {
-		return readLayout(unitfile.SearchPath, &running.Settings)
+		return readLayout(kubelet.UnitDirs, &running.Settings)
 	}
-	return readLayout(unitfile.SearchPath, nil)
+	return readLayout(kubelet.UnitDirs, nil)
 }
 
 // KubeletSettings are those that the kubelet's unit will start it with; zero if there is no such unit to read.

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/crilens/crilens/internal/node/kubelet"
-	"github.com/crilens/crilens/internal/node/unitfile"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/systemd"
 )
@@ -18,12 +17,11 @@ import (
 // Uninstall undoes what Install did, however far that got, and deletes the history. The conditions come last, so that a
 // node can be rid of crilens while the API server is away.
 func Uninstall(ctx context.Context, o Options) error {
-	if !exists(recordFile) {
+	r, unlock, err := lockInstalled()
+	if errors.Is(err, ErrNotInstalled) {
 		o.say("crilens is not installed on this node.")
 		return nil
-	}
-	r, unlock, err := lockInstalled()
-	if err != nil {
+	} else if err != nil {
 		return err
 	}
 	defer unlock()
@@ -49,7 +47,10 @@ func Uninstall(ctx context.Context, o Options) error {
 	if err := o.remove(ctx, r); err != nil {
 		return err
 	}
-	o.tryRemoveHistory(ctx)
+	// Only a warning, so that a node can be rid of crilens while its disk is in trouble.
+	if err := history.Remove(ctx, history.Dir()); err != nil {
+		o.say("warning: the history stays in %s: %v", history.Dir(), err)
+	}
 	o.say("crilens is uninstalled, and the kubelet goes straight to the runtime.")
 	if !booted() {
 		return nil // an image has no Node
@@ -65,6 +66,7 @@ func (o Options) checkOwnRedirect(ctx context.Context, r *record) error {
 	return nil
 }
 
+// remove keeps the history, as a rollback or a switch of mode must.
 func (o Options) remove(ctx context.Context, r *record) error {
 	keepLink, err := o.takeOutOfService(ctx, r)
 	if err != nil {
@@ -120,26 +122,18 @@ func (o Options) takeOutOfService(ctx context.Context, r *record) (keepLink bool
 	return keepLink, nil
 }
 
-// tryRemoveHistory only warns, so that a node can be rid of crilens while its disk is in trouble. It is no part of
-// remove, as a rollback or a switch of mode must keep the history.
-func (o Options) tryRemoveHistory(ctx context.Context) {
-	if err := history.Remove(ctx, history.Dir()); err != nil {
-		o.say("warning: the history stays in %s: %v", history.Dir(), err)
-	}
-}
-
 // kubeletFiles lists the files that may name the link.
 func kubeletFiles() []string {
 	files, _ := filepath.Glob("/etc/rancher/*/config.yaml")
 	dropIns, _ := filepath.Glob("/etc/rancher/*/config.yaml.d/*")
 	if l, err := currentLayout(); err == nil {
 		files = append(files, l.files()...)
-	} else if s, err := unitfile.Read(unitfile.SearchPath, kubeletUnit); err == nil {
+	} else if s, err := kubelet.ReadService(kubelet.UnitDirs, kubeletUnit); err == nil {
 		files = append(append(files, s.Files...), s.EnvFiles...)
 	}
 	for _, d := range distributions {
 		for _, unit := range d.units {
-			if s, err := unitfile.Read(unitfile.SearchPath, unit); err == nil {
+			if s, err := kubelet.ReadService(kubelet.UnitDirs, unit); err == nil {
 				files = slices.Concat(files, s.Files, s.EnvFiles)
 			}
 		}
@@ -151,7 +145,7 @@ func kubeletFiles() []string {
 func checkUnused() error {
 	for _, path := range kubeletFiles() {
 		for line := range strings.Lines(drafts{}.read(path)) {
-			if strings.Contains(line, systemd.RunDir+"/") && !unitfile.IsComment(line) {
+			if strings.Contains(line, systemd.RunDir+"/") && !kubelet.IsComment(line) {
 				return fmt.Errorf("%s sends the kubelet to %s, and crilens did not put that there; "+
 					"change it back and restart the kubelet first", path, systemd.RunDir)
 			}

@@ -17,7 +17,7 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/decide"
 	"github.com/crilens/crilens/internal/kube"
-	"github.com/crilens/crilens/internal/node/changes"
+	"github.com/crilens/crilens/internal/node/cri"
 	"github.com/crilens/crilens/internal/node/kubelet"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/output/admin"
@@ -100,7 +100,7 @@ func Run(ctx context.Context, o Options) error {
 	parts.Go(func() {
 		if o.FeedDir != "" {
 			obs.relays.Follow(ctx, o.FeedDir, log)
-		} else if err := changes.Follow(ctx, o.Config.RuntimeEndpoint, obs.runtimeChanged); err != nil {
+		} else if err := cri.FollowEvents(ctx, o.Config.RuntimeEndpoint, obs.runtimeChanged); err != nil {
 			log.Error("the runtime's events are not followed", "error", err)
 		}
 	})

@@ -12,7 +12,7 @@ import (
 // LeasesDir is where host-local keeps a directory for each network, unless it is told otherwise.
 const LeasesDir = "/var/lib/cni/networks"
 
-// layoutIn reads containerd's verbose status. That has its whole configuration, logins included: keep nothing else.
+// layoutIn reads containerd's verbose status. That has its whole configuration, credentials included: keep nothing else.
 func layoutIn(info map[string]string) evidence.Layout {
 	var config struct{ ContainerdRootDir, StateDir string }
 	var cni struct {

@@ -12,8 +12,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/crilens/crilens/internal/node/unitfile"
 )
 
 // The defaults of k3s.
@@ -48,9 +46,9 @@ func (r procRoot) k3sRunsKubelet(p Process) bool {
 // k3s takes the command line from the process's unit, since k3s wipes its own to hide the secrets there.
 func (r procRoot) k3s(p Process) k3s {
 	exe := r.Link(p.PID, "exe")
-	service, err := unitfile.Read(unitfile.SearchPath, cmp.Or(p.Unit, "k3s.service"))
+	service, err := ReadService(UnitDirs, cmp.Or(p.Unit, "k3s.service"))
 	if err != nil {
-		service = &unitfile.Service{}
+		service = &Service{}
 	}
 	return readK3s(exe, service.Argv(), cmp.Or(service.Env["K3S_CONFIG_FILE"].Text, k3sConfigFile))
 }

@@ -1,4 +1,4 @@
-package unitfile
+package kubelet
 
 import (
 	"os"
@@ -19,7 +19,7 @@ func FuzzUnit(f *testing.F) {
 	f.Fuzz(func(t *testing.T, unitText, envText string) {
 		must(t, os.WriteFile(unit, []byte(unitText), 0o600))
 		must(t, os.WriteFile(env, []byte(envText), 0o600))
-		// Not Read, which would open whatever files the unit names.
+		// Not ReadService, which would open whatever files the unit names.
 		s := &Service{Env: map[string]Sourced{}}
 		if s.readUnit(unit) != nil {
 			return

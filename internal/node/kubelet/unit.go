@@ -1,5 +1,4 @@
-// Package unitfile reads a systemd service from its files. It does not ask systemd, which is absent in an image build.
-package unitfile
+package kubelet
 
 import (
 	"bytes"
@@ -17,11 +16,11 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 )
 
-// AdminDir is the administrator's directory of units. Packages overwrite what is in the others.
-const AdminDir = "/etc/systemd/system"
+// AdminUnitDir is the administrator's directory of units. Packages overwrite what is in the others.
+const AdminUnitDir = "/etc/systemd/system"
 
-// SearchPath is systemd's, in order of precedence.
-var SearchPath = []string{AdminDir, "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
+// UnitDirs is systemd's search path, in order of precedence.
+var UnitDirs = []string{AdminUnitDir, "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
 
 // Sourced is a value, and the file that gave it.
 type Sourced struct{ Text, File string }
@@ -36,8 +35,8 @@ type Service struct {
 	Files []string
 }
 
-// Read looks for the unit of that name in dirs.
-func Read(dirs []string, unitName string) (*Service, error) {
+// ReadService reads the unit of that name from dirs. It does not ask systemd, which is absent in an image build.
+func ReadService(dirs []string, unitName string) (*Service, error) {
 	s := &Service{WorkDir: "/", Env: map[string]Sourced{}}
 	dropIns := map[string]string{}
 	var main string
