@@ -91,26 +91,3 @@ func BypassOff(ctx context.Context, o Options, confirm func() bool) error {
 	o.say("The kubelet's calls come through crilens.")
 	return nil
 }
-
-// lockProxy is lockInstalled for what only a proxy can do.
-func lockProxy() (r *record, unlock func(), err error) {
-	if r, unlock, err = lockInstalled(); err == nil && r.Observe {
-		unlock()
-		err = errors.New("crilens is installed in observe mode, so the kubelet goes straight to the runtime already")
-	}
-	return r, unlock, err
-}
-
-// lockInstalled takes the lock and reads the record of the install.
-func lockInstalled() (r *record, unlock func(), err error) {
-	if !exists(recordFile) {
-		return nil, nil, ErrNotInstalled
-	}
-	if unlock, err = lock(); err != nil {
-		return nil, nil, err
-	}
-	if r, err = readRecord(recordFile); err != nil {
-		unlock()
-	}
-	return r, unlock, err
-}

@@ -36,3 +36,26 @@ func InProgress() bool {
 	defer dir.Close()
 	return errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
 }
+
+// lockInstalled takes the lock and reads the record of the install.
+func lockInstalled() (r *record, unlock func(), err error) {
+	if !exists(recordFile) {
+		return nil, nil, ErrNotInstalled
+	}
+	if unlock, err = lock(); err != nil {
+		return nil, nil, err
+	}
+	if r, err = readRecord(recordFile); err != nil {
+		unlock()
+	}
+	return r, unlock, err
+}
+
+// lockProxy is lockInstalled for what only a proxy can do.
+func lockProxy() (r *record, unlock func(), err error) {
+	if r, unlock, err = lockInstalled(); err == nil && r.Observe {
+		unlock()
+		err = errors.New("crilens is installed in observe mode, so the kubelet goes straight to the runtime already")
+	}
+	return r, unlock, err
+}

@@ -94,7 +94,7 @@ func ask(ctx context.Context, source admin.Source, all bool) (view.Status, error
 	return within(ctx, gatherLimit, func(ctx context.Context) (view.Status, error) { return source.Status(ctx, all) })
 }
 
-// snapshot returns a source that answers until ctx ends. Nothing waits for its probes to stop, as they may hang.
+// snapshot returns a source that answers until ctx ends. Nothing waits for its collectors to stop, as they may hang.
 func snapshot(ctx context.Context, cfg *config.Config) (admin.Source, error) {
 	ready, ended := make(chan admin.Source), make(chan error, 1)
 	go func() {

@@ -10,9 +10,9 @@ import (
 	"sync"
 
 	"github.com/crilens/crilens/internal/node/gomem"
+	"github.com/crilens/crilens/internal/node/goroutines"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/output/markdown"
-	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 // A program is one whose stacks are wanted, and the way to find its PID.
@@ -54,11 +54,7 @@ func (p program) stacks(ctx context.Context) (s markdown.Stacks, err error) {
 	err = new(gomem.Cache).Look(s.Of.PID, func(process *gomem.Process) error {
 		all, err := process.Goroutines()
 		for _, g := range all {
-			frames := make([]evidence.Frame, len(g.Frames))
-			for i, f := range g.Frames {
-				frames[i].Function = f.Function
-			}
-			s.Goroutines = append(s.Goroutines, evidence.Goroutine{ID: g.ID, Wait: g.Wait, Frames: frames})
+			s.Goroutines = append(s.Goroutines, goroutines.Evidence(g))
 		}
 		return err
 	})

@@ -66,12 +66,7 @@ func (e executable) offsetOf(address uint64) (uint64, bool) {
 }
 
 func decode[T *elf.Header64 | []elf.Prog64 | []elf.Section64](file io.ReaderAt, at uint64, to T) bool {
-	buf := make([]byte, binary.Size(to))
-	if !read(file, at, buf) {
-		return false
-	}
-	_, err := binary.Decode(buf, binary.LittleEndian, to)
-	return err == nil
+	return binary.Read(io.NewSectionReader(file, int64(at), int64(binary.Size(to))), binary.LittleEndian, to) == nil
 }
 
 // read reports whether it could fill the buffer.

@@ -97,25 +97,25 @@ func (c *Cache) program(id fileID) *program {
 	return c.programs[id]
 }
 
-func (co *program) look(file, memory io.ReaderAt, entry uint64, f func(*Process) error) error {
-	co.mu.Lock()
-	defer co.mu.Unlock()
-	search := co.layout == nil && !errors.Is(co.err, ErrNotGo) && time.Since(co.searched) >= retryAfter
+func (prog *program) look(file, memory io.ReaderAt, entry uint64, f func(*Process) error) error {
+	prog.mu.Lock()
+	defer prog.mu.Unlock()
+	search := prog.layout == nil && !errors.Is(prog.err, ErrNotGo) && time.Since(prog.searched) >= retryAfter
 	if search {
-		co.searched = time.Now()
-		co.exe, co.err = readExecutable(file)
+		prog.searched = time.Now()
+		prog.exe, prog.err = readExecutable(file)
 	}
 	p := &Process{file: file, memory: memory, arenas: map[uint64]uint64{}, spans: map[uint64]span{}, scratch: make(words, maxObject)}
-	if elf.Type(co.exe.header.Type) == elf.ET_DYN {
-		p.bias = entry - co.exe.header.Entry
+	if elf.Type(prog.exe.header.Type) == elf.ET_DYN {
+		p.bias = entry - prog.exe.header.Entry
 	}
-	if search && co.err == nil {
-		co.layout, co.err = p.findLayout(co.exe)
+	if search && prog.err == nil {
+		prog.layout, prog.err = p.findLayout(prog.exe)
 	}
-	if co.err != nil {
-		return co.err
+	if prog.err != nil {
+		return prog.err
 	}
-	p.layout, p.arenaTable = co.layout, p.word(co.layout.heap.arenas+p.bias)
+	p.layout, p.arenaTable = prog.layout, p.word(prog.layout.heap.arenas+p.bias)
 	return f(p)
 }
 

@@ -149,15 +149,7 @@ var clients = map[evidence.PluginKind]string{
 	evidence.NRIPlugin:          "/nri/pkg/adaptation.(*plugin).",
 }
 
-// callsPlugin reports whether the goroutine is in one of the clients.
-func callsPlugin(g evidence.Goroutine) bool {
-	for _, client := range clients {
-		if _, calls := g.In(client); calls {
-			return true
-		}
-	}
-	return false
-}
+var pluginClients = slices.Collect(maps.Values(clients))
 
 // called returns the processes of the plugins that are being called. A caller that names none may be calling any.
 // A CSI driver may still be at work on a call that the kubelet has given up, so one whose volume is awaited counts too.

@@ -19,10 +19,6 @@ type links struct {
 	awaited map[int][]int
 }
 
-func newLinks(process *gomem.Process, raw []gomem.Goroutine, all []evidence.Goroutine) *links {
-	return &links{process: process, raw: raw, all: all, awaited: map[int][]int{}}
-}
-
 // follow appends a goroutine to a pod's work, followed by those that it waits for.
 func (l *links) follow(work []evidence.Goroutine, head int) []evidence.Goroutine {
 	var visit func(i, depth int, pod string, holds bool)

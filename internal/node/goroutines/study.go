@@ -49,18 +49,24 @@ var (
 	pullsImage     = []string{").PullImage", ").pullImage"}
 )
 
-// study turns goroutines into evidence.
+// Evidence returns what a goroutine shows without a search of the heap.
+func Evidence(g gomem.Goroutine) evidence.Goroutine {
+	frames := make([]evidence.Frame, len(g.Frames))
+	for i, f := range g.Frames {
+		frames[i].Function = f.Function
+	}
+	return evidence.Goroutine{ID: g.ID, Parent: g.Parent, Wait: g.Wait, Frames: frames}
+}
+
+// study ties goroutines to their pods, and to the goroutines that they wait for.
 func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identity, known known) look {
 	now, since := time.Now(), make(map[place]time.Time, len(all))
 	seen := look{all: make([]evidence.Goroutine, len(all)), work: map[string][]evidence.Goroutine{}}
 	for i, g := range all {
 		at := place{g.ID, g.Place}
 		since[at] = cmp.Or(p.since[at], now)
-		frames := make([]evidence.Frame, len(g.Frames))
-		for j, f := range g.Frames {
-			frames[j].Function = f.Function
-		}
-		seen.all[i] = evidence.Goroutine{Of: id.ProcessRef, Role: id.role, ID: g.ID, Parent: g.Parent, Wait: g.Wait, Frames: frames, Still: now.Sub(since[at])}
+		seen.all[i] = Evidence(g)
+		seen.all[i].Of, seen.all[i].Role, seen.all[i].Still = id.ProcessRef, id.role, now.Sub(since[at])
 	}
 	p.since = since
 
@@ -70,7 +76,7 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 	depths := make([]int, len(all))
 	var heads, order []int
 	for i, g := range seen.all {
-		if id.role == "" || callsPlugin(g) {
+		if _, callsPlugin := g.In(pluginClients...); callsPlugin || id.role == "" {
 			order = append(order, i)
 			for _, f := range g.Frames {
 				if !f.Plumbing() {
@@ -95,7 +101,7 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 		}
 	}
 
-	links := newLinks(process, all, seen.all)
+	links := links{process: process, raw: all, all: seen.all, awaited: map[int][]int{}}
 	for _, i := range heads {
 		pod := seen.all[i].Pod
 		seen.work[pod] = links.follow(seen.work[pod], i)

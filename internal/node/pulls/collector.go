@@ -36,7 +36,7 @@ type Collector struct {
 
 // New returns a Collector for the image service at imageSocket. It connects when it first has a question.
 func New(imageSocket string) *Collector {
-	return &Collector{imageSocket: socket.Path(imageSocket), conns: map[string]*grpc.ClientConn{}}
+	return &Collector{imageSocket: socket.Path(imageSocket), conns: map[string]*grpc.ClientConn{}, images: images{}}
 }
 
 // Close ends the Collector's connections.

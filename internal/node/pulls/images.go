@@ -16,9 +16,7 @@ import (
 const askAgainAfter = 1500 * time.Millisecond
 
 // images remembers which images the node lacks.
-type images struct {
-	answers map[string]answer
-}
+type images map[string]answer
 
 type answer struct {
 	lacking bool
@@ -26,12 +24,9 @@ type answer struct {
 }
 
 // unmet drops the wants that need no pull, and those of which that is not known.
-func (im *images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now time.Time, wants []*want, transfers []*transfer) []*want {
+func (im images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now time.Time, wants []*want, transfers []*transfer) []*want {
 	client := cri.NewImageServiceClient(conn)
-	if im.answers == nil {
-		im.answers = map[string]answer{}
-	}
-	maps.DeleteFunc(im.answers, func(_ string, a answer) bool { return now.Sub(a.at).Abs() > staleAfter })
+	maps.DeleteFunc(im, func(_ string, a answer) bool { return now.Sub(a.at).Abs() > staleAfter })
 
 	var names []string
 	calls, sandboxes := 0, 0
@@ -49,13 +44,13 @@ func (im *images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now 
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	slices.SortStableFunc(names, func(a, b string) int { return im.answers[a].at.Compare(im.answers[b].at) })
+	slices.SortStableFunc(names, func(a, b string) int { return im[a].at.Compare(im[b].at) })
 	for _, name := range names {
-		if ctx.Err() != nil || now.Sub(im.answers[name].at) < askAgainAfter {
+		if ctx.Err() != nil || now.Sub(im[name].at) < askAgainAfter {
 			break
 		}
 		if reply, err := client.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}}); err == nil {
-			im.answers[name] = answer{lacking: reply.GetImage() == nil, at: now}
+			im[name] = answer{lacking: reply.GetImage() == nil, at: now}
 		}
 	}
 	noPause := sandboxes > 0 && len(transfers) > calls && lacksPause(ctx, client)
@@ -67,7 +62,7 @@ func (im *images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now 
 			return false
 		case maybeInCall, beforeCall:
 			for i, n := range w.needs {
-				answer, known := im.answers[n.image]
+				answer, known := im[n.image]
 				if !known && !n.always {
 					w.needs = w.needs[:i] // the kubelet may not have got past this one
 					break

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/crilens/crilens/config"
@@ -68,14 +67,6 @@ func inheritedListener(fd int) (net.Listener, error) {
 	f := inherited(fd)
 	defer f.Close()
 	return net.FileListener(f)
-}
-
-// dropOOMProtection leaves the observer to the OOM killer like any other daemon: it can be replaced at no cost.
-func dropOOMProtection() {
-	const path = "/proc/self/oom_score_adj"
-	if adj, _ := os.ReadFile(path); strings.HasPrefix(string(adj), "-") {
-		_ = os.WriteFile(path, []byte("0"), 0)
-	}
 }
 
 // survivePipeErrors turns a write to a closed standard error into an error. Children would inherit SIG_IGN.

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,5 +25,13 @@ func renice(from, to int) {
 				changed = unix.Setpriority(unix.PRIO_PROCESS, tid, to) == nil || changed
 			}
 		}
+	}
+}
+
+// dropOOMProtection leaves the observer to the OOM killer like any other daemon: it can be replaced at no cost.
+func dropOOMProtection() {
+	const path = "/proc/self/oom_score_adj"
+	if adj, _ := os.ReadFile(path); strings.HasPrefix(string(adj), "-") {
+		_ = os.WriteFile(path, []byte("0"), 0)
 	}
 }

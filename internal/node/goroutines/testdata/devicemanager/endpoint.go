@@ -1,4 +1,4 @@
-// Package devicemanager has the kubelet's client of a device plugin, with the name that the probe goes by.
+// Package devicemanager has the kubelet's client of a device plugin, with the name that the collector goes by.
 package devicemanager
 
 import "github.com/crilens/crilens/internal/node/goroutines/testdata/kubelet"

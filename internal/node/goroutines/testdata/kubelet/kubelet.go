@@ -1,4 +1,4 @@
-// Package kubelet has goroutines in the shape of the kubelet's, with the names that the probe goes by.
+// Package kubelet has goroutines in the shape of the kubelet's, with the names that the collector goes by.
 package kubelet
 
 import (
