@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	builds = [2]string{dir + "/a", dir + "/b"}
-	build := exec.Command("sh", "-c", `CGO_ENABLED=0 go build -o "$0" ../../cmd/crilens && cp "$0" "$1"`, builds[0], builds[1])
+	build := exec.Command("sh", "-c", `CGO_ENABLED=0 go build -o "$0" ../../../cmd/crilens && cp "$0" "$1"`, builds[0], builds[1])
 	status := 1
 	if out, err := build.CombinedOutput(); err != nil {
 		fmt.Printf("building crilens: %v\n%s", err, out)
