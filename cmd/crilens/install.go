@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -126,7 +125,7 @@ func retireCommand() *cobra.Command {
 	}
 	flags := addConfigFlags(cmd, "kubeconfig", "node-name")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return retire(cmd.Context(), configOrDefault(cmd, flags))
+		return install.Retire(cmd.Context(), configOrDefault(cmd, flags))
 	}
 	return cmd
 }
@@ -140,7 +139,6 @@ func checkTimeout(d time.Duration) error {
 
 func withNode(o install.Options, cmd *cobra.Command, cfg *config.Config) install.Options {
 	o.Config, o.Out = cfg, cmd.OutOrStdout()
-	o.Retire = func(ctx context.Context) error { return retire(ctx, cfg) }
 	return o
 }
 

@@ -100,7 +100,7 @@ func runReportWorker(cmd *cobra.Command) error {
 	}()
 	select {
 	case <-ctx.Done():
-		return fmt.Errorf(`the report was not written within %s; if its folder is on a disk that hangs, use "--file -"`, reportLimit)
+		return fmt.Errorf(`the report was not written within %s; if its directory is on a disk that hangs, use "--file -"`, reportLimit)
 	case result := <-results:
 		for _, warning := range result.Warnings {
 			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)

@@ -66,7 +66,7 @@ func observeCommand() *cobra.Command {
 
 // runObserver is observe mode, in which the observer is the only process.
 func runObserver(ctx context.Context, options supervisor.Options) error {
-	return supervisor.RunObserver(ctx, options, supervisor.Observer{Run: observe, Retire: retire})
+	return supervisor.RunObserver(ctx, options, supervisor.Observer{Run: observe, Retire: install.Retire})
 }
 
 func observe(ctx context.Context, a supervisor.ObserverOptions) error {
@@ -75,8 +75,4 @@ func observe(ctx context.Context, a supervisor.ObserverOptions) error {
 		Config:     a.Config, FeedDir: a.FeedDir, HistoryDir: history.Dir(), Version: version, Restarts: a.Restarts,
 		Admin: a.Admin, Metrics: a.Metrics, Ready: a.Ready, Log: os.Stderr,
 	})
-}
-
-func retire(ctx context.Context, cfg *config.Config) error {
-	return observer.Retire(ctx, cfg, install.KubeletSettings)
 }

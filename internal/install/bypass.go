@@ -37,7 +37,7 @@ func BypassOn(ctx context.Context, o Options) error {
 	if err != nil {
 		err = fmt.Errorf(`the bypass is on, but %w; "systemctl restart crilens" ends that, and fails its calls in flight`, err)
 	}
-	return errors.Join(err, o.Retire(ctx))
+	return errors.Join(err, Retire(ctx, o.Config))
 }
 
 // awaitDirect waits until the observer no longer reports the kubelet as connected, since "bypass off", doctor, the node

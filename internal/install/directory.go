@@ -32,7 +32,7 @@ func executable(dir string) bool {
 
 // otherPrefix refuses a place for the binary, and names one that would do.
 func otherPrefix(reason string) error {
-	advice := "name a folder that is writable and not noexec with --prefix, or the chart's value prefix"
+	advice := "name a directory that is writable and not noexec with --prefix, or the chart's value prefix"
 	for _, prefix := range []string{"/home/kubernetes", "/opt"} { // the first is GKE's
 		if dir := filepath.Dir(BinaryIn(prefix)); exists(prefix) && writable(dir) && executable(dir) {
 			advice = fmt.Sprintf("use --prefix %s, or the chart's value prefix=%[1]s", prefix)

@@ -22,8 +22,6 @@ type Options struct {
 	// Config is the one that the service runs with, except that RuntimeEndpoint may come from a flag.
 	Config *config.Config
 	Out    io.Writer
-	// Retire takes crilens's conditions off the Node and its pods.
-	Retire func(context.Context) error
 	// Timeout is how long the kubelet has to come through the relay, or to leave it.
 	Timeout time.Duration
 
@@ -218,7 +216,7 @@ func (o Options) rollBack(ctx context.Context, r *record, cause error) error {
 		return fmt.Errorf(`%w; the rollback failed too, and "crilens uninstall" tries it again: %w`, cause, err)
 	}
 	if booted() {
-		cause = errors.Join(cause, o.Retire(context.WithoutCancel(ctx)))
+		cause = errors.Join(cause, Retire(context.WithoutCancel(ctx), o.Config))
 	}
 	return fmt.Errorf("the install was rolled back: %w", cause)
 }

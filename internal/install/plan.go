@@ -42,19 +42,19 @@ func makePlan(o Options, h host, earlier *record) (*plan, error) {
 	if err := p.placeBinary(o.Prefix); err != nil {
 		return nil, err
 	}
+	p.node.Observe = false
 	var err error
-	switch p.node.Observe = false; {
-	case o.Config.Mode == config.Observe:
-		p.node = observing(p.node)
-		p.node.Runtime, err = findRuntime(o, p.node.Runtime)
-	case o.ServiceOnly:
-		p.node.Runtime, err = findRuntime(o, p.node.Runtime)
-		p.node.Link = cmp.Or(p.node.Link, linkFor(p.node.Runtime))
-	default:
+	if o.Config.Mode != config.Observe && !o.ServiceOnly {
 		err = p.redirect(o)
+	} else {
+		p.node.Runtime, err = kubelet.DetectRuntime(systemd.ProxySocket, o.Config.RuntimeEndpoint, p.node.Runtime)
+		p.node.Link = cmp.Or(p.node.Link, linkFor(p.node.Runtime))
 	}
 	if err != nil {
 		return nil, err
+	}
+	if o.Config.Mode == config.Observe {
+		p.node = observing(p.node)
 	}
 	if p.own, err = p.node.Files(); err != nil {
 		return nil, err
@@ -122,7 +122,7 @@ func (p *plan) redirect(o Options) error {
 	n.KubeletUnit = kubeletUnit
 	if !IsOwn(l.RuntimeEndpoint) && l.ConfigErr == nil && o.Config.RuntimeEndpoint == "" {
 		n.Runtime = l.RuntimeEndpoint
-	} else if n.Runtime, err = findRuntime(o, n.Runtime); err != nil {
+	} else if n.Runtime, err = kubelet.DetectRuntime(systemd.ProxySocket, o.Config.RuntimeEndpoint, n.Runtime); err != nil {
 		return err
 	}
 	n.Link = linkFor(n.Runtime)
@@ -147,21 +147,6 @@ func currentLayout() (*layout, error) {
 		return readLayout(kubelet.UnitDirs, &running.Settings)
 	}
 	return readLayout(kubelet.UnitDirs, nil)
-}
-
-// KubeletSettings are those that the kubelet's unit will start it with; zero if there is no such unit to read.
-func KubeletSettings() kubelet.Settings {
-	if l, err := currentLayout(); err == nil {
-		return l.Settings
-	}
-	return kubelet.Settings{}
-}
-
-func findRuntime(o Options, recorded string) (string, error) {
-	if path := cmp.Or(o.Config.RuntimeEndpoint, recorded); path != "" {
-		return path, nil
-	}
-	return kubelet.DetectRuntime(systemd.ProxySocket)
 }
 
 func linkFor(runtime string) string {

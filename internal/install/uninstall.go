@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/observer"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/systemd"
 )
@@ -55,7 +57,7 @@ func Uninstall(ctx context.Context, o Options) error {
 	if !booted() {
 		return nil // an image has no Node
 	}
-	return o.Retire(ctx)
+	return Retire(ctx, o.Config)
 }
 
 // checkOwnRedirect asks the running kubelet, as checkUnused cannot see flags that a wrapper script sets.
@@ -179,4 +181,14 @@ func (o Options) stopService(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// Retire takes crilens's conditions off the Node and its pods. If no kubelet runs, its unit names the credentials.
+func Retire(ctx context.Context, cfg *config.Config) error {
+	return observer.Retire(ctx, cfg, func() kubelet.Settings {
+		if l, err := currentLayout(); err == nil {
+			return l.Settings
+		}
+		return kubelet.Settings{}
+	})
 }

@@ -41,7 +41,7 @@ func Uninstall(ctx context.Context, o install.Options, mode config.Mode) error {
 		return err
 	}
 	// An observer in the pod leaves its history, its checkpoint and perhaps its conditions, with no install.
-	return errors.Join(removeConfig(config.DefaultFile), history.Remove(ctx, history.Dir()), os.RemoveAll(checkpoint.OfChart), o.Retire(ctx))
+	return errors.Join(removeConfig(config.DefaultFile), history.Remove(ctx, history.Dir()), os.RemoveAll(checkpoint.OfChart), install.Retire(ctx, o.Config))
 }
 
 // MakeWay takes off the node what the chart has installed in proxy mode, so that the pod can observe in its place.

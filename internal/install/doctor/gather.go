@@ -88,10 +88,8 @@ func (n *node) askObserver(ctx context.Context) {
 }
 
 func (n *node) askRuntime(ctx context.Context) {
-	if n.runtime = cmp.Or(n.relay.Runtime, n.cfg.RuntimeEndpoint, n.install.Runtime); n.runtime == "" {
-		if n.runtime, n.runtimeErr = kubelet.DetectRuntime(n.cfg.Listen); n.runtimeErr != nil {
-			return
-		}
+	if n.runtime, n.runtimeErr = kubelet.DetectRuntime(n.cfg.Listen, n.relay.Runtime, n.cfg.RuntimeEndpoint, n.install.Runtime); n.runtimeErr != nil {
+		return
 	}
 	if image := n.relay.Image; image != "" {
 		n.imageErr = cri.Reachable(image)
@@ -124,7 +122,7 @@ func (n *node) lookForBlindSpots() {
 	}
 	if n.kubeletErr == nil {
 		if _, err := os.Stat(fmt.Sprintf("/proc/%d/root%s/pods", pid, n.kubelet.RootDir)); err != nil {
-			n.blind = append(n.blind, "the kubelet's folder "+n.kubelet.RootDir)
+			n.blind = append(n.blind, "the kubelet's directory "+n.kubelet.RootDir)
 		}
 	}
 	if n.runtimeErr == nil && n.runtimeName != "containerd" {

@@ -29,8 +29,11 @@ var knownRuntimes = []struct{ socket, program string }{
 var programDirs = []string{"/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/opt/bin", "/snap/bin"}
 
 // DetectRuntime returns the path of the container runtime's socket, which need not exist yet. own is the socket that
-// crilens listens on; no answer leads there.
-func DetectRuntime(own string) (string, error) {
+// crilens listens on; no answer leads there. The first of known that is set is the answer, without a search.
+func DetectRuntime(own string, known ...string) (string, error) {
+	if path := cmp.Or(known...); path != "" {
+		return path, nil
+	}
 	var dialed string
 	if p, err := Find(); err == nil && p.ConfigErr == nil {
 		dialed = p.RuntimeEndpoint

@@ -90,16 +90,13 @@ func (s *supervisor) load(running *control.State) (cfg *config.Config, detected 
 	if cfg.ImageEndpoint == "" && cfg.Listen == systemd.ProxySocket {
 		cfg.ImageEndpoint = kubelet.InstalledImageService()
 	}
-	if cfg.RuntimeEndpoint != "" {
-		return cfg, false, nil
-	}
+	detected = cfg.RuntimeEndpoint == ""
 	// Keep the runtime that was detected at the start: the kubelet's settings now name the relay instead.
-	if running != nil && s.detected {
+	if detected && running != nil && s.detected {
 		cfg.RuntimeEndpoint = running.Runtime
-		return cfg, true, nil
 	}
-	cfg.RuntimeEndpoint, err = kubelet.DetectRuntime(cfg.Listen)
-	return cfg, true, err
+	cfg.RuntimeEndpoint, err = kubelet.DetectRuntime(cfg.Listen, cfg.RuntimeEndpoint)
+	return cfg, detected, err
 }
 
 // checkChange refuses a config that the running relay cannot be moved to, or that would cut the kubelet off.
