@@ -13,7 +13,7 @@ import (
 	"github.com/crilens/crilens/internal/node/drivers"
 	"github.com/crilens/crilens/internal/node/goroutines"
 	"github.com/crilens/crilens/internal/node/host"
-	"github.com/crilens/crilens/internal/node/lease"
+	"github.com/crilens/crilens/internal/node/kubelet"
 	"github.com/crilens/crilens/internal/node/limits"
 	"github.com/crilens/crilens/internal/node/nri"
 	"github.com/crilens/crilens/internal/node/ports"
@@ -32,7 +32,7 @@ const (
 
 // Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
 // the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is.
-func Stages(cfg *config.Config, api claims.API, nodeLease lease.Lookup) ([]Stage, error) {
+func Stages(cfg *config.Config, api claims.API, nodeLease kubelet.LeaseLookup) ([]Stage, error) {
 	runtime, err := cri.New(cfg.RuntimeEndpoint)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func Stages(cfg *config.Config, api claims.API, nodeLease lease.Lookup) ([]Stage
 			{"runtime", runtime},
 			{"snapshotters", proxies},
 			{"nri", nri.New(cfg.RuntimeEndpoint)},
-			{"lease", lease.New(nodeLease)},
+			{"lease", kubelet.NewLeaseCollector(nodeLease)},
 			{"credential-providers", credentials.New()},
 			{"device-plugins", devices.New(devices.Dir)},
 			{"claims", claims.New(api)},

@@ -1,6 +1,4 @@
-// Package lease reads the node's Lease while a pod waits for the kubelet. It shows whether the kubelet gets through to
-// the API server.
-package lease
+package kubelet
 
 import (
 	"context"
@@ -12,21 +10,22 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// staleAfter is how long a reading stands in for a later one that has not ended.
-const staleAfter = 15 * time.Second
+// leaseStaleAfter is how long a reading stands in for a later one that has not ended.
+const leaseStaleAfter = 15 * time.Second
 
-// Lookup reads the Lease, and fills in all but Unrenewed. It has a time limit of its own.
-type Lookup func(context.Context) (evidence.Lease, error)
+// LeaseLookup reads the Lease, and fills in all but Unrenewed. It has a time limit of its own.
+type LeaseLookup func(context.Context) (evidence.Lease, error)
 
-// Collector follows the Lease from one inspection to the next. It is not safe for concurrent use.
-type Collector struct {
-	lookup Lookup
+// LeaseCollector reads the node's Lease while a pod waits for the kubelet. That shows whether the kubelet gets through
+// to the API server. It is not safe for concurrent use.
+type LeaseCollector struct {
+	lookup LeaseLookup
 	closed context.Context
 	close  context.CancelFunc
 	// A request may outlast an inspection, and then serves the next.
-	request try.One[reading]
+	request try.One[leaseReading]
 
-	last reading
+	last leaseReading
 	// The last renewal was after notBefore and before notAfter, by the monotonic clock. These bound its age when the
 	// node's clock is stepped. notBefore also moves on while the API server is away.
 	notBefore, notAfter time.Time
@@ -34,24 +33,24 @@ type Collector struct {
 	reached bool
 }
 
-type reading struct {
+type leaseReading struct {
 	lease           evidence.Lease
 	err             error
 	asked, answered time.Time
 }
 
-// New returns a Collector that asks lookup.
-func New(lookup Lookup) *Collector {
-	p := &Collector{lookup: lookup}
+// NewLeaseCollector returns a LeaseCollector that asks lookup.
+func NewLeaseCollector(lookup LeaseLookup) *LeaseCollector {
+	p := &LeaseCollector{lookup: lookup}
 	p.closed, p.close = context.WithCancel(context.Background())
 	return p
 }
 
 // Close ends the request in flight.
-func (p *Collector) Close() { p.close() }
+func (p *LeaseCollector) Close() { p.close() }
 
 // Gather finds Node.Lease. It asks only once a renewal is due.
-func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *LeaseCollector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if in.Node.APIStale {
 		if p.reached {
 			p.notBefore = time.Now()
@@ -70,7 +69,7 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 	if latest.err == nil && latest.asked.After(p.last.asked) {
 		p.note(latest)
 	}
-	if latest.err != nil || time.Since(p.last.asked) > staleAfter {
+	if latest.err != nil || time.Since(p.last.asked) > leaseStaleAfter {
 		return nil, latest.err
 	}
 	lease := p.last.lease
@@ -81,14 +80,14 @@ func waitsForKubelet(s evidence.Snapshot) bool {
 	return s.Pod.UID != "" && s.Call.IsZero() && !s.SkipCostlyCollectors
 }
 
-func (p *Collector) read() reading {
-	r := reading{asked: time.Now()}
+func (p *LeaseCollector) read() leaseReading {
+	r := leaseReading{asked: time.Now()}
 	r.lease, r.err = p.lookup(p.closed)
 	r.answered = time.Now()
 	return r
 }
 
-func (p *Collector) note(r reading) {
+func (p *LeaseCollector) note(r leaseReading) {
 	if !r.lease.Renewed.Equal(p.last.lease.Renewed) {
 		if p.notAfter = r.answered; p.last.asked.After(p.notBefore) {
 			p.notBefore = p.last.asked

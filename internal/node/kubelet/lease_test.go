@@ -1,4 +1,4 @@
-package lease
+package kubelet
 
 import (
 	"context"
@@ -9,15 +9,15 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-type rig struct {
-	*Collector
+type leaseRig struct {
+	*LeaseCollector
 	renewed  time.Time
 	requests int
 }
 
-func newRig(age time.Duration) *rig {
-	r := &rig{renewed: time.Now().Add(-age)}
-	r.Collector = New(func(context.Context) (evidence.Lease, error) {
+func newLeaseRig(age time.Duration) *leaseRig {
+	r := &leaseRig{renewed: time.Now().Add(-age)}
+	r.LeaseCollector = NewLeaseCollector(func(context.Context) (evidence.Lease, error) {
 		r.requests++
 		return evidence.Lease{Renewed: r.renewed, Interval: 10 * time.Second}, nil
 	})
@@ -25,7 +25,7 @@ func newRig(age time.Duration) *rig {
 }
 
 // after inspects one waiting pod, once the pause is over.
-func (r *rig) after(pause time.Duration, apiAway bool) time.Duration {
+func (r *leaseRig) after(pause time.Duration, apiAway bool) time.Duration {
 	time.Sleep(pause)
 	in := evidence.Inspection{Node: &evidence.Node{APIStale: apiAway}, Steps: []evidence.Snapshot{{Subject: evidence.Subject{Pod: evidence.PodRef{UID: "u"}}}}}
 	if add, _ := r.Gather(context.Background(), nil, in); add != nil {
@@ -37,25 +37,25 @@ func (r *rig) after(pause time.Duration, apiAway bool) time.Duration {
 func TestAgeOfTheLease(t *testing.T) {
 	for name, test := range map[string]struct {
 		age  time.Duration
-		play func(*rig) time.Duration
+		play func(*leaseRig) time.Duration
 		want time.Duration
 	}{
-		"one reading tells it": {time.Minute, func(r *rig) time.Duration { r.after(0, true); return r.after(time.Second, false) }, 61 * time.Second},
-		"an outage does not count": {0, func(r *rig) time.Duration {
+		"one reading tells it": {time.Minute, func(r *leaseRig) time.Duration { r.after(0, true); return r.after(time.Second, false) }, 61 * time.Second},
+		"an outage does not count": {0, func(r *leaseRig) time.Duration {
 			r.after(0, false)
 			r.after(time.Minute, true)
 			return r.after(time.Second, false)
 		}, time.Second},
-		"the clock was stepped forward": {0, func(r *rig) time.Duration {
+		"the clock was stepped forward": {0, func(r *leaseRig) time.Duration {
 			r.after(0, false)
 			r.renewed = r.renewed.Add(-time.Hour)
 			return r.after(11*time.Second, false)
 		}, 11 * time.Second},
-		"the clock was stepped back": {-time.Hour, func(r *rig) time.Duration { r.after(0, false); return r.after(time.Minute, false) }, time.Minute},
+		"the clock was stepped back": {-time.Hour, func(r *leaseRig) time.Duration { r.after(0, false); return r.after(time.Minute, false) }, time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				if got := test.play(newRig(test.age)); got != test.want {
+				if got := test.play(newLeaseRig(test.age)); got != test.want {
 					t.Errorf("got %s, want %s", got, test.want)
 				}
 			})
@@ -63,9 +63,9 @@ func TestAgeOfTheLease(t *testing.T) {
 	}
 }
 
-func TestItAsksOnlyWhenARenewalIsDueAndAPodWaits(t *testing.T) {
+func TestLeaseIsReadOnlyWhenARenewalIsDueAndAPodWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(0)
+		r := newLeaseRig(0)
 		for range 9 {
 			r.after(time.Second, false)
 		}
