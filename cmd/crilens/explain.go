@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/output/answers"
+	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/output/recording"
 	"github.com/crilens/crilens/internal/output/terminal"
@@ -61,7 +61,7 @@ func explainCommand() *cobra.Command {
 			// kubectl's own way to write the name.
 			pod = *namespace + "/" + strings.TrimPrefix(pod, "pod/")
 			if strings.Count(pod, "/") > 1 {
-				return view.Explanation{}, usageError{errors.New("give the namespace once: with --namespace, or as NAMESPACE/POD")}
+				return view.Explanation{}, cli.Usage(errors.New("give the namespace once: with --namespace, or as NAMESPACE/POD"))
 			}
 		}
 		var r recording.Recording
@@ -79,15 +79,11 @@ func explainCommand() *cobra.Command {
 		return r.Replay(*verbose), err
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		screen := terminal.Detect(os.Stdout)
 		explanation, err := answer(cmd.Context(), args)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case q.output == asJSON:
-			return jsonEncoder(screen.Out, "  ").Encode(explanation)
 		}
-		return screen.Explain(explanation, *verbose)
+		return cli.Print(q.output, explanation, func(s terminal.Screen, e view.Explanation) error { return s.Explain(e, *verbose) })
 	}
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/output/terminal"
 	"github.com/crilens/crilens/internal/view"
@@ -45,28 +46,25 @@ func historyCommand() *cobra.Command {
 		if cfg.History.MaxSize == 0 {
 			h.Notes = append(h.Notes, "history.maxSize is 0, so nothing new is recorded.")
 		}
-		if q.output == asJSON {
-			return jsonEncoder(os.Stdout, "  ").Encode(h)
-		}
-		return terminal.Detect(os.Stdout).History(h)
+		return cli.Print(q.output, h, terminal.Screen.History)
 	}
 	return cmd
 }
 
 // directory is the value of --history-dir. Unlike the default, one that was asked for must exist.
-type folder string
+type directory string
 
-func addHistoryFlag(cmd *cobra.Command) *folder {
-	dir := folder(history.Dir())
+func addHistoryFlag(cmd *cobra.Command) *directory {
+	dir := directory(history.Dir())
 	cmd.Flags().Var(&dir, "history-dir", "read the history from here, such as from a copy")
 	return &dir
 }
 
-func (f *folder) String() string { return string(*f) }
-func (*folder) Type() string     { return "folder" }
+func (f *directory) String() string { return string(*f) }
+func (*directory) Type() string     { return "folder" }
 
-func (f *folder) Set(s string) error {
-	*f = folder(s)
+func (f *directory) Set(s string) error {
+	*f = directory(s)
 	_, err := os.Stat(s)
 	return err
 }

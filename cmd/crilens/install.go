@@ -12,6 +12,7 @@ import (
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/install"
+	"github.com/crilens/crilens/internal/output/cli"
 )
 
 const kubeletTimeout = time.Minute
@@ -132,7 +133,7 @@ func retireCommand() *cobra.Command {
 
 func checkTimeout(d time.Duration) error {
 	if d <= 0 {
-		return usageError{fmt.Errorf("--timeout is %s, and must be positive", d)}
+		return cli.Usage(fmt.Errorf("--timeout is %s, and must be positive", d))
 	}
 	return nil
 }

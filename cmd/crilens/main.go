@@ -2,7 +2,7 @@
 package main
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/crilens/crilens/internal/install/agent"
+	"github.com/crilens/crilens/internal/output/cli"
 )
 
 // version is set by the linker in a release.
@@ -37,40 +38,18 @@ func subcommands() []*cobra.Command {
 	}
 }
 
-// usageError is a mistake on the command line that only the command itself can detect. It exits with status 2.
-type usageError struct{ error }
-
 func main() {
 	version = buildVersion()
 	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
-		Use:           "crilens",
-		Long:          "crilens sits between the kubelet and the container runtime, and says why a pod is stuck.",
-		Example:       "  sudo crilens status\n  sudo crilens explain shop/web-0",
-		Version:       version,
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Use:     "crilens",
+		Long:    "crilens sits between the kubelet and the container runtime, and says why a pod is stuck.",
+		Example: "  sudo crilens status\n  sudo crilens explain shop/web-0",
+		Version: version,
 	}
 	root.SetVersionTemplate(versionLine() + "\n")
-	// Cobra has accepted the command, its flags and its arguments by the time it runs this hook.
-	accepted := false
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		if accepted = err == nil; !accepted {
-			return err
-		}
-		return agent.EnterHost()
-	}
 	root.AddCommand(subcommands()...)
-
-	cmd, err := root.ExecuteC()
-	if err == nil {
-		return
-	}
-	fmt.Fprintln(os.Stderr, "crilens:", strings.TrimSpace(err.Error()))
-	if !accepted || errors.As(err, new(usageError)) {
-		fmt.Fprintf(os.Stderr, "Run \"%s --help\" for usage.\n", cmd.CommandPath())
-		os.Exit(2)
-	}
-	os.Exit(1)
+	os.Exit(cli.Execute(context.Background(), root, agent.EnterHost, func(err error) {
+		fmt.Fprintln(os.Stderr, "crilens:", strings.TrimSpace(err.Error()))
+	}))
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/install"
 	"github.com/crilens/crilens/internal/observer"
+	"github.com/crilens/crilens/internal/output/events"
 	"github.com/crilens/crilens/internal/output/history"
-	"github.com/crilens/crilens/internal/output/logs"
 	"github.com/crilens/crilens/internal/relay/supervisor"
 )
 
@@ -29,7 +29,7 @@ func runCommand() *cobra.Command {
 	}
 	flags := config.AddFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		log, flush := logs.New(os.Stderr, func() {})
+		log, flush := events.NewLog(os.Stderr, func() {})
 		defer flush()
 		options := supervisor.Options{Load: flags.Load, Version: version, Log: log}
 		// A successor stays a relay, to tell its predecessor why the mode cannot change. Run reports a broken config.

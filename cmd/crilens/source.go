@@ -2,10 +2,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"strings"
@@ -15,13 +13,14 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/observer"
 	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/cli"
 )
 
 // A query is what status and explain share: where the node's state comes from, and the output format.
 type query struct {
 	cmd    *cobra.Command
 	flags  *config.Flags
-	output output
+	output cli.Format
 }
 
 func newQuery(cmd *cobra.Command) *query {
@@ -29,7 +28,7 @@ func newQuery(cmd *cobra.Command) *query {
 }
 
 func newQueryWith(cmd *cobra.Command, configFlags ...string) *query {
-	q := &query{cmd: cmd, output: "text"}
+	q := &query{cmd: cmd, output: cli.Text}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().VarP(&q.output, "output", "o", "text or json")
 	q.flags = addConfigFlags(cmd, configFlags...)
@@ -71,27 +70,4 @@ func withRootHint(err error) error {
 		return fmt.Errorf("%w\nOnly root may look at the node's pods: run the same command with sudo", err)
 	}
 	return err
-}
-
-// output is the value of -o.
-type output string
-
-const asJSON output = "json"
-
-func (o *output) String() string { return string(*o) }
-func (*output) Type() string     { return "format" }
-
-func (o *output) Set(s string) error {
-	if s = strings.ToLower(s); s != "text" && output(s) != asJSON {
-		return errors.New("it is neither text nor json")
-	}
-	*o = output(s)
-	return nil
-}
-
-func jsonEncoder(w io.Writer, indent string) *json.Encoder {
-	e := json.NewEncoder(w)
-	e.SetEscapeHTML(false)
-	e.SetIndent("", indent)
-	return e
 }

@@ -2,17 +2,17 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/output/terminal"
-	"github.com/crilens/crilens/internal/view"
 )
 
 const watchInterval = time.Second
@@ -30,57 +30,38 @@ func statusCommand() *cobra.Command {
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the list up to date until interrupted")
 	q := newQuery(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, screen := cmd.Context(), terminal.Detect(os.Stdout)
+		ctx := cmd.Context()
 		if *watch {
-			return watchStatus(ctx, q, screen, *all)
+			return watchStatus(ctx, q, *all)
 		}
 		return q.ask(ctx, func(source admin.Source) error {
 			status, err := source.Status(ctx, *all)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case q.output == asJSON:
-				return jsonEncoder(screen.Out, "  ").Encode(status)
 			}
-			return screen.Status(status)
+			return cli.Print(q.output, status, terminal.Screen.Status)
 		})
 	}
 	return cmd
 }
 
-func watchStatus(ctx context.Context, q *query, screen terminal.Screen, all bool) error {
+func watchStatus(ctx context.Context, q *query, all bool) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	frames := screen.Watch()
-	show, fail := frames.Show, frames.Fail
-	if q.output == asJSON {
-		show = func(status view.Status) error { return jsonEncoder(screen.Out, "").Encode(status) }
-		fail = func(_ time.Time, err error) error {
-			_, err = fmt.Fprintln(q.cmd.ErrOrStderr(), "warning:", err)
-			return err
-		}
-	}
+	show, fail := cli.Watch(q.output, "crilens", (*terminal.Watch).Show)
 	err := q.ask(ctx, func(source admin.Source) error {
-		tick := time.NewTicker(watchInterval)
-		defer tick.Stop()
-		for first := true; ctx.Err() == nil; first = false {
+		answered := false
+		return wait.PollUntilContextCancel(ctx, watchInterval, true, func(ctx context.Context) (done bool, err error) {
 			status, err := source.Status(ctx, all)
 			switch {
 			case err == nil:
-				err = show(status)
-			case !first && ctx.Err() == nil:
+				answered, err = true, show(status)
+			case answered && ctx.Err() == nil:
 				// A source that has answered once is waited for: crilens may be restarting.
 				err = fail(time.Now(), err)
 			}
-			if err != nil {
-				return err
-			}
-			select {
-			case <-tick.C:
-			case <-ctx.Done():
-			}
-		}
-		return nil
+			return false, err
+		})
 	})
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // being interrupted is how a watch ends

@@ -3,14 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/crilens/crilens/internal/cluster"
 	"github.com/crilens/crilens/internal/cluster/assess"
+	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/output/terminal"
+	"github.com/crilens/crilens/internal/view"
 )
 
 func explainCommand(conn *connection) *cobra.Command {
@@ -45,26 +46,19 @@ func explainCommand(conn *connection) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		detail := cluster.Detail{Verbose: *verbose, Debug: debug}
-		target, screen := assess.ParseTarget(args[0]), terminal.Detect(os.Stdout)
+		target, detail := assess.ParseTarget(args[0]), cluster.Detail{Verbose: *verbose, Debug: debug}
 		if target.Kind == "pod" {
 			pod, err := client.ExplainPod(cmd.Context(), namespace, target.Name, detail)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case flags.format == asJSON:
-				return jsonEncoder("  ").Encode(pod)
 			}
-			return screen.Explain(pod.Explanation, *verbose)
+			return cli.Print(flags.format, pod, func(s terminal.Screen, pod view.ClusterPod) error { return s.Explain(pod.Explanation, *verbose) })
 		}
 		workload, err := client.ExplainWorkload(cmd.Context(), namespace, target, detail)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case flags.format == asJSON:
-			return jsonEncoder("  ").Encode(workload)
 		}
-		return terminal.Workload(screen, workload, *verbose)
+		return cli.Print(flags.format, workload, func(s terminal.Screen, st view.ClusterStatus) error { return terminal.Workload(s, st, *verbose) })
 	}
 	return cmd
 }

@@ -1,16 +1,15 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/crilens/crilens/internal/cluster"
+	"github.com/crilens/crilens/internal/output/cli"
 )
 
 // connection is the flags that say which cluster to ask, and as whom.
@@ -47,13 +46,13 @@ func (c *connection) open() (*cluster.Client, string, error) {
 // answerFlags are those that status and explain share.
 type answerFlags struct {
 	cmd             *cobra.Command
-	format          output
+	format          cli.Format
 	logs, debugNode bool
 	image           string
 }
 
 func newAnswerFlags(cmd *cobra.Command) *answerFlags {
-	f := &answerFlags{cmd: cmd, format: "text"}
+	f := &answerFlags{cmd: cmd, format: cli.Text}
 	cmd.Flags().VarP(&f.format, "output", "o", "text or json")
 	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.Flags().BoolVar(&f.logs, "logs", term.IsTerminal(int(os.Stdout.Fd())), "quote events and statuses, which may hold secrets, as on a terminal; never in JSON")
@@ -66,12 +65,12 @@ func newAnswerFlags(cmd *cobra.Command) *answerFlags {
 // namespace unless --crilens-namespace or the chart says otherwise.
 func (f *answerFlags) open(conn *connection) (client *cluster.Client, namespace string, debug *cluster.Debug, err error) {
 	if !f.debugNode && f.image != "" {
-		return nil, "", nil, usageError{errors.New("--image is for --debug-node")}
+		return nil, "", nil, cli.Usage(errors.New("--image is for --debug-node"))
 	}
 	if client, namespace, err = conn.open(); err != nil {
 		return nil, "", nil, err
 	}
-	client.Logs = f.logs && f.format != asJSON
+	client.Logs = f.logs && f.format != cli.JSON
 	if f.debugNode {
 		debug = &cluster.Debug{Image: f.image, Namespace: namespace, Log: f.cmd.ErrOrStderr()}
 		if f.cmd.Flags().Changed("crilens-namespace") {
@@ -79,27 +78,4 @@ func (f *answerFlags) open(conn *connection) (client *cluster.Client, namespace 
 		}
 	}
 	return client, namespace, debug, nil
-}
-
-// output is the value of -o.
-type output string
-
-const asJSON output = "json"
-
-func (o *output) String() string { return string(*o) }
-func (*output) Type() string     { return "format" }
-
-func (o *output) Set(s string) error {
-	if s = strings.ToLower(s); s != "text" && output(s) != asJSON {
-		return errors.New("it is neither text nor json")
-	}
-	*o = output(s)
-	return nil
-}
-
-func jsonEncoder(indent string) *json.Encoder {
-	e := json.NewEncoder(os.Stdout)
-	e.SetEscapeHTML(false)
-	e.SetIndent("", indent)
-	return e
 }

@@ -3,16 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/crilens/crilens/internal/cluster"
+	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/output/terminal"
-	"github.com/crilens/crilens/internal/text/safetext"
-	"github.com/crilens/crilens/internal/view"
 )
 
 func statusCommand(conn *connection) *cobra.Command {
@@ -36,10 +33,10 @@ func statusCommand(conn *connection) *cobra.Command {
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if _, err := labels.Parse(scope.Selector); err != nil {
-			return usageError{fmt.Errorf("--selector: %w", err)}
+			return cli.Usage(fmt.Errorf("--selector: %w", err))
 		}
 		if flags.debugNode && scope.Node == "" {
-			return usageError{errors.New("--debug-node looks at one node: name it with --node")}
+			return cli.Usage(errors.New("--debug-node looks at one node: name it with --node"))
 		}
 		client, namespace, debug, err := flags.open(conn)
 		if err != nil {
@@ -49,28 +46,14 @@ func statusCommand(conn *connection) *cobra.Command {
 			scope.Namespace = namespace
 		}
 		if *watch {
-			return watchStatus(cmd, client, scope, flags.format)
+			show, fail := cli.Watch(flags.format, "the API server", terminal.ShowCluster)
+			return client.Watch(cmd.Context(), scope, show, fail)
 		}
 		status, err := client.Status(cmd.Context(), scope, debug)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case flags.format == asJSON:
-			return jsonEncoder("  ").Encode(status)
 		}
-		return terminal.ClusterStatus(terminal.Detect(os.Stdout), status)
+		return cli.Print(flags.format, status, terminal.ClusterStatus)
 	}
 	return cmd
-}
-
-func watchStatus(cmd *cobra.Command, client *cluster.Client, scope cluster.Scope, format output) error {
-	if format == asJSON {
-		return client.Watch(cmd.Context(), scope, func(st view.ClusterStatus) error { return jsonEncoder("").Encode(st) },
-			func(_ time.Time, err error) error {
-				_, err = fmt.Fprintln(cmd.ErrOrStderr(), "warning:", safetext.Message(err.Error()))
-				return err
-			})
-	}
-	frames := terminal.ClusterWatch(terminal.Detect(os.Stdout))
-	return client.Watch(cmd.Context(), scope, func(st view.ClusterStatus) error { return terminal.ShowCluster(frames, st) }, frames.Fail)
 }

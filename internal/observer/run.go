@@ -23,7 +23,6 @@ import (
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/output/events"
 	"github.com/crilens/crilens/internal/output/history"
-	"github.com/crilens/crilens/internal/output/logs"
 	"github.com/crilens/crilens/internal/output/metrics"
 	"github.com/crilens/crilens/internal/output/slowsteps"
 	"github.com/crilens/crilens/internal/output/spans"
@@ -56,7 +55,7 @@ const flushLimit = time.Second
 // Run observes the node and reports what it sees, until ctx ends.
 func Run(ctx context.Context, o Options) error {
 	m := metrics.New(o.Version)
-	log, flush := logs.New(o.Log, func() { m.Dropped(metrics.DroppedLogLines, 1) })
+	log, flush := events.NewLog(o.Log, func() { m.Dropped(metrics.DroppedLogLines, 1) })
 	defer flush()
 	exporter, err := tracing.New(tracing.Options{
 		Endpoint: o.Config.Tracing.Endpoint, Protocol: o.Config.Tracing.Protocol, Version: o.Version, Log: log,

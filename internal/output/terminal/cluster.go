@@ -21,14 +21,10 @@ func ClusterStatus(s Screen, st view.ClusterStatus) error {
 	return s.write(p)
 }
 
-// ClusterWatch returns a Watch for ShowCluster.
-func ClusterWatch(s Screen) *Watch { return &Watch{screen: s, source: "the API server"} }
-
 // ShowCluster shows the next status of a cluster.
 func ShowCluster(w *Watch, st view.ClusterStatus) error {
 	if w.screen.Size != nil {
-		p := w.screen.page()
-		p.redrawn = true
+		p := w.frame()
 		p.clusterStatus(st)
 		return w.redraw(p)
 	}
@@ -66,7 +62,7 @@ func Workload(s Screen, st view.ClusterStatus, verbose bool) error {
 	tail := s.page()
 	tail.add()
 	tail.workloads("Under way", underWay(st), st)
-	tail.notes(view.Header{Notes: st.Notes})
+	tail.notes(st.Notes)
 	if len(tail.lines) == 1 {
 		return nil
 	}
@@ -108,7 +104,7 @@ func (p *page) clusterStatus(st view.ClusterStatus) {
 		p.section()
 		p.add(styled(dim, "For the evidence: "), styled(plain, "kubectl crilens explain -n "+first.Namespace+" "+first.Name))
 	}
-	p.notes(view.Header{Notes: st.Notes})
+	p.notes(st.Notes)
 }
 
 // workloads adds a line for each workload, or pod without one, with the age and step of its first pod.

@@ -44,7 +44,7 @@ func (s Screen) Explain(e view.Explanation, verbose bool) error {
 	if e.TraceID != "" {
 		p.field("Trace", styled(plain, e.TraceID))
 	}
-	p.notes(e.Header)
+	p.notes(e.Notes)
 	if last := len(p.lines) - 1; len(p.lines[last]) == 0 {
 		p.lines = p.lines[:last]
 	}

@@ -16,7 +16,7 @@ func (s Screen) History(h view.History) error {
 	node := cmp.Or(h.Node, "this node")
 	if len(h.Steps) == 0 {
 		p.wrap(nil, 2, styled(bold, node+": no step is recorded to have passed its budget"))
-		p.notes(h.Header)
+		p.notes(h.Notes)
 		return s.write(p)
 	}
 	p.wrap(nil, 2, styled(bold, node+": "+count(len(h.Steps), "slow step")))
@@ -39,7 +39,7 @@ func (s Screen) History(h view.History) error {
 		p.section()
 		p.add(styled(dim, "For the timeline and evidence: "), styled(plain, "crilens explain "+latest))
 	}
-	p.notes(h.Header)
+	p.notes(h.Notes)
 
 	rows = []line{heading("CAUSE", "TIME LOST", "STEPS", "PODS")}
 	for _, t := range h.Totals {

@@ -43,7 +43,7 @@ func (p *page) status(st view.Status, fit int) {
 		p.section()
 		p.add(styled(dim, "For evidence and advice: "), styled(plain, "crilens explain "+st.Pods[i].Ref.String()))
 	}
-	p.notes(st.Header)
+	p.notes(st.Notes)
 }
 
 // summary is such as "node-1: 2 pods stuck, 1 under way".

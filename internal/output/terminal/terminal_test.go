@@ -194,7 +194,7 @@ func TestLongWaterfallIsShortenedUnlessVerbose(t *testing.T) {
 
 func TestWatchInAPipeTellsOnlyChanges(t *testing.T) {
 	golden(t, "watch-pipe", func(s Screen) error {
-		w, moved := s.Watch(), troubled()
+		w, moved := s.Watch("crilens"), troubled()
 		moved.Time = now.Add(time.Second)
 		away := errors.New("crilens does not answer")
 		return errors.Join(w.Show(troubled()), w.Show(moved), w.Fail(now, away), w.Fail(now, away),
@@ -205,7 +205,7 @@ func TestWatchInAPipeTellsOnlyChanges(t *testing.T) {
 func TestWatchOnATerminalRedrawsInPlace(t *testing.T) {
 	var out strings.Builder
 	width, height := 70, 20
-	w := Screen{Out: &out, Size: func() (int, int) { return width, height }}.Watch()
+	w := Screen{Out: &out, Size: func() (int, int) { return width, height }}.Watch("crilens")
 	frame := func(st view.Status) string {
 		out.Reset()
 		if err := w.Show(st); err != nil {
@@ -267,7 +267,7 @@ func TestAnyAnswerIsHarmlessAndExplainFits(t *testing.T) {
 				t.Fatalf("%d columns: %s", columns(l), l)
 			}
 		}
-		if err := errors.Join(err, screen.Status(st), screen.Watch().Show(st)); err != nil {
+		if err := errors.Join(err, screen.Status(st), screen.Watch("crilens").Show(st)); err != nil {
 			t.Fatal(err)
 		}
 		if !utf8.ValidString(out.String()) || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {

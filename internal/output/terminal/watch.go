@@ -15,7 +15,6 @@ import (
 // A Watch shows one status after another: in place on a terminal, and as a line per change in a pipe.
 type Watch struct {
 	screen Screen
-	// source is what gives the statuses.
 	source string
 
 	// On a terminal: the height of the frame that is showing, and the size that it was drawn for.
@@ -32,8 +31,8 @@ type notification struct {
 	resolved string
 }
 
-// Watch returns a Watch that has shown nothing yet.
-func (s Screen) Watch() *Watch { return &Watch{screen: s, source: "crilens"} }
+// Watch returns a Watch that has shown nothing yet. source names what gives the statuses.
+func (s Screen) Watch(source string) *Watch { return &Watch{screen: s, source: source} }
 
 // Show shows the next status.
 func (w *Watch) Show(st view.Status) error {
@@ -41,8 +40,7 @@ func (w *Watch) Show(st view.Status) error {
 		return w.printChanges(summary(st), st)
 	}
 	columns, _ := w.screen.Size()
-	p := w.screen.page()
-	p.redrawn = true
+	p := w.frame()
 	p.status(st, columns)
 	return w.redraw(p)
 }
@@ -51,8 +49,7 @@ func (w *Watch) Show(st view.Status) error {
 func (w *Watch) Fail(now time.Time, err error) error {
 	text := err.Error() + "; trying again"
 	if w.screen.Size != nil {
-		p := w.screen.page()
-		p.redrawn = true
+		p := w.frame()
 		p.wrap(nil, 2, styled(alert, text))
 		return w.redraw(p)
 	}
@@ -65,6 +62,8 @@ func (w *Watch) Fail(now time.Time, err error) error {
 	w.printed["failure"] = notification{resolved: w.source + " answers again"}
 	return w.printLines(now, []string{text})
 }
+
+func (w *Watch) frame() *page { return &page{width: w.screen.page().width, redrawn: true} }
 
 func (w *Watch) redraw(p *page) error {
 	columns, rows := w.screen.Size()

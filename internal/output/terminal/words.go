@@ -150,8 +150,8 @@ func (p *page) advice(c view.Cause) {
 	}
 }
 
-func (p *page) notes(h view.Header) {
-	for i, note := range h.Notes {
+func (p *page) notes(notes []string) {
+	for i, note := range notes {
 		if i == 0 {
 			p.section()
 		}

@@ -1,5 +1,4 @@
-// Package logs makes loggers that never wait for their output, as a full pipe to the journal would have them do.
-package logs
+package events
 
 import (
 	"bytes"
@@ -13,10 +12,10 @@ const (
 	flushLimit = time.Second
 )
 
-// New returns a logger that writes to w in the background. While w is blocked it keeps a bounded backlog, and calls
-// dropped, if not nil, for each line beyond that. flush waits briefly for the backlog and ends the writing.
-func New(w io.Writer, dropped func()) (log *slog.Logger, flush func()) {
-	q := &queue{lines: make(chan []byte, backlog), dropped: dropped}
+// NewLog returns a logger that writes to w in the background. While w is blocked, as a full pipe to the journal is, it keeps
+// a bounded backlog, and calls dropped for each line beyond that. flush waits briefly for the backlog and ends the writing.
+func NewLog(w io.Writer, dropped func()) (log *slog.Logger, flush func()) {
+	q := &lineQueue{lines: make(chan []byte, backlog), dropped: dropped}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -42,18 +41,16 @@ func New(w io.Writer, dropped func()) (log *slog.Logger, flush func()) {
 	return slog.New(slog.NewTextHandler(q, nil)), flush
 }
 
-type queue struct {
+type lineQueue struct {
 	lines   chan []byte
 	dropped func()
 }
 
-func (q *queue) Write(line []byte) (int, error) {
+func (q *lineQueue) Write(line []byte) (int, error) {
 	select {
 	case q.lines <- bytes.Clone(line):
 	default:
-		if q.dropped != nil {
-			q.dropped()
-		}
+		q.dropped()
 	}
 	return len(line), nil
 }

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/output/terminal"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+// Format is the value of -o.
+type Format string
+
+// The formats.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+)
+
+func (f *Format) String() string { return string(*f) }
+func (*Format) Type() string     { return "format" }
+
+func (f *Format) Set(s string) error {
+	if *f = Format(strings.ToLower(s)); *f != Text && *f != JSON {
+		return errors.New("it is neither text nor json")
+	}
+	return nil
+}
+
+// Print writes an answer to standard output, as JSON or with text.
+func Print[Answer any](f Format, answer Answer, text func(terminal.Screen, Answer) error) error {
+	if f == JSON {
+		return encoder("  ").Encode(answer)
+	}
+	return text(terminal.Detect(os.Stdout), answer)
+}
+
+// Watch returns the functions that write each answer of a watch, and each failure of its source to give one.
+func Watch[Answer any](f Format, source string, text func(*terminal.Watch, Answer) error) (show func(Answer) error, fail func(time.Time, error) error) {
+	if f == JSON {
+		return func(answer Answer) error { return encoder("").Encode(answer) }, warn
+	}
+	frames := terminal.Detect(os.Stdout).Watch(source)
+	return func(answer Answer) error { return text(frames, answer) }, frames.Fail
+}
+
+func warn(_ time.Time, err error) error {
+	_, err = fmt.Fprintln(os.Stderr, "warning:", safetext.Message(err.Error()))
+	return err
+}
+
+func encoder(indent string) *json.Encoder {
+	e := json.NewEncoder(os.Stdout)
+	e.SetEscapeHTML(false)
+	e.SetIndent("", indent)
+	return e
+}
