@@ -2,6 +2,7 @@ package history
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/DeRuina/timberjack"
 	"golang.org/x/sys/unix"
 
 	"github.com/crilens/crilens/internal/node/try"
@@ -98,18 +98,28 @@ func store(dir string, maxSize int64, lines []byte) error {
 	if err != nil {
 		return err
 	}
-	// The library counts in whole MiB, so its own limit is put out of reach and it is told when to rotate.
-	out := &timberjack.Logger{Filename: path, FileMode: 0o600, MaxSize: int(maxSize>>20) + 1}
-	defer out.Close()
 	if size+int64(len(lines)) > maxSize/parts {
-		if err := out.Rotate(); err != nil {
+		if err := os.Rename(path, rotatedPath(dir, time.Now())); err != nil {
 			return err
 		}
 	}
-	if _, err := out.Write(lines); err != nil {
+	out, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
 		return err
 	}
-	return errors.Join(out.Sync(), folder.Sync())
+	defer out.Close()
+	_, err = out.Write(lines)
+	return cmp.Or(err, out.Sync(), folder.Sync())
+}
+
+// rotatedPath is free, and sorts after those of earlier rotations, also within one millisecond.
+func rotatedPath(dir string, now time.Time) string {
+	for ; ; now = now.Add(time.Millisecond) {
+		path := filepath.Join(dir, stem+now.UTC().Format("-2006-01-02T15-04-05.000")+"-size"+extension)
+		if _, err := os.Lstat(path); err != nil {
+			return path
+		}
+	}
 }
 
 // makeRoom removes the oldest files until the rest have at most limit bytes. It goes by bytes, and not by the number of

@@ -276,3 +276,15 @@ func TestRemoveLeavesOtherFiles(t *testing.T) {
 	}
 	must(t, Remove(t.Context(), dir))
 }
+
+func TestRotatedNamesSortAfterThoseOfEarlierReleases(t *testing.T) {
+	dir := t.TempDir()
+	paths := []string{filepath.Join(dir, "history-2026-03-01T02-00-00.000-size.jsonl")}
+	for range 2 {
+		must(t, os.WriteFile(paths[len(paths)-1], nil, 0o600))
+		paths = append(paths, rotatedPath(dir, night))
+	}
+	if paths = append(paths, filepath.Join(dir, currentFile)); !slices.IsSorted(paths) || len(slices.Compact(paths)) != 4 {
+		t.Error(paths)
+	}
+}
