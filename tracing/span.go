@@ -6,8 +6,10 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/sdk/instrumentation"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -34,55 +36,37 @@ type Link struct {
 	ID      [8]byte
 }
 
-// A converter replays Spans through the SDK, the only maker of the type that its exporters take. It is the SDK's
-// source of IDs and its processor of ended spans, and serves one goroutine.
-type converter struct {
-	tracer  trace.Tracer
-	current Span
-	ended   []sdk.ReadOnlySpan
-}
-
-func newConverter(node, version string) *converter {
+// sender describes this process to the collector.
+func sender(node, version string) *resource.Resource {
 	ours := []attribute.KeyValue{attribute.String("service.name", "crilens"), attribute.String("service.version", version)}
 	if node != "" {
 		ours = append(ours, attribute.String("k8s.node.name", node))
 	}
 	// The error is for a malformed OTEL_RESOURCE_ATTRIBUTES, and comes with a resource of all the rest.
-	sender, _ := resource.New(context.Background(), resource.WithAttributes(ours...), resource.WithFromEnv())
-	c := &converter{}
-	c.tracer = sdk.NewTracerProvider(
-		sdk.WithResource(sender), sdk.WithSampler(sdk.AlwaysSample()), sdk.WithIDGenerator(c), sdk.WithSpanProcessor(c),
-	).Tracer("github.com/crilens/crilens")
-	return c
+	r, _ := resource.New(context.Background(), resource.WithAttributes(ours...), resource.WithFromEnv())
+	return r
 }
 
-func (c *converter) convert(batch []Span) []sdk.ReadOnlySpan {
-	for _, s := range batch {
-		c.replay(s)
+// readOnly returns the type that the SDK's exporters take. Only a stub can make one with IDs of the caller's choosing.
+func (s Span) readOnly(sender *resource.Resource) sdk.ReadOnlySpan {
+	stub := tracetest.SpanStub{
+		Name: safetext.Name(s.Name), SpanContext: spanContext(s.TraceID, s.ID), SpanKind: trace.SpanKindInternal,
+		StartTime: s.Start, EndTime: s.End, Attributes: printable(s.Attributes),
+		Resource: sender, InstrumentationScope: instrumentation.Scope{Name: "github.com/crilens/crilens"},
 	}
-	ended := c.ended
-	c.current, c.ended = Span{}, nil
-	return ended
-}
-
-func (c *converter) replay(s Span) {
-	c.current = s
-	options := []trace.SpanStartOption{trace.WithTimestamp(s.Start), trace.WithAttributes(printable(s.Attributes)...)}
 	if s.Call {
-		options = append(options, trace.WithSpanKind(trace.SpanKindClient))
+		stub.SpanKind = trace.SpanKindClient
+	}
+	if s.Parent != [8]byte{} {
+		stub.Parent = spanContext(s.TraceID, s.Parent)
+	}
+	if s.Error != "" {
+		stub.Status = sdk.Status{Code: codes.Error, Description: safetext.Message(s.Error)}
 	}
 	for _, l := range s.Links {
-		options = append(options, trace.WithLinks(trace.Link{SpanContext: spanContext(l.TraceID, l.ID)}))
+		stub.Links = append(stub.Links, sdk.Link{SpanContext: spanContext(l.TraceID, l.ID)})
 	}
-	ctx := context.Background()
-	if s.Parent != [8]byte{} {
-		ctx = trace.ContextWithSpanContext(ctx, spanContext(s.TraceID, s.Parent))
-	}
-	_, span := c.tracer.Start(ctx, safetext.Name(s.Name), options...)
-	if s.Error != "" {
-		span.SetStatus(codes.Error, safetext.Message(s.Error))
-	}
-	span.End(trace.WithTimestamp(s.End))
+	return stub.Snapshot()
 }
 
 func spanContext(traceID [16]byte, id [8]byte) trace.SpanContext {
@@ -108,14 +92,3 @@ func printable(attributes []attribute.KeyValue) []attribute.KeyValue {
 	}
 	return clean
 }
-
-func (c *converter) NewIDs(context.Context) (trace.TraceID, trace.SpanID) {
-	return c.current.TraceID, c.current.ID
-}
-
-func (c *converter) NewSpanID(context.Context, trace.TraceID) trace.SpanID { return c.current.ID }
-
-func (c *converter) OnEnd(s sdk.ReadOnlySpan)                 { c.ended = append(c.ended, s) }
-func (*converter) OnStart(context.Context, sdk.ReadWriteSpan) {}
-func (*converter) ForceFlush(context.Context) error           { return nil }
-func (*converter) Shutdown(context.Context) error             { return nil }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/sdk/resource"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/crilens/crilens/internal/text/redact"
@@ -74,7 +75,7 @@ func New(o Options) (*Exporter, error) {
 	if to.ignored {
 		e.log.Warn("the OTLP endpoint's query or login is not sent; put credentials in OTEL_EXPORTER_OTLP_HEADERS", "endpoint", to.url)
 	}
-	go e.run(ctx, client, newConverter(o.Node, o.Version))
+	go e.run(ctx, client, sender(o.Node, o.Version))
 	return e, nil
 }
 
@@ -126,13 +127,13 @@ func (e *Exporter) Close(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (e *Exporter) run(ctx context.Context, client sdk.SpanExporter, spans *converter) {
+func (e *Exporter) run(ctx context.Context, client sdk.SpanExporter, from *resource.Resource) {
 	defer close(e.done)
 	for first := range e.queue {
 		batch := e.fill(first)
 		err := ctx.Err()
 		if err == nil {
-			err = send(ctx, client, spans.convert(batch))
+			err = send(ctx, client, from, batch)
 			e.record(err)
 		}
 		if err != nil {
@@ -159,10 +160,14 @@ func (e *Exporter) fill(first Span) []Span {
 	return batch
 }
 
-func send(ctx context.Context, client sdk.SpanExporter, batch []sdk.ReadOnlySpan) error {
+func send(ctx context.Context, client sdk.SpanExporter, from *resource.Resource, batch []Span) error {
+	spans := make([]sdk.ReadOnlySpan, len(batch))
+	for i, s := range batch {
+		spans[i] = s.readOnly(from)
+	}
 	ctx, cancel := context.WithTimeout(ctx, exportTimeout)
 	defer cancel()
-	return client.ExportSpans(ctx, batch)
+	return client.ExportSpans(ctx, spans)
 }
 
 func (e *Exporter) record(err error) {
