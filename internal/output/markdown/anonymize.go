@@ -1,6 +1,7 @@
 package markdown
 
 import (
+	"reflect"
 	"strings"
 
 	"github.com/crilens/crilens/internal/text/anonymize"
@@ -59,80 +60,42 @@ func (r *Report) Anonymize(known Known) {
 	r.anonymized = true
 }
 
-// fields points at each field of a report that can hold a name. A test fails for one that is forgotten.
+// fields points at each field of a report that can hold a name.
 type fields struct {
 	pods         []*view.PodRef
 	nodes, texts []*string
 }
 
+// fields begins with the pods that the report is about, which thus get the first aliases.
 func (r *Report) fields() (f fields) {
-	for i := range r.Pods {
-		f.header(&r.Pods[i].Header)
-		f.pod(&r.Pods[i].Pod)
-		f.slowSteps(r.Pods[i].History)
-	}
-	if r.Status != nil {
-		f.header(&r.Status.Header)
-		for i := range r.Status.Pods {
-			f.pod(&r.Status.Pods[i])
-		}
-		for i, c := range r.Status.NodeCauses {
-			f.cause(&r.Status.NodeCauses[i].Cause)
-			for j := range c.Pods {
-				f.pods = append(f.pods, &c.Pods[j])
-			}
-		}
-	}
-	if r.History != nil {
-		f.header(&r.History.Header)
-		f.slowSteps(r.History.Steps)
-	}
-	f.text(&r.Doctor)
-	for i := range r.Missing {
-		f.text(&r.Missing[i].What, &r.Missing[i].Why)
+	for _, part := range []any{r.Pods, r.Status, r.History, &r.Doctor, r.Missing} {
+		f.add(reflect.ValueOf(part), "")
 	}
 	return f
 }
 
-func (f *fields) text(texts ...*string) { f.texts = append(f.texts, texts...) }
-
-func (f *fields) header(h *view.Header) {
-	f.nodes = append(f.nodes, &h.Node)
-	for i := range h.Notes {
-		f.text(&h.Notes[i])
-	}
-}
-
-func (f *fields) pod(p *view.Pod) {
-	f.pods = append(f.pods, &p.Ref)
-	f.text(&p.Container, &p.Doing)
-	if p.Cause != nil {
-		f.cause(p.Cause)
-	}
-	if p.Progress != nil {
-		f.text(&p.Progress.Phase)
-	}
-	f.facts(p.Seen)
-	for i := range p.Timeline {
-		f.text(&p.Timeline[i].Container, &p.Timeline[i].Error)
-	}
-}
-
-func (f *fields) cause(c *view.Cause) {
-	f.text(&c.Summary, &c.Advice, &c.Command, &c.WaitsFor)
-	f.facts(c.Evidence)
-}
-
-func (f *fields) facts(facts []view.Fact) {
-	for i := range facts {
-		f.text(&facts[i].Text, &facts[i].Path)
-	}
-}
-
-func (f *fields) slowSteps(steps []view.SlowStep) {
-	for i := range steps {
-		f.pods = append(f.pods, &steps[i].Ref)
-		f.text(&steps[i].Container, &steps[i].Error)
-		f.cause(&steps[i].Cause)
+// add takes every plain string but IDs and units, so that no new field can be forgotten. A string with a type of its
+// own holds crilens's own words.
+func (f *fields) add(v reflect.Value, name string) {
+	switch isText := v.Type() == reflect.TypeFor[string](); {
+	case name == "TraceID" || name == "Unit":
+	case isText && name == "Node":
+		f.nodes = append(f.nodes, v.Addr().Interface().(*string))
+	case isText:
+		f.texts = append(f.texts, v.Addr().Interface().(*string))
+	case v.Type() == reflect.TypeFor[view.PodRef]():
+		f.pods = append(f.pods, v.Addr().Interface().(*view.PodRef))
+	case v.Kind() == reflect.Pointer && !v.IsNil():
+		f.add(v.Elem(), name)
+	case v.Kind() == reflect.Slice:
+		for i := range v.Len() {
+			f.add(v.Index(i), name)
+		}
+	case v.Kind() == reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.IsExported() {
+				f.add(value, field.Name)
+			}
+		}
 	}
 }
