@@ -41,8 +41,8 @@ func (l *Link) Unattached(ctx context.Context) ([]evidence.CSIVolume, error) {
 	if err != nil {
 		return nil, err
 	}
-	var node corev1.Node
-	if err := client.rest.Get().Resource("nodes").Name(client.node).Do(ctx).Into(&node); err != nil {
+	node, err := client.Node(ctx)
+	if err != nil {
 		return nil, err
 	}
 	var volumes []evidence.CSIVolume

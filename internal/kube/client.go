@@ -115,34 +115,3 @@ func (c *Client) WriteEvent(ctx context.Context, event *corev1.Event) error {
 	}
 	return update()
 }
-
-// Condition returns the node's condition of that type, which is zero if there is none.
-func (c *Client) Condition(ctx context.Context, kind corev1.NodeConditionType) (corev1.NodeCondition, error) {
-	var node corev1.Node
-	err := c.rest.Get().Resource("nodes").Name(c.node).Timeout(requestLimit).Do(ctx).Into(&node)
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == kind {
-			return condition, nil
-		}
-	}
-	return corev1.NodeCondition{}, err
-}
-
-// SetCondition adds or replaces one of the node's conditions.
-func (c *Client) SetCondition(ctx context.Context, condition corev1.NodeCondition) error {
-	element, err := json.Marshal(condition)
-	if err != nil {
-		return err
-	}
-	return c.patchConditions(ctx, string(element))
-}
-
-// RemoveCondition takes one of the node's conditions away, if it is there.
-func (c *Client) RemoveCondition(ctx context.Context, kind corev1.NodeConditionType) error {
-	return c.patchConditions(ctx, fmt.Sprintf(`{"type":%q,"$patch":"delete"}`, kind))
-}
-
-func (c *Client) patchConditions(ctx context.Context, element string) error {
-	return c.rest.Patch(types.StrategicMergePatchType).Resource("nodes").Name(c.node).SubResource("status").
-		Body([]byte(`{"status":{"conditions":[` + element + `]}}`)).Timeout(requestLimit).Do(ctx).Error()
-}

@@ -2,15 +2,48 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Node reads the client's own Node.
 func (c *Client) Node(ctx context.Context) (*corev1.Node, error) {
 	var node corev1.Node
 	return &node, c.rest.Get().Resource("nodes").Name(c.node).Timeout(requestLimit).Do(ctx).Into(&node)
+}
+
+// Condition returns the node's condition of that type, which is zero if there is none.
+func (c *Client) Condition(ctx context.Context, kind corev1.NodeConditionType) (corev1.NodeCondition, error) {
+	node, err := c.Node(ctx)
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == kind {
+			return condition, nil
+		}
+	}
+	return corev1.NodeCondition{}, err
+}
+
+// SetCondition adds or replaces one of the node's conditions.
+func (c *Client) SetCondition(ctx context.Context, condition corev1.NodeCondition) error {
+	element, err := json.Marshal(condition)
+	if err != nil {
+		return err
+	}
+	return c.patchConditions(ctx, string(element))
+}
+
+// RemoveCondition takes one of the node's conditions away, if it is there.
+func (c *Client) RemoveCondition(ctx context.Context, kind corev1.NodeConditionType) error {
+	return c.patchConditions(ctx, fmt.Sprintf(`{"type":%q,"$patch":"delete"}`, kind))
+}
+
+func (c *Client) patchConditions(ctx context.Context, element string) error {
+	return c.rest.Patch(types.StrategicMergePatchType).Resource("nodes").Name(c.node).SubResource("status").
+		Body([]byte(`{"status":{"conditions":[` + element + `]}}`)).Timeout(requestLimit).Do(ctx).Error()
 }
 
 // Images lists the images that the node's pods name. One that is invalid may hold a login, so they are not for showing.

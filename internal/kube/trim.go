@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
@@ -152,4 +153,16 @@ func trimState(state corev1.ContainerState) corev1.ContainerState {
 		}
 	}
 	return state
+}
+
+// rowOf returns the name that the table of errors has for a message in a container's status, if any. The message itself
+// may repeat a secret.
+func rowOf(reason, message string) string {
+	switch reason {
+	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable", "CreateContainerError",
+		"RunContainerError", "StartError":
+		known, _ := errtable.Match(redact.Reported(message))
+		return known.Name
+	}
+	return ""
 }

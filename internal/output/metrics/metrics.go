@@ -14,6 +14,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/crilens/crilens/internal/diagnose"
@@ -47,8 +48,10 @@ type Metrics struct {
 
 // New returns the metrics of a crilens of this version.
 func New(version string) *Metrics {
+	registry := prometheus.NewRegistry()
+	auto := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+		return auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	m := &Metrics{
 		durations:     newDurations(),
@@ -57,7 +60,7 @@ func New(version string) *Metrics {
 		cut:           counter("crilens_calls_cut_total", "Calls that were cut, or would have been.", "step", "report_only"),
 		dropped:       counter("crilens_dropped_total", "What crilens dropped rather than make a call wait.", "kind"),
 		probeFailures: counter("crilens_probe_failures_total", "Runs of a probe that failed, passed their time limit or were skipped.", "probe"),
-		probeDurations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		probeDurations: auto.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "crilens_probe_duration_seconds", Help: "How long the runs of a probe took.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 7),
 		}, []string{"probe"}),
 	}
@@ -65,15 +68,11 @@ func New(version string) *Metrics {
 	for _, kind := range []DropKind{DroppedCalls, DroppedEvents, DroppedSpans, DroppedLogLines, DroppedPods, DroppedHistory} {
 		m.Dropped(kind, 0)
 	}
-	build := prometheus.NewGauge(prometheus.GaugeOpts{
+	auto.NewGauge(prometheus.GaugeOpts{
 		Name: "crilens_build_info", Help: "Always 1; the labels describe the build.",
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
-	})
-	build.Set(1)
-
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.durations, m.gauges, m.overBudget, m.cut, m.dropped, m.probeDurations, m.probeFailures, build,
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	}).Set(1)
+	registry.MustRegister(m.durations, m.gauges, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true, MaxRequestsInFlight: 8})
 	return m
 }
