@@ -140,7 +140,7 @@ func pluginOutputs(t *rapid.T, client *cluster.Client) string {
 	var out bytes.Buffer
 	screen := terminal.Screen{Out: &out}
 	_, _, _ = terminal.ClusterStatus(screen, status), screen.Explain(pod.Explanation, true), terminal.Workload(screen, workload, true)
-	_ = terminal.ShowCluster(terminal.ClusterWatch(screen), status)
+	_ = terminal.ShowCluster(screen.Watch("the API server"), status)
 	_ = json.NewEncoder(&out).Encode([]any{status, pod, workload})
 	return out.String()
 }
