@@ -73,6 +73,9 @@ func proveDaemonStarved(s evidence.Snapshot) (Cause, bool) {
 			return cause, ok
 		}
 	}
+	if worker, seen := podWorker(s); seen && (worker.Idle() || worker.Pauses()) {
+		return Cause{}, false // more CPU would give it no more to do
+	}
 	return try("the kubelet", s.Node.Host.Kubelet)
 }
 

@@ -180,6 +180,9 @@ func TestStoryIsCheckedAgainstTheRecords(t *testing.T) {
 			s.Work = workerIn()
 			s.Work[0].Wait = "chan receive"
 		}
+		starved = func(s *evidence.Snapshot) {
+			s.Node.Host.Kubelet = evidence.Process{Threads: []evidence.Thread{{State: 'R'}}, CPU: evidence.CPUUse{Over: time.Minute, Waited: time.Minute}}
+		}
 		once     = func(s *evidence.Snapshot) { s.Repeats = 1 }
 		graceRan = func(still time.Duration) change {
 			return func(s *evidence.Snapshot) {
@@ -206,25 +209,27 @@ func TestStoryIsCheckedAgainstTheRecords(t *testing.T) {
 		}
 	)
 	requireVerdicts(t, map[string]verdict{
-		"a child was killed for memory":     {inWait(step.KubeletWait, initEnded("OOMKilled", "48Mi")), "container-failed", "setup was OOMKilled, at its memory limit of 48Mi"},
-		"the init container succeeded":      {inWait(step.KubeletWait, initEnded("Completed", "48Mi")), "sandbox-not-retried", ""},
-		"the kubelet is busy with it":       {inWait(step.KubeletWait, initEnded("Completed", "48Mi"), syncs), "kubelet-blocked", ""},
-		"a limit in thousandths":            {inWait(step.RunPodSandbox, initEnded("", "128m"), loops("OOM-killed", 0), noMemory), "limit-too-low", "128m of container setup, where m stands for milli"},
-		"a retry may yet fail alike":        {inWait(step.RunPodSandbox, loops("pool exhausted", 12*time.Second)), "retry-loop", ""},
-		"a retry has outlived the error":    {inWait(step.RunPodSandbox, loops("pool exhausted", time.Minute)), Unknown, ""},
-		"the worker waits for its turn":     {inWait(step.KubeletWait, queued, pulls), "pull-queued", ""},
-		"the worker is at other work":       {inWait(step.KubeletWait, queued, syncs), "kubelet-blocked", ""},
-		"it waits for the next relist":      {inWait(step.KubeletWait, relist(0)), Unknown, ""},
-		"the relist stands still":           {inWait(step.KubeletWait, relist(time.Minute)), "kubelet-blocked", ""},
-		"no status, and the worker is idle": {inWait(step.KubeletWait, callsHidden, noStatus, idle), "status-mismatch", ""},
-		"no status in the middle of a sync": {inWait(step.KubeletWait, noStatus, pulls), Unknown, ""},
-		"no status, and no worker is seen":  {inWait(step.KubeletWait, callsHidden, noStatus), Unknown, ""},
-		"a first retry has just begun":      {inWait(step.RunPodSandbox, loops("pool exhausted", time.Second), once), "step-failed", "is trying again"},
-		"a grace period that began late":    {inCall(step.StopContainer, graceRan(10*time.Second)), Unknown, ""},
-		"a grace period that has ended":     {inCall(step.StopContainer, graceRan(40*time.Second)), "runtime-blocked", ""},
-		"a pause":                           {inWait(step.KubeletWait, standing(0, false)), "pull-slow", ""},
-		"a pause that pullStall cuts":       {inWait(step.KubeletWait, standing(10*time.Second, false)), "pull-stalled", ""},
-		"a pull that may be another's":      {inWait(step.KubeletWait, standing(0, true)), Unknown, "may be pulling an image, or queued"},
+		"a child was killed for memory":        {inWait(step.KubeletWait, initEnded("OOMKilled", "48Mi")), "container-failed", "setup was OOMKilled, at its memory limit of 48Mi"},
+		"the init container succeeded":         {inWait(step.KubeletWait, initEnded("Completed", "48Mi")), "sandbox-not-retried", ""},
+		"the kubelet is busy with it":          {inWait(step.KubeletWait, initEnded("Completed", "48Mi"), syncs), "kubelet-blocked", ""},
+		"a limit in thousandths":               {inWait(step.RunPodSandbox, initEnded("", "128m"), loops("OOM-killed", 0), noMemory), "limit-too-low", "128m of container setup, where m stands for milli"},
+		"a retry may yet fail alike":           {inWait(step.RunPodSandbox, loops("pool exhausted", 12*time.Second)), "retry-loop", ""},
+		"a retry has outlived the error":       {inWait(step.RunPodSandbox, loops("pool exhausted", time.Minute)), Unknown, ""},
+		"the worker waits for its turn":        {inWait(step.KubeletWait, queued, pulls), "pull-queued", ""},
+		"the worker is at other work":          {inWait(step.KubeletWait, queued, syncs), "kubelet-blocked", ""},
+		"it waits for the next relist":         {inWait(step.KubeletWait, relist(0)), Unknown, ""},
+		"the relist stands still":              {inWait(step.KubeletWait, relist(time.Minute)), "kubelet-blocked", ""},
+		"no status, and the worker is idle":    {inWait(step.KubeletWait, callsHidden, noStatus, idle), "status-mismatch", ""},
+		"no status in the middle of a sync":    {inWait(step.KubeletWait, noStatus, pulls), Unknown, ""},
+		"no status, and no worker is seen":     {inWait(step.KubeletWait, callsHidden, noStatus), Unknown, ""},
+		"a first retry has just begun":         {inWait(step.RunPodSandbox, loops("pool exhausted", time.Second), once), "step-failed", "is trying again"},
+		"a grace period that began late":       {inCall(step.StopContainer, graceRan(10*time.Second)), Unknown, ""},
+		"a grace period that has ended":        {inCall(step.StopContainer, graceRan(40*time.Second)), "runtime-blocked", ""},
+		"a starved kubelet is at work on it":   {inWait(step.KubeletWait, starved), "cpu-starved", "the kubelet gets"},
+		"a starved kubelet has no work for it": {inWait(step.KubeletWait, starved, idle), Unknown, ""},
+		"a pause":                              {inWait(step.KubeletWait, standing(0, false)), "pull-slow", ""},
+		"a pause that pullStall cuts":          {inWait(step.KubeletWait, standing(10*time.Second, false)), "pull-stalled", ""},
+		"a pull that may be another's":         {inWait(step.KubeletWait, standing(0, true)), Unknown, "may be pulling an image, or queued"},
 	})
 }
 
