@@ -89,9 +89,8 @@ func servers(ctx context.Context, folder string) (found []server) {
 			continue
 		}
 		path := filepath.Join(folder, entry.Name())
-		if conn, err := socket.Dial(ctx, path); err == nil {
-			found = append(found, server{path, socket.PeerPID(conn)})
-			conn.Close()
+		if pid, err := socket.Listener(ctx, path); err == nil {
+			found = append(found, server{path, pid})
 		}
 	}
 	return found

@@ -132,12 +132,9 @@ func (l *listener) refresh(view *proc.View, path string) (replaced bool) {
 	}
 	*l = listener{file: file}
 	l.dead = errors.Is(atSocket(path, func(ctx context.Context, address string) error {
-		conn, err := socket.Dial(ctx, address)
-		if err != nil {
-			return err
-		}
-		l.process, _ = view.Stat(socket.PeerPID(conn))
-		return conn.Close()
+		pid, err := socket.Listener(ctx, address)
+		l.process, _ = view.Stat(pid)
+		return err
 	}), unix.ECONNREFUSED)
 	return replaced
 }

@@ -146,14 +146,12 @@ func idsOf(s evidence.Subject, held *evidence.RuntimePod) []string {
 	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })
 }
 
-// volumeIn reads the volume's name from a path such as pods/UID/volumes/PLUGIN/NAME/file.
+// volumeIn returns the name of the subject's volume that a file is in, if any.
 func volumeIn(file string, s evidence.Subject) string {
-	_, rest, _ := strings.Cut(file, "/"+s.Pod.UID+"/")
-	switch names := strings.Split(rest, "/"); {
-	case len(names) > 2 && names[0] == "volumes":
-		return names[2]
-	case len(names) > 1 && names[0] == "volume-subpaths":
-		return names[1]
+	for at := range proc.VolumePaths(file) {
+		if at.UID == s.Pod.UID {
+			return at.Name
+		}
 	}
 	return ""
 }

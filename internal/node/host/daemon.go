@@ -9,13 +9,14 @@ import (
 
 var runtimeNames = []string{"containerd", "crio", "cri-dockerd"}
 
-// findRuntime keeps co.runtime on the process behind the runtime's socket, and co.scope on where that process runs.
+// findRuntime keeps ins.runtime on the process behind the runtime's socket, and ins.scope on where that process runs.
 // While the runtime is down, its scope stays what it was, or is taken to be that of PID 1.
 func (ins *inspection) findRuntime(ctx context.Context) {
 	if ins.runtime != nil && ins.table[ins.runtime.PID] == ins.runtime && !ins.runtime.Dead() {
 		return
 	}
-	ins.runtime = ins.table[listener(ctx, ins.node.Runtime.Socket)]
+	listener, _ := socket.Listener(ctx, ins.node.Runtime.Socket) // zero while the runtime is down
+	ins.runtime = ins.table[listener]
 	// Behind socket activation or another proxy, the listener is not the runtime.
 	if ins.runtime != nil && !slices.Contains(runtimeNames, ins.runtime.Comm) {
 		if named := ins.namedRuntime(ctx, ins.runtime.PID); named != nil || ins.runtime.PID == 1 {
@@ -60,14 +61,4 @@ func (ins *inspection) scopeOf(ctx context.Context, pid int) (scope, bool) {
 
 func (t scope) same(o scope) bool {
 	return t.mounts == o.mounts && t.uid == o.uid && slices.Equal(t.outer, o.outer)
-}
-
-// listener returns the PID that listens on a socket, or zero. The kernel answers even if that process is stopped.
-func listener(ctx context.Context, endpoint string) int {
-	conn, err := socket.Dial(ctx, endpoint)
-	if err != nil {
-		return 0
-	}
-	defer conn.Close()
-	return socket.PeerPID(conn)
 }

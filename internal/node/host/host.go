@@ -143,7 +143,7 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 	seen := ins.inspectNode(ctx)
 	ins.blocked = indexBlocked(seen.Runtime, seen.Kubelet)
 	plugins := in.Node.Plugins
-	if len(ins.isSubject) > 0 && ins.survey(ctx) {
+	if len(ins.isSubject) > 0 && ins.survey(ctx, in.Node.Runtime.Owners(in.Steps...)) {
 		ins.sampleWalks(ctx)
 		ins.inspectPods(ctx)
 		plugins = ins.inspectPlugins(ctx)

@@ -140,7 +140,6 @@ var (
 
 	containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	podUID      = regexp.MustCompile(`^[0-9A-Za-z-]{1,64}$`)
-	podVolume   = regexp.MustCompile(`/pods/([0-9A-Za-z-]{1,64})/volume`)
 )
 
 func parseCNI(environ []string) (verb, pod string) {
@@ -181,8 +180,10 @@ func parseOCI(args []string) (verb, id string) {
 // parseVolumePod goes by the mount's target, which comes last. The source before it is the pod's to choose.
 func parseVolumePod(args []string) string {
 	for _, arg := range slices.Backward(args) {
-		if m := podVolume.FindStringSubmatch(arg); m != nil {
-			return strings.Clone(m[1])
+		for at := range proc.VolumePaths(arg) {
+			if podUID.MatchString(at.UID) {
+				return strings.Clone(at.UID)
+			}
 		}
 	}
 	return ""

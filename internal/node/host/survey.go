@@ -24,21 +24,8 @@ type member struct {
 
 // survey sorts the node's processes into pods, from the top down. It does not look below the top of a pod's tree:
 // what is there belongs to that pod, whatever it claims to be. It reports false if time ran out.
-func (ins *inspection) survey(ctx context.Context) bool {
-	ins.owners = map[string]string{}
-	for uid, pod := range ins.node.Runtime.Pods {
-		for _, s := range pod.Sandboxes {
-			ins.owners[s.ID] = uid
-		}
-		for _, c := range pod.Containers {
-			ins.owners[c.ID] = uid
-		}
-	}
-	for _, s := range ins.subjects {
-		ins.owners[s.SandboxID], ins.owners[s.ContainerID] = s.Pod.UID, s.Pod.UID
-	}
-	delete(ins.owners, "")
-
+func (ins *inspection) survey(ctx context.Context, owners map[string]string) bool {
+	ins.owners = owners
 	// OCI runtime commands and container processes with no shim above them are placed last, as only a shim may know
 	// which pod their container belongs to.
 	type unplaced struct {

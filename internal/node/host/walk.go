@@ -28,9 +28,22 @@ const (
 	createdWithin = 5 * time.Second
 )
 
-// volumeFile matches a file in a pod's volume, or in the directory that containerd fills for an image's VOLUME. It
-// captures the directory of the pod or the container, and that of the volume, wherever their roots are.
-var volumeFile = regexp.MustCompile(`^(.*?/pods/[0-9A-Za-z-]+)/volumes/[^/]+/[^/]+|^(.*?/containers/[0-9a-f]{64})/volumes/[^/]+`)
+// imageVolume matches the directory that containerd fills for an image's VOLUME, and captures that of the container.
+var imageVolume = regexp.MustCompile(`^(.*?/containers/[0-9a-f]{64})/volumes/[^/]+`)
+
+// volumeOf returns the directory of the volume that a file is in, and that of its pod or container. Both are empty for
+// any other file.
+func volumeOf(file string) (volume, owner string) {
+	for at := range proc.VolumePaths(file) {
+		if at.Plugin != "" && at.Name != "" && podUID.MatchString(at.UID) {
+			return path.Join(at.PodDir, "volumes", at.Plugin, at.Name), at.PodDir
+		}
+	}
+	if m := imageVolume.FindStringSubmatch(file); m != nil {
+		return m[0], m[1]
+	}
+	return "", ""
+}
 
 // walk is what the samples have caught of the runtime in the volumes of one pod or container.
 type walk struct {
@@ -52,15 +65,15 @@ func (ins *inspection) sampleWalks(ctx context.Context) {
 	var numbers []int
 	for fd := 0; len(numbers) < sampledNumbers; fd++ {
 		// Sockets, pipes and logs stay for long; the source of a copy is in a temporary mount.
-		if target, used := open[fd]; !used || volumeFile.MatchString(target) || strings.Contains(target, "/tmpmounts/") {
+		target, used := open[fd]
+		if volume, _ := volumeOf(target); !used || volume != "" || strings.Contains(target, "/tmpmounts/") {
 			numbers = append(numbers, fd)
 		}
 	}
 	view, pid := ins.view, ins.runtime.PID
 	files, _ := ins.samples.Do(ctx, ins.runtime.key(), func() []string { return sample(view, pid, numbers) })
 	for _, file := range files {
-		m := volumeFile.FindStringSubmatch(file)
-		owner := m[1] + m[2]
+		volume, owner := volumeOf(file)
 		w := ins.walks[owner]
 		if w == nil {
 			w = &walk{FileWalk: evidence.FileWalk{Since: time.Now()}}
@@ -68,7 +81,7 @@ func (ins *inspection) sampleWalks(ctx context.Context) {
 		}
 		if file != w.last {
 			w.Files++
-			w.last, w.caught, w.Dir = file, time.Now(), safetext.Message(m[0])
+			w.last, w.caught, w.Dir = file, time.Now(), safetext.Message(volume)
 		}
 	}
 	for owner, w := range ins.walks {
@@ -87,7 +100,8 @@ func sample(view *proc.View, pid int, numbers []int) []string {
 	var files []string
 	for range sampleRounds {
 		for _, fd := range numbers {
-			if target := view.Descriptor(pid, fd); volumeFile.MatchString(target) && !slices.Contains(files, target) {
+			target := view.Descriptor(pid, fd)
+			if volume, _ := volumeOf(target); volume != "" && !slices.Contains(files, target) {
 				files = append(files, target)
 			}
 		}

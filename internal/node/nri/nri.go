@@ -49,12 +49,10 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 		return nil, nil
 	}
 	if earlier, ended := p.searches.Latest(); time.Since(ended) >= searchEvery && !p.searches.Outstanding() {
-		conn, err := socket.Dial(ctx, p.endpoint)
+		runtime, err := socket.Listener(ctx, p.endpoint)
 		if err != nil {
 			return nil, err
 		}
-		runtime := socket.PeerPID(conn)
-		_ = conn.Close()
 		p.searches.Start(p.pool, func() connections { return search(view, runtime, earlier) })
 	}
 	if !p.searches.Wait(ctx) {

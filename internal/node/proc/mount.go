@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"os"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -88,9 +87,6 @@ func (ms Mounts) Holding(file string) Mount {
 	return best
 }
 
-// volumeFolder matches the places in which the kubelet keeps a pod's volumes, some of them on the root filesystem.
-var volumeFolder = regexp.MustCompile(`/pods/[^/]+/volume`)
-
 // Resolve is Holding for a path that may lead through symbolic links. It follows them as the process would, but never
 // reads one in a volume: from there on it goes by the path's text.
 func (fs FS) Resolve(pid int, ms Mounts, file string) Mount {
@@ -100,7 +96,7 @@ func (fs FS) Resolve(pid int, ms Mounts, file string) Mount {
 		rest = rest[1:]
 		if m := ms.Holding(next); m.Remote() && m.Type != "autofs" && m.Point != "/" {
 			return m // the process has not got past it
-		} else if !m.System() || volumeFolder.MatchString(next) {
+		} else if !m.System() || inVolume(next) {
 			return ms.Holding(path.Join(next, path.Join(rest...)))
 		}
 		target, err := os.Readlink(fs.Path(pid, "root"+next))

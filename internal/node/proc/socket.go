@@ -3,8 +3,7 @@ package proc
 import (
 	"encoding/binary"
 	"maps"
-	"net"
-	"slices"
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,29 +31,7 @@ type Peer struct {
 // client's socket has among descriptors.
 func (v *View) Peers() map[string]Peer {
 	peers := unixPeers(v.unixSockets())
-	maps.Copy(peers, tcpPeers(v.lib))
-	return peers
-}
-
-// TCPPeers is Peers for the TCP connections in another process's network namespace.
-func (fs FS) TCPPeers(pid int) map[string]Peer {
-	own, err := procfs.NewFS(fs.Path(pid, ""))
-	if err != nil {
-		return nil
-	}
-	return tcpPeers(own)
-}
-
-func tcpPeers(lib procfs.FS) map[string]Peer {
-	peers := map[string]Peer{}
-	v4, _ := lib.NetTCP()  //nolint:staticcheck // one cached read for a hung plugin is not worth a netlink library
-	v6, _ := lib.NetTCP6() //nolint:staticcheck // likewise
-	for _, c := range slices.Concat(v4, v6) {
-		if c.RemPort != 0 && c.Inode != 0 {
-			address := net.JoinHostPort(c.RemAddr.String(), strconv.FormatUint(c.RemPort, 10))
-			peers[socketName(c.Inode)] = Peer{Address: address}
-		}
-	}
+	maps.Copy(peers, v.TCPPeers(os.Getpid()))
 	return peers
 }
 

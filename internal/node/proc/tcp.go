@@ -17,19 +17,33 @@ type TCP struct {
 	SynSent []netip.AddrPort
 }
 
-// TCP reads the network namespace of a process.
-func (fs FS) TCP(pid int) (TCP, error) {
+func (fs FS) tcpSockets(pid int) (procfs.NetTCP, error) {
 	own, err := procfs.NewFS(fs.Path(pid, ""))
 	if err != nil {
-		return TCP{}, err
+		return nil, err
 	}
 	v4, err := own.NetTCP() //nolint:staticcheck // netlink would need a thread inside the namespace
-	if err != nil {
-		return TCP{}, err
+	v6, _ := own.NetTCP6()  //nolint:staticcheck // likewise; the kernel may have no IPv6
+	return slices.Concat(v4, v6), err
+}
+
+// TCPPeers is Peers for the TCP connections in any process's network namespace.
+func (fs FS) TCPPeers(pid int) map[string]Peer {
+	peers := map[string]Peer{}
+	sockets, _ := fs.tcpSockets(pid)
+	for _, s := range sockets {
+		if s.RemPort != 0 && s.Inode != 0 {
+			peers[socketName(s.Inode)] = Peer{Address: addrPort(s.RemAddr, s.RemPort).String()}
+		}
 	}
-	v6, _ := own.NetTCP6() //nolint:staticcheck // likewise; the kernel may have no IPv6
+	return peers
+}
+
+// TCP reads the network namespace of a process.
+func (fs FS) TCP(pid int) (TCP, error) {
+	sockets, err := fs.tcpSockets(pid)
 	tcp := TCP{Listeners: map[netip.AddrPort]int{}}
-	for _, s := range slices.Concat(v4, v6) {
+	for _, s := range sockets {
 		switch s.St {
 		case unix.BPF_TCP_LISTEN:
 			tcp.Listeners[addrPort(s.LocalAddr, s.LocalPort)] += int(s.RxQueue)
@@ -37,7 +51,7 @@ func (fs FS) TCP(pid int) (TCP, error) {
 			tcp.SynSent = append(tcp.SynSent, addrPort(s.RemAddr, s.RemPort))
 		}
 	}
-	return tcp, nil
+	return tcp, err
 }
 
 func addrPort(ip net.IP, port uint64) netip.AddrPort {

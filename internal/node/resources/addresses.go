@@ -24,18 +24,13 @@ var (
 
 // addresses counts the leases of the CNI plugin host-local.
 func addresses(in evidence.Inspection) (found []evidence.Resource) {
-	listed := map[string]bool{}
-	for _, pod := range in.Node.Runtime.Pods {
-		for _, sandbox := range pod.Sandboxes {
-			listed[sandbox.ID] = true
-		}
-	}
+	owners := in.Node.Runtime.Owners()
 	pools := in.Node.Runtime.Layout.Pools
 	if len(pools) == 0 {
 		pools = poolsInErrors(in.Steps, cri.LeasesDir)
 	}
 	for _, pool := range pools {
-		if r := countLeases(pool, listed); r.Used > 0 {
+		if r := countLeases(pool, owners); r.Used > 0 {
 			found = append(found, r)
 		}
 	}
@@ -64,7 +59,7 @@ func poolsInErrors(steps []evidence.Snapshot, leasesDir string) (pools []evidenc
 	return pools
 }
 
-func countLeases(pool evidence.AddressPool, listed map[string]bool) evidence.Resource {
+func countLeases(pool evidence.AddressPool, owners map[string]string) evidence.Resource {
 	r := evidence.Resource{Kind: evidence.Addresses, Scopes: []evidence.Scope{evidence.OfNode}, Path: pool.Dir}
 	var names []string
 	for _, ends := range pool.Ranges {
@@ -85,7 +80,7 @@ func countLeases(pool evidence.AddressPool, listed map[string]bool) evidence.Res
 		}
 		r.Used++
 		// The time is read last, so that a lease that has just changed hands is seen to be new.
-		if id := sandboxInLease.FindString(text(filepath.Join(pool.Dir, entry.Name()))); id != "" && !listed[id] {
+		if id := sandboxInLease.FindString(text(filepath.Join(pool.Dir, entry.Name()))); id != "" && owners[id] == "" {
 			if info, err := entry.Info(); err == nil {
 				r.Unlisted = append(r.Unlisted, evidence.AddressLease{SandboxID: id, Since: info.ModTime()})
 			}

@@ -78,7 +78,7 @@ func TestLeasesOfARangeThatOnlyTheErrorHas(t *testing.T) {
 	})
 	failure := evidence.Failure{Step: step.RunPodSandbox, Error: "failed to allocate for range 0: no IP addresses available in range set: 10.42.0.1-10.42.0.4"}
 	pools := poolsInErrors([]evidence.Snapshot{{Subject: evidence.Subject{Failure: failure}}}, root)
-	if r := countLeases(pools[0], map[string]bool{live: true}); r.Used != 3 || r.Total != 3 || len(r.Unlisted) != 1 || r.Unlisted[0].SandboxID != dead {
+	if r := countLeases(pools[0], map[string]string{live: "web"}); r.Used != 3 || r.Total != 3 || len(r.Unlisted) != 1 || r.Unlisted[0].SandboxID != dead {
 		t.Errorf("got %+v", r)
 	}
 }

@@ -77,23 +77,14 @@ func (p *Collector) ask(ctx context.Context) (plugins []evidence.Plugin, err err
 	}
 	for _, proxy := range proxies {
 		address := socket.Path(proxy.GetExports()["address"])
+		pid, _ := socket.Listener(ctx, address)
+		if pid == 1 {
+			pid = 0 // systemd only listens in a service's stead
+		}
 		plugins = append(plugins, evidence.Plugin{
-			Kind: evidence.Snapshotter, Name: safetext.Name(proxy.GetID()), Socket: safetext.Message(address), PID: server(ctx, address),
+			Kind: evidence.Snapshotter, Name: safetext.Name(proxy.GetID()), Socket: safetext.Message(address), PID: pid,
 			Default: folder != "" && (path.Base(folder) == pluginType+"."+proxy.GetID() || folder == proxy.GetExports()["root"]),
 		})
 	}
 	return plugins, nil
-}
-
-// server returns the process that listens on a socket, or zero. It sends nothing.
-func server(ctx context.Context, address string) int {
-	conn, err := socket.Dial(ctx, address)
-	if err != nil {
-		return 0
-	}
-	defer conn.Close()
-	if pid := socket.PeerPID(conn); pid != 1 { // systemd only listens in a service's stead
-		return pid
-	}
-	return 0
 }

@@ -1,10 +1,22 @@
 package socket
 
 import (
+	"context"
 	"net"
 
 	"golang.org/x/sys/unix"
 )
+
+// Listener returns the process that listens on the endpoint, as PeerPID does. It sends nothing, and the kernel answers
+// even if that process is stopped.
+func Listener(ctx context.Context, endpoint string) (pid int, err error) {
+	conn, err := Dial(ctx, endpoint)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	return PeerPID(conn), nil
+}
 
 // PeerPID returns the process at the other end; zero if the connection is no unix socket, or the peer is in a PID namespace that cannot be seen from here.
 func PeerPID(conn net.Conn) int {

@@ -261,7 +261,7 @@ func FuzzPlaces(f *testing.F) {
 		// No name within a volume makes a path pass for another pod's.
 		own := &volumeFolder{plugin: "p", name: "data"}
 		s := survey{pods: map[string]*podFolder{uid: {volumes: []*volumeFolder{own}}, "9": {volumes: []*volumeFolder{{plugin: "p", name: "other"}}}}}
-		if got, at := s.find(kubeletFolder + "/pods/" + uid + "/volumes/p/data/" + within); got != own || at.top {
+		if got, top := s.find(kubeletFolder + "/pods/" + uid + "/volumes/p/data/" + within); got != own || top {
 			t.Errorf("found %+v at %+v", got, at)
 		}
 	})

@@ -6,11 +6,9 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"iter"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
@@ -89,8 +87,8 @@ func takeSurvey(ctx context.Context, view *proc.View, kubelet evidence.Kubelet, 
 		return nil
 	}
 	for _, m := range s.mounts {
-		if v, at := s.find(m.Point); v != nil && (at.top || !v.mounted) {
-			v.filesystem, v.mounted, v.readOnly = m.Type, at.top, at.top && m.ReadOnly
+		if v, top := s.find(m.Point); v != nil && (top || !v.mounted) {
+			v.filesystem, v.mounted, v.readOnly = m.Type, top, top && m.ReadOnly
 		}
 	}
 	for _, target := range view.Descriptors(kubelet.PID, maxNames) {
@@ -149,19 +147,22 @@ func readVolumeData(path string) (volume evidence.CSIVolume, written time.Time) 
 	return volume, info.ModTime()
 }
 
-// find returns the volume that path lies in, if it is one of a surveyed pod.
-func (s *survey) find(path string) (*volumeFolder, place) {
-	for at := range placesOf(path) {
-		if pod := s.pods[at.uid]; pod != nil {
+// find returns the volume that path lies in, if it is one of a surveyed pod, and whether path is the volume itself.
+func (s *survey) find(path string) (volume *volumeFolder, top bool) {
+	for at := range proc.VolumePaths(path) {
+		if pod := s.pods[at.UID]; pod != nil && at.Name != "" {
 			for _, v := range pod.volumes {
-				if v.name == at.name && (at.plugin == "" || at.plugin == v.plugin) {
-					return v, at
+				if v.name == at.Name && (at.Plugin == "" || at.Plugin == v.plugin) {
+					if at.Plugin == csiPlugin {
+						return v, at.Rest == "mount"
+					}
+					return v, at.Plugin != "" && at.Rest == ""
 				}
 			}
 			break
 		}
 	}
-	return nil, place{}
+	return nil, false
 }
 
 // names lists a directory, sorted, without looking at its entries. One that does not exist is empty.
@@ -180,42 +181,4 @@ func names(path string) ([]string, error) {
 	}
 	slices.Sort(list)
 	return list, nil
-}
-
-// place is where in a pod's directory a path leads.
-type place struct {
-	// plugin is empty for a subPath, which the kubelet mounts elsewhere under the volume's name.
-	uid, plugin, name string
-	// top is set for the volume itself, as opposed to something within it.
-	top bool
-}
-
-// placesOf reads a path from the kernel, in which the kubelet's directory may go by another name than its configured
-// one. So it yields a place for each "pods" in the path. Only the first that names a known pod can be trusted, as a
-// pod chooses the names within its volumes.
-func placesOf(path string) iter.Seq[place] {
-	return func(yield func(place) bool) {
-		for rest := path; ; {
-			_, after, found := strings.Cut(rest, "/pods/")
-			if !found {
-				return
-			}
-			rest = "/" + after
-			var at place
-			switch parts := strings.SplitN(after, "/", 5); {
-			case len(parts) >= 4 && parts[1] == "volumes":
-				at = place{uid: parts[0], plugin: parts[2], name: parts[3], top: len(parts) == 4}
-				if at.plugin == csiPlugin {
-					at.top = len(parts) == 5 && parts[4] == "mount"
-				}
-			case len(parts) >= 3 && parts[1] == "volume-subpaths":
-				at = place{uid: parts[0], name: parts[2]}
-			default:
-				continue
-			}
-			if !yield(at) {
-				return
-			}
-		}
-	}
 }
