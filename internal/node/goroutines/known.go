@@ -20,20 +20,17 @@ type known struct {
 }
 
 func knownIn(in evidence.Inspection) known {
-	k := known{pods: map[string]string{}, containers: map[string]string{}, images: map[string]string{}, wanted: map[string]bool{}}
+	k := known{pods: in.Node.Runtime.Owners(in.Steps...), containers: map[string]string{}, images: map[string]string{}, wanted: map[string]bool{}}
 	var names []string
 	for uid, pod := range in.Node.Runtime.Pods {
 		k.pods[uid] = uid
-		for _, s := range pod.Sandboxes {
-			k.pods[s.ID] = uid
-		}
 		for _, c := range pod.Containers {
-			k.pods[c.ID], k.containers[c.ID] = uid, c.ID
+			k.containers[c.ID] = c.ID
 		}
 	}
 	for _, s := range in.Steps {
 		if uid := s.Pod.UID; uid != "" {
-			k.pods[uid], k.pods[s.SandboxID], k.pods[s.ContainerID] = uid, uid, uid
+			k.pods[uid] = uid
 			k.wanted[uid] = k.wanted[uid] || !s.SkipCostlyCollectors
 		}
 		k.images[s.Image] = s.Image

@@ -47,7 +47,7 @@ func TestBlockedThreadGoesOnlyToThePodThatNeedsItsFile(t *testing.T) {
 	}
 }
 
-func TestBlockedThreadGoesByThePodsFolderAlone(t *testing.T) {
+func TestBlockedThreadGoesByThePodsDirAlone(t *testing.T) {
 	const own, victim = "11111111-1111-1111-1111-111111111111", "22222222-2222-2222-2222-222222222222"
 	for _, file := range []string{
 		"/var/log/pods/shop_web_" + own + "/app/0.log",

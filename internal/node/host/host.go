@@ -1,5 +1,5 @@
-// Package host gathers what /proc and the shims show of stuck pods. It only reads, and never waits for a read that
-// blocks.
+// Package host gathers what /proc, the shims and systemd show of stuck pods. It only reads, and never waits for a read
+// that blocks.
 package host
 
 import (
@@ -122,9 +122,9 @@ func (*Collector) MaxTime() time.Duration { return 4 * time.Second }
 
 // BlockedSince returns when the oldest outstanding read of /proc began; zero if there is none.
 func (co *Collector) BlockedSince() time.Time {
-	return try.Oldest(co.stats.Pool, co.identities.Pool, co.threadScans.Pool, co.containedThreadScans.Pool,
-		co.descriptorTables.Pool, co.endpoints.Pool, co.searches.Pool, co.lockSearches.Pool, co.samples.Pool, co.scopes.Pool,
-		co.mountTables.Pool, co.ownerSearches.Pool, co.births.Pool, co.lockTables.Pool, co.peerTables.Pool, co.deviceTables.Pool)
+	return try.Oldest(co.stats, co.identities, co.threadScans, co.containedThreadScans,
+		co.descriptorTables, co.endpoints, co.searches, co.lockSearches, co.samples, co.scopes,
+		co.mountTables, co.ownerSearches, co.births, co.lockTables, co.peerTables, co.deviceTables)
 }
 
 // Gather finds Node.Host and each step's Host, which callers must not change. When ctx ends it returns at once; the

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
-	"github.com/crilens/crilens/internal/node/shim"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -96,10 +95,10 @@ func readIdentity(view *proc.View, stat proc.Stat, home scope, settled bool) *id
 		if id.shimID = option(args, "-id"); id.shimID == "" {
 			id.shimID = path.Base(view.Link(pid, "cwd"))
 		}
-		id.shimPod = shim.PodUID(bundle, shim.Containerd)
+		id.shimPod = bundlePod(bundle, byContainerd)
 	case id.name == "conmon":
 		id.shimID = option(args, "-c", "--cid")
-		id.shimPod = shim.PodUID(view.Path(pid, "root/"+option(args, "-b", "--bundle")), shim.CRIO)
+		id.shimPod = bundlePod(view.Path(pid, "root/"+option(args, "-b", "--bundle")), byCRIO)
 	default:
 		id.ociVerb, id.ociID = parseOCI(args)
 		if id.volumePod = parseVolumePod(args); id.volumePod != "" {

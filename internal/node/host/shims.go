@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/crilens/crilens/internal/node/shim"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -34,7 +33,7 @@ type call struct {
 func (q *question) begin(method string) { q.call.Store(&call{method, time.Now()}) }
 
 type endpoint struct {
-	shim.Endpoint
+	shimEndpoint
 	err error
 }
 
@@ -63,7 +62,7 @@ func (ins *inspection) askShim(ctx context.Context, p *process, tasks []string) 
 
 	bundle := ins.view.Path(p.PID, "cwd")
 	at, ok := ins.endpoints.Do(ctx, p.key(), func() (at endpoint) {
-		at.Endpoint, at.err = shim.ReadEndpoint(bundle)
+		at.shimEndpoint, at.err = readEndpoint(bundle)
 		return at
 	})
 	if !ok {
@@ -76,7 +75,7 @@ func (ins *inspection) askShim(ctx context.Context, p *process, tasks []string) 
 	return q.Start(nil, func() evidence.Shim {
 		answer, err := evidence.Shim{}, at.err
 		if err == nil {
-			answer, err = s.ask(q, at.Endpoint, id, tasks)
+			answer, err = s.ask(q, at.shimEndpoint, id, tasks)
 		}
 		if err != nil {
 			answer.Failure = safetext.Message(err.Error())
@@ -92,9 +91,9 @@ func (ins *inspection) askShim(ctx context.Context, p *process, tasks []string) 
 	})
 }
 
-func (s *shims) ask(q *question, at shim.Endpoint, id string, tasks []string) (evidence.Shim, error) {
+func (s *shims) ask(q *question, at shimEndpoint, id string, tasks []string) (evidence.Shim, error) {
 	var answer evidence.Shim
-	client, err := shim.Dial(s.ctx, at)
+	client, err := dialShim(s.ctx, at)
 	if err != nil {
 		return answer, err
 	}
@@ -109,7 +108,8 @@ func (s *shims) ask(q *question, at shim.Endpoint, id string, tasks []string) (e
 		if err != nil {
 			return answer, err
 		} else if found {
-			answer.Tasks = append(answer.Tasks, evidence.Task{ID: task.ID, State: task.State, PID: task.PID, Since: time.Now()})
+			task.Since = time.Now()
+			answer.Tasks = append(answer.Tasks, task)
 		}
 	}
 	return answer, nil

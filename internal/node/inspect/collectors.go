@@ -5,21 +5,13 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/config"
-	"github.com/crilens/crilens/internal/node/claims"
-	"github.com/crilens/crilens/internal/node/credentials"
 	"github.com/crilens/crilens/internal/node/cri"
-	"github.com/crilens/crilens/internal/node/dbus"
-	"github.com/crilens/crilens/internal/node/devices"
-	"github.com/crilens/crilens/internal/node/drivers"
 	"github.com/crilens/crilens/internal/node/goroutines"
 	"github.com/crilens/crilens/internal/node/host"
 	"github.com/crilens/crilens/internal/node/kubelet"
-	"github.com/crilens/crilens/internal/node/limits"
-	"github.com/crilens/crilens/internal/node/nri"
-	"github.com/crilens/crilens/internal/node/ports"
+	"github.com/crilens/crilens/internal/node/plugins"
 	"github.com/crilens/crilens/internal/node/pulls"
 	"github.com/crilens/crilens/internal/node/resources"
-	"github.com/crilens/crilens/internal/node/snapshotters"
 	"github.com/crilens/crilens/internal/node/volumes"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
@@ -32,12 +24,12 @@ const (
 
 // Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
 // the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is.
-func Stages(cfg *config.Config, api claims.API, nodeLease kubelet.LeaseLookup) ([]Stage, error) {
+func Stages(cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) ([]Stage, error) {
 	runtime, err := cri.New(cfg.RuntimeEndpoint)
 	if err != nil {
 		return nil, err
 	}
-	proxies, err := snapshotters.New(cfg.RuntimeEndpoint)
+	proxies, err := plugins.NewSnapshotters(cfg.RuntimeEndpoint)
 	if err != nil {
 		return nil, err
 	}
@@ -45,19 +37,19 @@ func Stages(cfg *config.Config, api claims.API, nodeLease kubelet.LeaseLookup) (
 		{listLimit, []Named{
 			{"runtime", runtime},
 			{"snapshotters", proxies},
-			{"nri", nri.New(cfg.RuntimeEndpoint)},
+			{"nri", &plugins.NRI{Endpoint: cfg.RuntimeEndpoint}},
 			{"lease", kubelet.NewLeaseCollector(nodeLease)},
-			{"credential-providers", credentials.New()},
-			{"device-plugins", devices.New(devices.Dir)},
-			{"claims", claims.New(api)},
-			{"drivers", drivers.New()},
+			{"credential-providers", &plugins.Credentials{}},
+			{"device-plugins", &plugins.Devices{}},
+			{"claims", &volumes.Claims{API: api}},
+			{"drivers", &plugins.Drivers{}},
 		}},
 		{readLimit, []Named{
 			{"processes", host.New()},
-			{"ports", ports.New()},
+			{"ports", host.NewPorts()},
 			{"volumes", volumes.New()},
-			{"limits", limits.New()},
-			{"systemd", dbus.New()},
+			{"limits", &resources.Limits{}},
+			{"systemd", host.NewSystemd()},
 		}},
 		{stackLimit, []Named{
 			{"goroutines", goroutines.New(cfg.Probes.Goroutines)},

@@ -26,9 +26,6 @@ type Collector interface {
 // A closer is a collector that keeps something open between inspections.
 type closer interface{ Close() }
 
-// A blocker is a collector that can leave reads behind in the kernel. BlockedSince is when the oldest began, or zero.
-type blocker interface{ BlockedSince() time.Time }
-
 // An elastic collector works rather than waits, so on a slow node more time gets it more evidence. It is given twice as long
 // as it last took, from the stage's limit up to MaxTime.
 type elastic interface{ MaxTime() time.Duration }
@@ -55,23 +52,22 @@ type Runner struct {
 
 type run struct {
 	try.One[gathered]
-	pool *try.Pool
 	// limit is for the latest Gather.
 	limit time.Duration
 }
 
 // start begins the collector's next Gather, unless the last one is outstanding.
-func (r *run) start(ctx context.Context, p Collector, limit time.Duration, view *proc.View, in evidence.Inspection) bool {
-	if e, ok := p.(elastic); ok {
+func (r *run) start(ctx context.Context, co Collector, limit time.Duration, view *proc.View, in evidence.Inspection) bool {
+	if e, ok := co.(elastic); ok {
 		_, ended := r.Latest()
 		limit = max(limit, min(2*ended.Sub(r.Began()), e.MaxTime()))
 	}
 	r.limit = limit
 	deadline := time.Now().Add(limit)
-	return r.Start(r.pool, func() (g gathered) {
+	return r.Start(nil, func() (g gathered) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		g.add, g.err = p.Gather(ctx, view, in)
+		g.add, g.err = co.Gather(ctx, view, in)
 		return g
 	})
 }
@@ -84,8 +80,8 @@ type gathered struct {
 // NewRunner returns a runner that reads the node through fs, and calls measure after each run of a collector.
 func NewRunner(fs proc.FS, measure func(collector string, took time.Duration, failed bool), stages ...Stage) *Runner {
 	r := &Runner{fs: fs, stages: stages, runs: map[string]*run{}, measure: measure}
-	for _, p := range r.collectors() {
-		r.runs[p.Name] = &run{pool: try.NewPool(1)}
+	for _, co := range r.collectors() {
+		r.runs[co.Name] = &run{}
 	}
 	return r
 }
@@ -116,11 +112,11 @@ func (r *Runner) runStage(ctx context.Context, stage Stage, view *proc.View, in 
 	}
 	var started []string
 	var longest time.Duration
-	for _, p := range stage.Collectors {
-		if run := r.runs[p.Name]; run.start(ctx, p.Collector, stage.Limit, view, own) {
-			started, longest = append(started, p.Name), max(longest, run.limit)
+	for _, co := range stage.Collectors {
+		if run := r.runs[co.Name]; run.start(ctx, co.Collector, stage.Limit, view, own) {
+			started, longest = append(started, co.Name), max(longest, run.limit)
 		} else {
-			r.measure(p.Name, 0, true)
+			r.measure(co.Name, 0, true)
 		}
 	}
 	waiting, cancel := context.WithTimeout(ctx, longest+overrun)
@@ -143,15 +139,13 @@ func (r *Runner) runStage(ctx context.Context, stage Stage, view *proc.View, in 
 // Blocked returns, by collector, since when a read has been outstanding.
 func (r *Runner) Blocked() map[string]time.Time {
 	blocked := map[string]time.Time{}
-	for _, p := range r.collectors() {
-		since := try.Oldest(r.runs[p.Name].pool)
-		if b, ok := p.Collector.(blocker); ok {
-			if inner := b.BlockedSince(); !inner.IsZero() && (since.IsZero() || inner.Before(since)) {
-				since = inner
-			}
+	for _, co := range r.collectors() {
+		since := r.runs[co.Name].BlockedSince()
+		if b, ok := co.Collector.(try.Blocker); ok {
+			since = try.Oldest(r.runs[co.Name], b)
 		}
 		if !since.IsZero() {
-			blocked[p.Name] = since
+			blocked[co.Name] = since
 		}
 	}
 	return blocked
@@ -159,8 +153,8 @@ func (r *Runner) Blocked() map[string]time.Time {
 
 // Close closes the collectors, but for one that has not returned.
 func (r *Runner) Close() {
-	for _, p := range r.collectors() {
-		if c, ok := p.Collector.(closer); ok && !r.runs[p.Name].Outstanding() {
+	for _, co := range r.collectors() {
+		if c, ok := co.Collector.(closer); ok && !r.runs[co.Name].Outstanding() {
 			c.Close()
 		}
 	}

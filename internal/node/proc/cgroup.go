@@ -27,9 +27,9 @@ func controllers(names []string) (all Controller) {
 	return all
 }
 
-// Cgroups is a process's place in the hierarchies that can freeze or throttle it. Any path may be empty.
+// Cgroups is a process's place in the hierarchies that can freeze or limit it. Any path may be empty.
 type Cgroups struct {
-	Freezer, CPU, Unified string
+	Freezer, CPU, PIDs, Unified string
 }
 
 // Cgroups reads a process's cgroups.
@@ -49,6 +49,9 @@ func (fs FS) Cgroups(pid int) Cgroups {
 		}
 		if controllers(g.Controllers)&CPU != 0 {
 			c.CPU = g.Path
+		}
+		if controllers(g.Controllers)&PIDs != 0 {
+			c.PIDs = g.Path
 		}
 	}
 	return c
@@ -104,7 +107,7 @@ func (h Hierarchies) FrozenBy(c Cgroups) string {
 
 // IOPressure is FS.IOPressure for the members of one cgroup.
 func (h Hierarchies) IOPressure(c Cgroups) (some float64, ok bool) {
-	dir := folder(h.unified, c.Unified)
+	dir := cgroupDir(h.unified, c.Unified)
 	if dir == "" {
 		return 0, false
 	}
@@ -114,7 +117,7 @@ func (h Hierarchies) IOPressure(c Cgroups) (some float64, ok bool) {
 
 func outermostSet(m Mount, cgroup, flag string) string {
 	var found string
-	for dir := folder(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
+	for dir := cgroupDir(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
 		if strings.TrimSpace(read(path.Join(dir, flag))) == "1" {
 			found = dir
 		}
@@ -122,8 +125,8 @@ func outermostSet(m Mount, cgroup, flag string) string {
 	return found
 }
 
-// directory is empty for a cgroup that the mount does not reach, which the kernel writes with "..".
-func folder(m Mount, cgroup string) string {
+// cgroupDir is empty for a cgroup that the mount does not reach, which the kernel writes with "..".
+func cgroupDir(m Mount, cgroup string) string {
 	if m.Point == "" || !Within(cgroup, m.Root) || slices.Contains(strings.Split(cgroup[len(m.Root):], "/"), "..") {
 		return ""
 	}

@@ -27,7 +27,7 @@ func (fs FS) Schedules(pid, limit int) map[int]Schedule {
 
 // CPUPressure returns the percentage of the last ten seconds in which some task waited for a processor, or zero.
 func (fs FS) CPUPressure() float64 {
-	some, _, _ := parsePressure(read(path.Join(fs.root, "pressure", "cpu")))
+	some, _, _ := parsePressure(read(fs.NodePath("pressure/cpu")))
 	return some
 }
 
@@ -43,7 +43,7 @@ func (h Hierarchies) Quotas(c Cgroups) map[string]Quota {
 		m, cgroup, file = h.cpu, c.CPU, "cpu.cfs_quota_us"
 	}
 	quotas := map[string]Quota{}
-	for dir := folder(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
+	for dir := cgroupDir(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
 		// No limit is "max" or -1. Only cpu.max has the period too.
 		var quota, period int64
 		if _, _ = fmt.Sscan(read(path.Join(dir, file)), &quota, &period); quota <= 0 {

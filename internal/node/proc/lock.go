@@ -2,7 +2,6 @@ package proc
 
 import (
 	"fmt"
-	"path/filepath"
 	"strconv"
 	"strings"
 )
@@ -20,7 +19,7 @@ type Lock struct {
 }
 
 // Locks reads the node's file locks.
-func (fs FS) Locks() map[FileID]Lock { return parseLocks(read(filepath.Join(fs.root, "locks"))) }
+func (fs FS) Locks() map[FileID]Lock { return parseLocks(read(fs.NodePath("locks"))) }
 
 // parseLocks reads lines such as "1: FLOCK ADVISORY WRITE 977 00:1a:42 0 EOF", where an arrow marks a waiter.
 func parseLocks(text string) map[FileID]Lock {

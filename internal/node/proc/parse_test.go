@@ -207,7 +207,7 @@ func FuzzCgroupStaysInItsMount(f *testing.F) {
 	f.Add("/kubepods/pod1")
 	f.Add("/../../etc")
 	f.Fuzz(func(t *testing.T, cgroup string) {
-		if dir := folder(Mount{Root: "/", Point: "/sys/fs/cgroup"}, cgroup); dir != "" && !Within(dir, "/sys/fs/cgroup") {
+		if dir := cgroupDir(Mount{Root: "/", Point: "/sys/fs/cgroup"}, cgroup); dir != "" && !Within(dir, "/sys/fs/cgroup") {
 			t.Errorf("got %q", dir)
 		}
 	})

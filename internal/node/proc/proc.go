@@ -108,6 +108,20 @@ func (fs FS) Args(pid int) []string { return splitNUL(read(fs.Path(pid, "cmdline
 // Environ returns a process's environment, with the same warning as Args.
 func (fs FS) Environ(pid int) []string { return splitNUL(read(fs.Path(pid, "environ"))) }
 
+// OpenFiles returns how many descriptors a process has, and how many it may have. Both are zero if that cannot be read.
+func (fs FS) OpenFiles(pid int) (open, limit int64) {
+	p, err := fs.lib.Proc(pid)
+	if err != nil {
+		return 0, 0
+	}
+	limits, _ := p.Limits()
+	count, err := p.FileDescriptorsLen()
+	if err != nil {
+		return 0, 0
+	}
+	return int64(count), int64(limits.OpenFiles)
+}
+
 // Descriptor returns what one of a process's descriptors refers to: a path, or a name such as "pipe:[4021]".
 func (fs FS) Descriptor(pid, fd int) string { return fs.Link(pid, "fd/"+strconv.Itoa(fd)) }
 
@@ -117,13 +131,16 @@ func (fs FS) Path(pid int, name string) string { return fs.root + "/" + strconv.
 // OwnPath is Path for the calling process.
 func (fs FS) OwnPath(name string) string { return fs.root + "/self/" + name }
 
+// NodePath is Path for a file that is no process's, such as "loadavg".
+func (fs FS) NodePath(name string) string { return fs.root + "/" + name }
+
 // SysPath returns the place of a file in the sysfs that is mounted beside the proc filesystem.
 func (fs FS) SysPath(name string) string { return filepath.Join(fs.root, "../sys", name) }
 
 // IOPressure returns the percentage of the last ten seconds in which some task, and in which every task, waited for a
 // disk. Many kernels keep no such figures.
 func (fs FS) IOPressure() (some, full float64, ok bool) {
-	return parsePressure(read(filepath.Join(fs.root, "pressure", "io")))
+	return parsePressure(read(fs.NodePath("pressure/io")))
 }
 
 // parsePressure also serves a cgroup's io.pressure, which procfs cannot be pointed at.

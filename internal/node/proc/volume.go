@@ -12,7 +12,7 @@ type VolumePath struct {
 	PodDir, UID string
 	// Name is empty for a device, and for a path that ends above a volume. Plugin is empty for a subPath too.
 	Plugin, Name string
-	// Rest is the path within the volume's directory.
+	// Rest is what follows Name, from the slash on.
 	Rest string
 }
 
@@ -37,7 +37,8 @@ func VolumePaths(file string) iter.Seq[VolumePath] {
 				at.Plugin, below, _ = strings.Cut(below, "/")
 				fallthrough
 			case "volume-subpaths":
-				at.Name, at.Rest, _ = strings.Cut(below, "/")
+				at.Name, _, _ = strings.Cut(below, "/")
+				at.Rest = below[len(at.Name):]
 			}
 			if !yield(at) {
 				return

@@ -51,8 +51,8 @@ func poolsInErrors(steps []evidence.Snapshot, leasesDir string) (pools []evidenc
 			last, _ := netip.ParseAddr(to)
 			ranges = append(ranges, evidence.AddressRange{First: first, Last: last})
 		}
-		for _, folder := range glob(leasesDir, "*") {
-			pools = append(pools, evidence.AddressPool{Dir: folder, Ranges: ranges})
+		for _, dir := range glob(leasesDir, "*") {
+			pools = append(pools, evidence.AddressPool{Dir: dir, Ranges: ranges})
 		}
 		break
 	}

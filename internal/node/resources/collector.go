@@ -46,21 +46,21 @@ func New() *Collector {
 }
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
+func (co *Collector) BlockedSince() time.Time { return try.Oldest(co.pool) }
 
 // Gather finds Node.Resources. It follows the collector of processes.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	found, err := p.measure(ctx, metersFor(view, in))
+func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	found, err := co.measure(ctx, metersFor(view, in))
 	return func(to *evidence.Inspection) { to.Node.Resources = found }, err
 }
 
 // measure waits for a read only once, so that a dead mount does not slow every inspection.
-func (p *Collector) measure(ctx context.Context, meters []meter) (found []evidence.Resource, err error) {
+func (co *Collector) measure(ctx context.Context, meters []meter) (found []evidence.Resource, err error) {
 	var started []try.Waiter
 	for _, m := range meters {
-		read := cmp.Or(p.reads[m.name], &try.One[[]evidence.Resource]{})
-		p.reads[m.name] = read
-		if _, ended := read.Latest(); time.Since(ended) >= m.gap && read.Start(p.pool, m.read) {
+		read := cmp.Or(co.reads[m.name], &try.One[[]evidence.Resource]{})
+		co.reads[m.name] = read
+		if _, ended := read.Latest(); time.Since(ended) >= m.gap && read.Start(co.pool, m.read) {
 			started = append(started, read)
 		}
 	}
@@ -68,7 +68,7 @@ func (p *Collector) measure(ctx context.Context, meters []meter) (found []eviden
 		read.Wait(ctx)
 	}
 	for _, m := range meters {
-		if resources, ended := p.reads[m.name].Latest(); time.Since(ended) < m.gap+late {
+		if resources, ended := co.reads[m.name].Latest(); time.Since(ended) < m.gap+late {
 			found = merge(found, resources)
 		} else {
 			err = errors.New("cannot measure " + m.name)
@@ -100,11 +100,11 @@ func metersFor(view *proc.View, in evidence.Inspection) []meter {
 	blind := slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return s.MayHide(step.RunPodSandbox) && s.LacksSandbox() })
 	if blind || hinted(evidence.PIDs) {
 		meters = append(meters, meter{"PIDs", 0, func() []evidence.Resource {
-			return pids("/proc", "/sys/fs/cgroup", runtime.PID, node.Runtime.Pods)
+			return pids(view, runtime.PID, node.Runtime.Pods)
 		}})
 	}
 	if blind || hinted(evidence.Descriptors) {
-		meters = append(meters, meter{"descriptors", 0, func() []evidence.Resource { return descriptors(runtime.PID) }})
+		meters = append(meters, meter{"descriptors", 0, func() []evidence.Resource { return descriptors(view, runtime.PID) }})
 	}
 	if (blind || hinted(evidence.Addresses)) && node.ListedAnew() {
 		meters = append(meters, meter{"addresses", leasesGap, func() []evidence.Resource { return addresses(in) }})

@@ -52,15 +52,16 @@ func TestOnlyFilesystemsAreMeasuredWithoutAHint(t *testing.T) {
 }
 
 func TestPIDsUnderSystemd(t *testing.T) {
-	const pods = "cgroup/kubepods.slice/"
+	const pods = "sys/fs/cgroup/kubepods.slice/"
 	root := tree(t, map[string]string{
 		"proc/loadavg": "0.1 0.2 0.3 2/900 4711", "proc/sys/kernel/pid_max": "32768", "proc/7/cgroup": "0::/system.slice/containerd.service\n",
-		"cgroup/system.slice/containerd.service/pids.max": "512", "cgroup/system.slice/containerd.service/pids.current": "510",
-		"cgroup/system.slice/pids.max": "max", pods + "pids.max": "300", pods + "pids.current": "299",
+		"sys/fs/cgroup/system.slice/containerd.service/pids.max": "512", "sys/fs/cgroup/system.slice/containerd.service/pids.current": "510",
+		"sys/fs/cgroup/system.slice/pids.max": "max", pods + "pids.max": "300", pods + "pids.current": "299",
 		pods + "kubepods-burstable.slice/kubepods-burstable-pod0a1b2c3d_0000_4000_8000_000000000001.slice/pids.current": "290",
 	})
+	fs, _ := proc.Open(root + "/proc")
 	var got []string
-	for _, r := range pids(root+"/proc", root+"/cgroup", 7, map[string]*evidence.RuntimePod{
+	for _, r := range pids(fs.View(), 7, map[string]*evidence.RuntimePod{
 		"0a1b2c3d-0000-4000-8000-000000000001": {Pod: evidence.PodRef{Name: "bomb"}},
 	}) {
 		got = append(got, fmt.Sprintf("%s %d/%d %s", r.Scopes[0], r.Used, r.Total, r.Top.Pod.Name))

@@ -2,13 +2,10 @@ package resources
 
 import (
 	"bufio"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/prometheus/procfs"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -19,18 +16,15 @@ import (
 const maxDescriptors = 20_000
 
 // descriptors measures the runtime's limit and the kernel's.
-func descriptors(runtime int) (found []evidence.Resource) {
-	if p, err := procfs.NewProc(runtime); err == nil {
-		limits, _ := p.Limits()
-		if open, err := p.FileDescriptorsLen(); err == nil && int64(limits.OpenFiles) > 0 {
-			found = append(found, evidence.Resource{
-				Kind: evidence.Descriptors, Scopes: []evidence.Scope{evidence.OfRuntime}, Path: fmt.Sprintf("/proc/%d/limits", runtime),
-				Used: int64(open), Total: int64(limits.OpenFiles),
-			})
-		}
+func descriptors(view *proc.View, runtime int) (found []evidence.Resource) {
+	if open, limit := view.OpenFiles(runtime); limit > 0 {
+		found = append(found, evidence.Resource{
+			Kind: evidence.Descriptors, Scopes: []evidence.Scope{evidence.OfRuntime}, Path: view.Path(runtime, "limits"),
+			Used: open, Total: limit,
+		})
 	}
-	open, _, _ := strings.Cut(text("/proc/sys/fs/file-nr"), "\t")
-	return append(found, limited(evidence.Descriptors, evidence.OfNode, "/proc/sys/fs/file-max", number(open), evidence.Consumer{})...)
+	open, _, _ := strings.Cut(text(view.NodePath("sys/fs/file-nr")), "\t")
+	return append(found, limited(evidence.Descriptors, evidence.OfNode, view.NodePath("sys/fs/file-max"), number(open), evidence.Consumer{})...)
 }
 
 // inotify counts what the runtime's user has, as the limits are for each user. The kernel shows no total.
@@ -59,8 +53,8 @@ func inotify(view *proc.View, runtime int) []evidence.Resource {
 		}
 	}
 	return slices.Concat(
-		limited(evidence.InotifyInstances, evidence.OfNode, "/proc/sys/fs/inotify/max_user_instances", instances.sum, instances.top),
-		limited(evidence.InotifyWatches, evidence.OfNode, "/proc/sys/fs/inotify/max_user_watches", watches.sum, watches.top))
+		limited(evidence.InotifyInstances, evidence.OfNode, view.NodePath("sys/fs/inotify/max_user_instances"), instances.sum, instances.top),
+		limited(evidence.InotifyWatches, evidence.OfNode, view.NodePath("sys/fs/inotify/max_user_watches"), watches.sum, watches.top))
 }
 
 type tally struct {

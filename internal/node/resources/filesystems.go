@@ -14,8 +14,8 @@ func filesystemMeters(node *evidence.Node) (meters []meter) {
 		layout.Root = "/var/lib/containers/storage" // It does not say, and this is its default.
 	}
 	for _, f := range []struct {
-		folder string
-		scope  evidence.Scope
+		dir   string
+		scope evidence.Scope
 	}{
 		{layout.Root, evidence.RuntimeRoot},
 		{layout.State, evidence.RuntimeState},
@@ -23,20 +23,20 @@ func filesystemMeters(node *evidence.Node) (meters []meter) {
 		{node.Kubelet.RootDir, evidence.KubeletRoot},
 		{"/var/log/pods", evidence.PodLogs},
 	} {
-		if filepath.IsAbs(f.folder) {
-			meters = append(meters, meter{f.folder, 0, func() []evidence.Resource { return filesystem(f.folder, f.scope) }})
+		if filepath.IsAbs(f.dir) {
+			meters = append(meters, meter{f.dir, 0, func() []evidence.Resource { return filesystem(f.dir, f.scope) }})
 		}
 	}
 	return meters
 }
 
 // filesystem leaves out what has no limit, such as the inodes of Btrfs, and a read-only image, which is always full.
-func filesystem(folder string, scope evidence.Scope) (found []evidence.Resource) {
+func filesystem(dir string, scope evidence.Scope) (found []evidence.Resource) {
 	var fs unix.Statfs_t
-	if unix.Statfs(folder, &fs) != nil || fs.Flags&unix.ST_RDONLY != 0 {
+	if unix.Statfs(dir, &fs) != nil || fs.Flags&unix.ST_RDONLY != 0 {
 		return nil
 	}
-	point, scopes := mountPoint(folder), []evidence.Scope{scope}
+	point, scopes := mountPoint(dir), []evidence.Scope{scope}
 	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(fs.Frsize)) }
 	if fs.Blocks > 0 {
 		found = append(found, evidence.Resource{
@@ -51,15 +51,15 @@ func filesystem(folder string, scope evidence.Scope) (found []evidence.Resource)
 }
 
 // mountPoint climbs as df does. That is far cheaper than the mount table of a node with many pods.
-func mountPoint(folder string) string {
-	if resolved, err := filepath.EvalSymlinks(folder); err == nil {
-		folder = resolved
+func mountPoint(dir string) string {
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
 	}
-	for ; folder != "/"; folder = filepath.Dir(folder) {
+	for ; dir != "/"; dir = filepath.Dir(dir) {
 		var here, above unix.Stat_t
-		if unix.Stat(folder, &here) != nil || unix.Stat(filepath.Dir(folder), &above) != nil || here.Dev != above.Dev {
+		if unix.Stat(dir, &here) != nil || unix.Stat(filepath.Dir(dir), &above) != nil || here.Dev != above.Dev {
 			break
 		}
 	}
-	return folder
+	return dir
 }

@@ -5,18 +5,22 @@
 package try
 
 import (
+	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// One runs one read at a time, and keeps the result of the last that ended. The zero value is ready for use. Its
-// methods must not be called concurrently.
+// One runs one read at a time, and keeps the result of the last that ended. The zero value is ready for use. Only
+// BlockedSince may be called concurrently with its other methods.
 type One[T any] struct {
 	// running is nil while no read is outstanding.
 	running *read[T]
 	last    read[T]
 	began   time.Time
+	// blocked is began, for as long as that read is outstanding.
+	blocked atomic.Pointer[time.Time]
 }
 
 type read[T any] struct {
@@ -37,8 +41,10 @@ func (o *One[T]) Start(pool *Pool, f func() T) bool {
 	}
 	r := &read[T]{done: make(chan struct{})}
 	o.running, o.began = r, time.Now()
+	o.blocked.Store(new(o.began))
 	go func() {
 		defer close(r.done)
+		defer o.blocked.Store(nil)
 		defer release()
 		r.value, r.ended = f(), time.Now()
 	}()
@@ -89,6 +95,9 @@ func (o *One[T]) Latest() (T, time.Time) {
 // Began is when the last read began; zero if none has.
 func (o *One[T]) Began() time.Time { return o.began }
 
+// BlockedSince returns when the outstanding read began; zero if there is none.
+func (o *One[T]) BlockedSince() time.Time { return *cmp.Or(o.blocked.Load(), &time.Time{}) }
+
 // A Pool bounds the reads that are outstanding, and with them the threads that a dead filesystem can hold.
 type Pool struct {
 	limit int
@@ -125,16 +134,31 @@ func (p *Pool) Full() bool {
 	return len(p.began) >= p.limit
 }
 
-// Oldest returns when the oldest outstanding read of any of the pools began; zero if there is none.
-func Oldest(pools ...*Pool) (oldest time.Time) {
-	for _, p := range pools {
-		p.mu.Lock()
-		for began := range p.began {
-			if oldest.IsZero() || began.Before(oldest) {
-				oldest = *began
-			}
-		}
-		p.mu.Unlock()
+// BlockedSince returns when the oldest outstanding read began; zero if there is none.
+func (p *Pool) BlockedSince() (oldest time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for began := range p.began {
+		oldest = earlier(oldest, *began)
 	}
 	return oldest
+}
+
+// A Blocker can leave reads behind in the kernel. BlockedSince is when the oldest began, or zero.
+type Blocker interface{ BlockedSince() time.Time }
+
+// Oldest returns when the oldest outstanding read of any of them began; zero if there is none.
+func Oldest(blockers ...Blocker) (oldest time.Time) {
+	for _, b := range blockers {
+		oldest = earlier(oldest, b.BlockedSince())
+	}
+	return oldest
+}
+
+// earlier takes the zero time for no time at all.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }

@@ -33,8 +33,8 @@ type Collector struct {
 	// closed ends the reads that are still able to end.
 	closed context.Context
 	close  context.CancelFunc
-	// The survey has a pool of its own, so that dead volumes do not keep it from running.
-	surveyPool, volumePool *try.Pool
+	// The survey is in no pool, so that dead volumes do not keep it from running.
+	volumePool *try.Pool
 
 	survey    try.One[*survey]
 	users     try.One[users]
@@ -55,21 +55,21 @@ func (r *pathRead[T]) forgotten(now time.Time) bool {
 
 // New returns a Collector.
 func New() *Collector {
-	p := &Collector{surveyPool: try.NewPool(1), volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
-	p.closed, p.close = context.WithCancel(context.Background())
-	return p
+	co := &Collector{volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
+	co.closed, co.close = context.WithCancel(context.Background())
+	return co
 }
 
 // Close ends the reads in flight. It does not wait for them, as one on a dead filesystem cannot end.
-func (p *Collector) Close() { p.close() }
+func (co *Collector) Close() { co.close() }
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.surveyPool, p.volumePool) }
+func (co *Collector) BlockedSince() time.Time { return try.Oldest(&co.survey, co.volumePool) }
 
 // Gather finds each step's Volumes. It returns what it has when ctx ends.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet, now := in.Node.Kubelet, in.Node.Now
-	defer p.forget(now)
+	defer co.forget(now)
 	stages := make([]stage, len(in.Steps))
 	var uids []string
 	for i, s := range in.Steps {
@@ -81,33 +81,33 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 		return nil, nil
 	}
 
-	if p.survey.Start(p.surveyPool, func() *survey { return takeSurvey(p.closed, view, kubelet, uids, now) }) {
-		try.WaitAll(ctx, patience, &p.survey)
+	if co.survey.Start(nil, func() *survey { return takeSurvey(co.closed, view, kubelet, uids, now) }) {
+		try.WaitAll(ctx, patience, &co.survey)
 	}
-	seen, _ := p.survey.Latest()
+	seen, _ := co.survey.Latest()
 	if seen == nil || now.Sub(seen.at) > staleAfter {
-		return nil, errors.New("the kubelet's folder or its mounts cannot be read")
+		return nil, errors.New("the kubelet's directory or its mounts cannot be read")
 	}
 
 	var started []try.Waiter
 	for i, s := range in.Steps {
 		if pod := seen.pods[s.Pod.UID]; pod != nil && (stages[i] == settingUp || stages[i] == abandoning) {
-			started = append(started, p.startWalks(seen, pod, s.Subject, now)...)
-			started = append(started, p.startHostPaths(view, seen, s.API, now)...)
+			started = append(started, co.startWalks(seen, pod, s.Subject, now)...)
+			started = append(started, co.startHostPaths(view, seen, s.API, now)...)
 		}
 	}
 	try.WaitAll(ctx, patience, started...)
-	if p.volumePool.Full() {
+	if co.volumePool.Full() {
 		err = errors.New("so many reads of volumes are blocked that no more are tried")
 	}
 
 	found := make([]evidence.Volumes, len(in.Steps))
 	for i, s := range in.Steps {
 		if pod := seen.pods[s.Pod.UID]; pod != nil {
-			found[i] = p.volumesOf(pod, s.Subject, stages[i], now)
+			found[i] = co.volumesOf(pod, s.Subject, stages[i], now)
 		}
 	}
-	p.addUsers(ctx, view, seen, found)
+	co.addUsers(ctx, view, seen, found)
 	return func(to *evidence.Inspection) {
 		for i := range found {
 			to.Steps[i].Volumes = found[i]
@@ -115,14 +115,14 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 	}, err
 }
 
-func (p *Collector) volumesOf(pod *podFolder, s evidence.Subject, at stage, now time.Time) (found evidence.Volumes) {
+func (co *Collector) volumesOf(pod *podDir, s evidence.Subject, at stage, now time.Time) (found evidence.Volumes) {
 	var silent []evidence.Volume
 	if at == settingUp || at == abandoning {
 		found.Began = pod.made
-		found.Walks, silent = p.readWalks(pod, s, now)
+		found.Walks, silent = co.readWalks(pod, s, now)
 	}
 	if at == settingUp {
-		found.Unready = slices.Concat(silent, p.missingHostPaths(s.API), unready(pod, s))
+		found.Unready = slices.Concat(silent, co.missingHostPaths(s.API), unready(pod, s))
 	}
 	if at == tearingDown || at == abandoning {
 		found.Unreleased, found.SomeRemoved = unreleased(pod, s), pod.emptyPlugin
@@ -130,9 +130,9 @@ func (p *Collector) volumesOf(pod *podFolder, s evidence.Subject, at stage, now 
 	return found
 }
 
-func (p *Collector) forget(now time.Time) {
-	maps.DeleteFunc(p.walks, func(_ string, w *walk) bool { return w.forgotten(now) })
-	maps.DeleteFunc(p.hostPaths, func(_ string, h *hostPath) bool { return h.forgotten(now) })
+func (co *Collector) forget(now time.Time) {
+	maps.DeleteFunc(co.walks, func(_ string, w *walk) bool { return w.forgotten(now) })
+	maps.DeleteFunc(co.hostPaths, func(_ string, h *hostPath) bool { return h.forgotten(now) })
 }
 
 // stage is what the kubelet may be doing with a pod's volumes.
@@ -147,8 +147,7 @@ const (
 )
 
 func stageOf(node *evidence.Node, s evidence.Subject) stage {
-	waiting := s.Step == step.VolumeSetup || s.Step == step.VolumeTeardown || s.Step == step.KubeletWait
-	if !waiting || s.Pod.UID == "" || node.Runtime.Listed.IsZero() && s.Step == step.KubeletWait {
+	if !s.MayWaitForVolumes() || s.Pod.UID == "" || node.Runtime.Listed.IsZero() && s.Step == step.KubeletWait {
 		return elsewhere
 	}
 	held := evidence.Snapshot{Subject: s, Node: node}.InRuntime()

@@ -50,7 +50,7 @@ func newKubelet(t *testing.T, volumes ...corev1.Volume) *kubelet {
 		Pod: evidence.PodRef{UID: uid}, Step: step.VolumeSetup,
 		API: &corev1.Pod{Spec: corev1.PodSpec{Volumes: volumes, Containers: []corev1.Container{container}}},
 	}
-	k.folder("volumes")
+	k.dir("volumes")
 	must(t, os.Mkdir(filepath.Join(k.process, "fd"), 0o700))
 	k.mountAt("/", "ext4")
 	return k
@@ -63,7 +63,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func (k *kubelet) folder(path string) string {
+func (k *kubelet) dir(path string) string {
 	path = filepath.Join(k.process, "root", podPath, path)
 	must(k.t, os.MkdirAll(path, 0o700))
 	return path
@@ -72,7 +72,7 @@ func (k *kubelet) folder(path string) string {
 // mount lists the mount under another name for the kubelet's directory, as when that is a symbolic link.
 func (k *kubelet) mount(path string) string {
 	k.mountAt("/data/pods/kubelet/pods/"+uid+"/"+path, "xfs")
-	return k.folder(path)
+	return k.dir(path)
 }
 
 func (k *kubelet) mountAt(path, filesystem string) {
@@ -125,16 +125,16 @@ func TestUnready(t *testing.T) {
 	k.pod.API.Spec.Volumes = append(k.pod.API.Spec.Volumes, secret("unused"))
 	k.pod.Claims = map[string]evidence.PersistentVolume{"data": {Name: "pv-1"}, "logs": {Name: "pv-2"}}
 	expect(t, k.inspect().Unready, "data does not exist", "tls does not exist", "logs does not exist")
-	k.folder("volumes/kubernetes.io~secret/tls")
+	k.dir("volumes/kubernetes.io~secret/tls")
 	expect(t, k.inspect().Unready, "data does not exist", "logs does not exist")
 	k.mount("volumes/kubernetes.io~local-volume/pv-1")
-	k.folder("volumes/kubernetes.io~csi/pv-2/mount")
+	k.dir("volumes/kubernetes.io~csi/pv-2/mount")
 	expect(t, k.inspect().Unready, "logs exists, with nothing mounted on it")
 	k.mount("volumes/kubernetes.io~csi/pv-2/mount")
 	expect(t, k.inspect().Unready)
 }
 
-func TestClaimOnAHostPathNeedsNoFolder(t *testing.T) {
+func TestClaimOnAHostPathNeedsNoDir(t *testing.T) {
 	k := newKubelet(t, claim("data"), claim("logs"))
 	k.pod.Claims = map[string]evidence.PersistentVolume{"data": {Name: "pv-1", HostPath: true}, "logs": {Name: "pv-2"}}
 	expect(t, k.inspect().Unready, "logs does not exist")
@@ -143,14 +143,14 @@ func TestClaimOnAHostPathNeedsNoFolder(t *testing.T) {
 func TestClaimsWhoseVolumesAreNotKnown(t *testing.T) {
 	k := newKubelet(t, claim("data"))
 	expect(t, k.inspect().Unready, "data does not exist")
-	k.folder("volumes/kubernetes.io~nfs/pv-1")
+	k.dir("volumes/kubernetes.io~nfs/pv-1")
 	expect(t, k.inspect().Unready, "data exists, with nothing mounted on it")
 	k.mount("volumes/kubernetes.io~nfs/pv-1")
 	expect(t, k.inspect().Unready)
 
 	k = newKubelet(t, claim("data"), claim("logs"))
 	k.mount("volumes/kubernetes.io~nfs/pv-1")
-	k.folder("volumes/kubernetes.io~nfs/pv-2")
+	k.dir("volumes/kubernetes.io~nfs/pv-2")
 	expect(t, k.inspect().Unready, "pv-2 exists, with nothing mounted on it")
 }
 
@@ -186,8 +186,8 @@ func TestUnreleased(t *testing.T) {
 	k := newKubelet(t, claim("data"), secret("tls"))
 	k.pod.Deleting, k.pod.Step = true, step.VolumeTeardown
 	expect(t, k.inspect().Unreleased)
-	k.folder("volumes/kubernetes.io~secret/tls")
-	k.folder("volumes/kubernetes.io~empty-dir/scratch")
+	k.dir("volumes/kubernetes.io~secret/tls")
+	k.dir("volumes/kubernetes.io~empty-dir/scratch")
 	must(t, os.Symlink(podPath+"/volumes/kubernetes.io~empty-dir/scratch/a (deleted)", filepath.Join(k.process, "fd", "3")))
 	k.mount("volumes/kubernetes.io~csi/pv-1/mount")
 	k.pod.Claims = map[string]evidence.PersistentVolume{"data": {Name: "pv-1"}}
@@ -202,7 +202,7 @@ func TestWalkIsSteadyUntilItEnds(t *testing.T) {
 	root := k.mount("volumes/kubernetes.io~local-volume/pv-1")
 	fill(t, root, 10, 10)
 	mounted := nextTick(t)
-	must(t, os.Chtimes(k.folder(""), mounted, mounted))
+	must(t, os.Chtimes(k.dir(""), mounted, mounted))
 	if walks := k.inspect().Walks; walks != nil {
 		t.Fatalf("before the kubelet has touched the volume: %+v", walks)
 	}
@@ -254,15 +254,15 @@ func FuzzPlaces(f *testing.F) {
 		f.Add("/var/lib/kubelet", seed)
 		f.Add(seed, "/volume-subpaths/x")
 	}
-	f.Fuzz(func(t *testing.T, kubeletFolder, within string) {
-		if strings.Contains(kubeletFolder, uid) || strings.Contains(kubeletFolder, "9") {
+	f.Fuzz(func(t *testing.T, kubeletDir, within string) {
+		if strings.Contains(kubeletDir, uid) || strings.Contains(kubeletDir, "9") {
 			t.Skip()
 		}
 		// No name within a volume makes a path pass for another pod's.
-		own := &volumeFolder{plugin: "p", name: "data"}
-		s := survey{pods: map[string]*podFolder{uid: {volumes: []*volumeFolder{own}}, "9": {volumes: []*volumeFolder{{plugin: "p", name: "other"}}}}}
-		if got, top := s.find(kubeletFolder + "/pods/" + uid + "/volumes/p/data/" + within); got != own || top {
-			t.Errorf("found %+v at %+v", got, at)
+		own := &volumeDir{plugin: "p", name: "data"}
+		s := survey{pods: map[string]*podDir{uid: {volumes: []*volumeDir{own}}, "9": {volumes: []*volumeDir{{plugin: "p", name: "other"}}}}}
+		if got, top := s.find(kubeletDir + "/pods/" + uid + "/volumes/p/data/" + within); got != own || top {
+			t.Errorf("found %+v, top %t", got, top)
 		}
 	})
 }
@@ -270,7 +270,7 @@ func FuzzPlaces(f *testing.F) {
 func TestVolumeThatTheKubeletNeverWalksIsNotEntered(t *testing.T) {
 	k := newKubelet(t, corev1.Volume{Name: "share", VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{}}})
 	k.pod.API.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}
-	k.folder("volumes/" + nfsPlugin + "/share")
+	k.dir("volumes/" + nfsPlugin + "/share")
 	k.mountAt(podPath+"/volumes/"+nfsPlugin+"/share", "nfs4")
 	if k.inspect(); len(k.collector.walks) > 0 {
 		t.Error("it was opened")
@@ -281,7 +281,7 @@ func TestARemovedVolumeIsNoticed(t *testing.T) {
 	k := newKubelet(t, claim("data"), secret("tls"))
 	k.pod.Step, k.pod.Deleting = step.VolumeTeardown, true
 	k.mount("volumes/kubernetes.io~local-volume/pv-1")
-	tls := k.folder("volumes/kubernetes.io~secret/tls")
+	tls := k.dir("volumes/kubernetes.io~secret/tls")
 	if k.inspect().SomeRemoved {
 		t.Error("every volume is there, yet one counts as removed")
 	}

@@ -23,33 +23,33 @@ const (
 
 // directory is an open directory. Everything in a volume is the pod's to choose, so it is reached only from one of
 // these, a name at a time, and never through a symbolic link.
-type folder int
+type directory int
 
-func openFolder(parent int, name string) (folder, error) {
+func openDir(parent int, name string) (directory, error) {
 	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	fd, err := unix.Openat(parent, name, flags|unix.O_NOATIME, 0)
 	if errors.Is(err, unix.EPERM) {
 		fd, err = unix.Openat(parent, name, flags, 0)
 	}
-	return folder(fd), err
+	return directory(fd), err
 }
 
-func (f folder) close() { _ = unix.Close(int(f)) } // nothing was written
+func (d directory) close() { _ = unix.Close(int(d)) } // nothing was written
 
-func (f folder) stat(name string) (unix.Stat_t, error) {
+func (d directory) stat(name string) (unix.Stat_t, error) {
 	var stat unix.Stat_t
-	err := unix.Fstatat(int(f), name, &stat, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT)
+	err := unix.Fstatat(int(d), name, &stat, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT)
 	return stat, err
 }
 
 // batch returns the next few hundred names from an offset, in the filesystem's order; none at the end.
-func (f folder) batch(offset int64) ([]string, error) {
-	if _, err := unix.Seek(int(f), offset, io.SeekStart); err != nil {
+func (d directory) batch(offset int64) ([]string, error) {
+	if _, err := unix.Seek(int(d), offset, io.SeekStart); err != nil {
 		return nil, err
 	}
 	var buffer [8 << 10]byte
 	for {
-		n, err := unix.Getdents(int(f), buffer[:])
+		n, err := unix.Getdents(int(d), buffer[:])
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
@@ -81,13 +81,13 @@ type batchStart struct {
 }
 
 // list indexes the directory, stopping soon after limit entries.
-func (f folder) list(ctx context.Context, limit int) (*listing, error) {
+func (d directory) list(ctx context.Context, limit int) (*listing, error) {
 	l := &listing{}
 	for offset := int64(0); l.count < limit; {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		names, err := f.batch(offset)
+		names, err := d.batch(offset)
 		if err != nil {
 			return nil, err
 		}
@@ -97,7 +97,7 @@ func (f folder) list(ctx context.Context, limit int) (*listing, error) {
 		l.batches = append(l.batches, batchStart{offset, l.count})
 		l.names, l.from = names, l.count
 		l.count += len(names)
-		if offset, err = unix.Seek(int(f), 0, io.SeekCurrent); err != nil {
+		if offset, err = unix.Seek(int(d), 0, io.SeekCurrent); err != nil {
 			return nil, err
 		}
 	}
@@ -105,10 +105,10 @@ func (f folder) list(ctx context.Context, limit int) (*listing, error) {
 }
 
 // name returns that of entry i, or "" if the directory no longer has so many.
-func (l *listing) name(f folder, i int) string {
+func (l *listing) name(d directory, i int) string {
 	if i < l.from || i >= l.from+len(l.names) {
 		start := l.batches[sort.Search(len(l.batches), func(b int) bool { return l.batches[b].entry > i })-1]
-		l.names, _ = f.batch(start.offset) // a failure leaves no names
+		l.names, _ = d.batch(start.offset) // a failure leaves no names
 		l.from = start.entry
 	}
 	if i >= l.from+len(l.names) {
@@ -137,11 +137,11 @@ func (l *listing) shares(i int) (before, within float64) {
 
 // estimate guesses how many files an entry stands for, by taking one of its directories as typical of the rest. This is
 // what keeps an empty lost+found beside a full data directory from counting as half of the volume.
-func (f folder) estimate(ctx context.Context, name string, depth int) float64 {
+func (d directory) estimate(ctx context.Context, name string, depth int) float64 {
 	if depth == 0 {
 		return 1
 	}
-	inner, err := openFolder(int(f), name)
+	inner, err := openDir(int(d), name)
 	if err != nil {
 		return 1
 	}
@@ -155,22 +155,22 @@ func (f folder) estimate(ctx context.Context, name string, depth int) float64 {
 		entries = max(entries, float64(stat.Size/bytesPerEntry))
 	}
 
-	samples, folders := min(list.count, estimateSamples), 0
+	samples, dirs := min(list.count, estimateSamples), 0
 	var typical string
 	var fullest int64 = -1
 	for i := range samples {
 		name := list.name(inner, i*list.count/samples)
 		if stat, err := inner.stat(name); err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-			folders++
+			dirs++
 			// Most files are in the fuller directories, so one of those is the better guide.
 			if fullness := stat.Size + int64(stat.Nlink)*bytesPerEntry; fullness > fullest {
 				typical, fullest = name, fullness
 			}
 		}
 	}
-	if folders == 0 {
+	if dirs == 0 {
 		return 1 + entries
 	}
-	share := float64(folders) / float64(samples)
+	share := float64(dirs) / float64(samples)
 	return 1 + entries*(1-share+share*inner.estimate(ctx, typical, depth-1))
 }

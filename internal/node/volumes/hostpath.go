@@ -26,20 +26,20 @@ func requiredPaths(pod *corev1.Pod) []*corev1.Volume {
 	})
 }
 
-func (p *Collector) startHostPaths(view *proc.View, seen *survey, pod *corev1.Pod, now time.Time) []try.Waiter {
+func (co *Collector) startHostPaths(view *proc.View, seen *survey, pod *corev1.Pod, now time.Time) []try.Waiter {
 	var started []try.Waiter
 	for _, v := range requiredPaths(pod) {
 		path := filepath.Clean("/" + v.HostPath.Path)
-		h := p.hostPaths[path]
+		h := co.hostPaths[path]
 		if h != nil && h.asked.Equal(now) {
 			continue
 		}
 		if h == nil {
 			h = &hostPath{}
-			p.hostPaths[path] = h
+			co.hostPaths[path] = h
 		}
 		h.asked = now
-		if h.Start(p.volumePool, func() bool {
+		if h.Start(co.volumePool, func() bool {
 			if !system(view.Resolve(seen.kubelet, seen.mounts, path)) {
 				return false
 			}
@@ -52,11 +52,11 @@ func (p *Collector) startHostPaths(view *proc.View, seen *survey, pod *corev1.Po
 	return started
 }
 
-func (p *Collector) missingHostPaths(pod *corev1.Pod) []evidence.Volume {
+func (co *Collector) missingHostPaths(pod *corev1.Pod) []evidence.Volume {
 	var volumes []evidence.Volume
 	for _, v := range requiredPaths(pod) {
 		path := filepath.Clean("/" + v.HostPath.Path)
-		if h := p.hostPaths[path]; h != nil {
+		if h := co.hostPaths[path]; h != nil {
 			if missing, _ := h.Latest(); missing {
 				volumes = append(volumes, evidence.Volume{Name: v.Name, Kind: evidence.HostPathVolume, State: evidence.VolumeAbsent, Path: path})
 			}

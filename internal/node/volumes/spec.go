@@ -12,19 +12,19 @@ import (
 )
 
 // unready returns the volumes that the pod needs and that its directory lacks.
-func unready(pod *podFolder, s evidence.Subject) []evidence.Volume {
+func unready(pod *podDir, s evidence.Subject) []evidence.Volume {
 	var volumes []evidence.Volume
 	for _, spec := range evidence.NeededVolumes(s.API) {
 		v, mounts := describe(s.API, spec)
 		if v.Kind == "" || v.Kind == evidence.HostPathVolume || s.Claims[spec.Name].HostPath {
 			continue
 		}
-		folder := folderOf(pod, s, spec)
-		v.CSI = csiOf(s, spec, folder)
+		dir := dirOf(pod, s, spec)
+		v.CSI = csiOf(s, spec, dir)
 		switch {
-		case folder != nil && (folder.mounted || folder.device || !mounts):
-		case folder != nil:
-			v.State, v.Path = evidence.VolumeUnmounted, folder.path
+		case dir != nil && (dir.mounted || dir.device || !mounts):
+		case dir != nil:
+			v.State, v.Path = evidence.VolumeUnmounted, dir.path
 			volumes = append(volumes, v)
 		case v.Kind != evidence.ClaimVolume:
 			v.State, v.Path = evidence.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", spec.Name)
@@ -33,13 +33,13 @@ func unready(pod *podFolder, s evidence.Subject) []evidence.Volume {
 			bound, known := s.Claims[spec.Name]
 			v.State, v.Path = evidence.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", cmp.Or(bound.Name, "*"))
 			// Any directory without a name may be that of a claim whose volume is not known.
-			if known || len(unnamedFolders(pod, s)) == 0 {
+			if known || len(unnamedDirs(pod, s)) == 0 {
 				volumes = append(volumes, v)
 			}
 		}
 	}
-	for _, folder := range unnamedFolders(pod, s) {
-		if v := volumeOf(pod, s, folder); !folder.mounted && !folder.device && v.Kind != evidence.ClaimVolume {
+	for _, dir := range unnamedDirs(pod, s) {
+		if v := volumeOf(pod, s, dir); !dir.mounted && !dir.device && v.Kind != evidence.ClaimVolume {
 			volumes = append(volumes, v)
 		}
 	}
@@ -47,11 +47,11 @@ func unready(pod *podFolder, s evidence.Subject) []evidence.Volume {
 }
 
 // unreleased returns the volumes that the pod's directory still has.
-func unreleased(pod *podFolder, s evidence.Subject) []evidence.Volume {
+func unreleased(pod *podDir, s evidence.Subject) []evidence.Volume {
 	var volumes []evidence.Volume
-	for _, folder := range pod.volumes {
-		v := volumeOf(pod, s, folder)
-		if folder.filesystem == "" && folder.open && folder.plugin == emptyDirPlugin {
+	for _, dir := range pod.volumes {
+		v := volumeOf(pod, s, dir)
+		if dir.filesystem == "" && dir.open && dir.plugin == emptyDirPlugin {
 			v.State = evidence.VolumeEmptying
 		}
 		volumes = append(volumes, v)
@@ -95,10 +95,10 @@ func describe(pod *corev1.Pod, spec *corev1.Volume) (v evidence.Volume, mounts b
 }
 
 // csiOf goes by the pod's spec and the API until the volume has a directory, which may be nil.
-func csiOf(s evidence.Subject, spec *corev1.Volume, folder *volumeFolder) evidence.CSIVolume {
+func csiOf(s evidence.Subject, spec *corev1.Volume, dir *volumeDir) evidence.CSIVolume {
 	switch {
-	case folder != nil && folder.csi.Driver != "":
-		return folder.csi
+	case dir != nil && dir.csi.Driver != "":
+		return dir.csi
 	case spec.CSI != nil:
 		return evidence.CSIVolume{Driver: spec.CSI.Driver}
 	}
@@ -109,31 +109,31 @@ func isClaim(spec *corev1.Volume) bool {
 	return spec.PersistentVolumeClaim != nil || spec.Ephemeral != nil
 }
 
-// folderOf returns the directory of a volume, if it has one and that can be told.
-func folderOf(pod *podFolder, s evidence.Subject, spec *corev1.Volume) *volumeFolder {
+// dirOf returns the directory of a volume, if it has one and that can be told.
+func dirOf(pod *podDir, s evidence.Subject, spec *corev1.Volume) *volumeDir {
 	if !isClaim(spec) {
-		return pod.folder(spec.Name)
+		return pod.dir(spec.Name)
 	}
 	if bound, known := s.Claims[spec.Name]; known {
-		return pod.folder(bound.Name)
+		return pod.dir(bound.Name)
 	}
 	// One claim whose volume is not known, and one directory that no volume accounts for, belong together.
 	unknown := slices.DeleteFunc(evidence.NeededVolumes(s.API), func(v *corev1.Volume) bool { return !isClaim(v) || s.Claims[v.Name].Name != "" })
-	if folders := unnamedFolders(pod, s); len(unknown) == 1 && unknown[0] == spec && len(folders) == 1 {
-		return folders[0]
+	if dirs := unnamedDirs(pod, s); len(unknown) == 1 && unknown[0] == spec && len(dirs) == 1 {
+		return dirs[0]
 	}
 	return nil
 }
 
-func (p *podFolder) folder(name string) *volumeFolder {
-	if at := slices.IndexFunc(p.volumes, func(v *volumeFolder) bool { return v.name == name }); at >= 0 {
+func (p *podDir) dir(name string) *volumeDir {
+	if at := slices.IndexFunc(p.volumes, func(v *volumeDir) bool { return v.name == name }); at >= 0 {
 		return p.volumes[at]
 	}
 	return nil
 }
 
-// unnamedFolders returns the directories whose name is neither a volume's nor known to be a claim's.
-func unnamedFolders(pod *podFolder, s evidence.Subject) []*volumeFolder {
+// unnamedDirs returns the directories whose name is neither a volume's nor known to be a claim's.
+func unnamedDirs(pod *podDir, s evidence.Subject) []*volumeDir {
 	named := map[string]bool{}
 	for i := range s.API.Spec.Volumes {
 		if spec := &s.API.Spec.Volumes[i]; isClaim(spec) {
@@ -142,26 +142,26 @@ func unnamedFolders(pod *podFolder, s evidence.Subject) []*volumeFolder {
 			named[spec.Name] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(pod.volumes), func(v *volumeFolder) bool { return named[v.name] })
+	return slices.DeleteFunc(slices.Clone(pod.volumes), func(v *volumeDir) bool { return named[v.name] })
 }
 
 // volumeOf describes a directory, in the terms of the pod's spec where it can.
-func volumeOf(pod *podFolder, s evidence.Subject, folder *volumeFolder) evidence.Volume {
-	v := evidence.Volume{Name: folder.name, CSI: folder.csi}
+func volumeOf(pod *podDir, s evidence.Subject, dir *volumeDir) evidence.Volume {
+	v := evidence.Volume{Name: dir.name, CSI: dir.csi}
 	if s.API != nil {
 		for i := range s.API.Spec.Volumes {
-			if spec := &s.API.Spec.Volumes[i]; folderOf(pod, s, spec) == folder {
+			if spec := &s.API.Spec.Volumes[i]; dirOf(pod, s, spec) == dir {
 				v, _ = describe(s.API, spec)
-				v.CSI = csiOf(s, spec, folder)
+				v.CSI = csiOf(s, spec, dir)
 				break
 			}
 		}
 	}
-	if v.Kind == "" && folder.plugin == emptyDirPlugin {
+	if v.Kind == "" && dir.plugin == emptyDirPlugin {
 		v.Kind = evidence.EmptyDirVolume
 	}
-	v.Path, v.Filesystem, v.State = folder.path, folder.filesystem, evidence.VolumeUnmounted
-	if folder.filesystem != "" {
+	v.Path, v.Filesystem, v.State = dir.path, dir.filesystem, evidence.VolumeUnmounted
+	if dir.filesystem != "" {
 		v.State = evidence.VolumeMounted
 	}
 	return v

@@ -33,20 +33,20 @@ type survey struct {
 	kubeletStarted time.Time
 	mounts         proc.Mounts
 	// pods has those whose directory the kubelet has made, by UID.
-	pods map[string]*podFolder
+	pods map[string]*podDir
 }
 
-type podFolder struct {
+type podDir struct {
 	path    string
 	made    time.Time
-	volumes []*volumeFolder
+	volumes []*volumeDir
 	// emptyPlugin is set when a plugin's directory holds no volume. The kubelet leaves that when it removes the last.
 	emptyPlugin bool
 }
 
-// volumeFolder is pods/<uid>/volumes/<plugin>/<name>, or the same under volumeDevices. The name is the one in the
+// volumeDir is pods/<uid>/volumes/<plugin>/<name>, or the same under volumeDevices. The name is the one in the
 // pod's spec, except that a claim's is that of its PersistentVolume.
-type volumeFolder struct {
+type volumeDir struct {
 	plugin, name string
 	// path is where the volume's files are.
 	path   string
@@ -64,7 +64,7 @@ type volumeFolder struct {
 
 // takeSurvey returns nil if the kubelet cannot be read.
 func takeSurvey(ctx context.Context, view *proc.View, kubelet evidence.Kubelet, uids []string, now time.Time) *survey {
-	s := &survey{at: now, kubelet: kubelet.PID, root: view.Path(kubelet.PID, "root"), pods: map[string]*podFolder{}}
+	s := &survey{at: now, kubelet: kubelet.PID, root: view.Path(kubelet.PID, "root"), pods: map[string]*podDir{}}
 	if stat, ok := view.Stat(kubelet.PID); ok {
 		s.kubeletStarted = proc.BootTime().Add(stat.Start).Truncate(time.Second)
 	}
@@ -72,7 +72,7 @@ func takeSurvey(ctx context.Context, view *proc.View, kubelet evidence.Kubelet, 
 		if ctx.Err() != nil {
 			return nil
 		}
-		if uid != filepath.Base(uid) || uid == ".." {
+		if s.pods[uid] != nil || uid != filepath.Base(uid) || uid == ".." {
 			continue
 		}
 		if pod, err := s.readPod(filepath.Join(kubelet.RootDir, "pods", uid)); err == nil {
@@ -99,7 +99,7 @@ func takeSurvey(ctx context.Context, view *proc.View, kubelet evidence.Kubelet, 
 	return s
 }
 
-func (s *survey) readPod(path string) (*podFolder, error) {
+func (s *survey) readPod(path string) (*podDir, error) {
 	// The kubelet makes this directory with the pod's, and puts only the directories of plugins in it.
 	if _, err := os.Lstat(filepath.Join(s.root, path, "volumes")); err != nil {
 		return nil, err
@@ -108,20 +108,20 @@ func (s *survey) readPod(path string) (*podFolder, error) {
 	if err != nil {
 		return nil, err
 	}
-	pod := &podFolder{path: path, made: info.ModTime()}
+	pod := &podDir{path: path, made: info.ModTime()}
 	for _, area := range []string{"volumes", "volumeDevices"} {
 		plugins, err := names(filepath.Join(s.root, path, area))
 		if err != nil {
 			return nil, err
 		}
 		for _, plugin := range plugins {
-			folders, err := names(filepath.Join(s.root, path, area, plugin))
+			dirs, err := names(filepath.Join(s.root, path, area, plugin))
 			if err != nil {
 				return nil, err
 			}
-			pod.emptyPlugin = pod.emptyPlugin || len(folders) == 0
-			for _, name := range folders {
-				v := &volumeFolder{plugin: plugin, name: name, path: filepath.Join(path, area, plugin, name), device: area != "volumes"}
+			pod.emptyPlugin = pod.emptyPlugin || len(dirs) == 0
+			for _, name := range dirs {
+				v := &volumeDir{plugin: plugin, name: name, path: filepath.Join(path, area, plugin, name), device: area != "volumes"}
 				if plugin == csiPlugin && !v.device {
 					v.csi, v.published = readVolumeData(filepath.Join(s.root, v.path, "vol_data.json"))
 					v.path = filepath.Join(v.path, "mount")
@@ -148,13 +148,13 @@ func readVolumeData(path string) (volume evidence.CSIVolume, written time.Time) 
 }
 
 // find returns the volume that path lies in, if it is one of a surveyed pod, and whether path is the volume itself.
-func (s *survey) find(path string) (volume *volumeFolder, top bool) {
+func (s *survey) find(path string) (volume *volumeDir, top bool) {
 	for at := range proc.VolumePaths(path) {
 		if pod := s.pods[at.UID]; pod != nil && at.Name != "" {
 			for _, v := range pod.volumes {
 				if v.name == at.Name && (at.Plugin == "" || at.Plugin == v.plugin) {
 					if at.Plugin == csiPlugin {
-						return v, at.Rest == "mount"
+						return v, at.Rest == "/mount"
 					}
 					return v, at.Plugin != "" && at.Rest == ""
 				}
@@ -167,15 +167,15 @@ func (s *survey) find(path string) (volume *volumeFolder, top bool) {
 
 // names lists a directory, sorted, without looking at its entries. One that does not exist is empty.
 func names(path string) ([]string, error) {
-	folder, err := os.Open(path)
+	dir, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer folder.Close()
-	list, err := folder.Readdirnames(maxNames)
+	defer dir.Close()
+	list, err := dir.Readdirnames(maxNames)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}

@@ -45,13 +45,13 @@ type position struct {
 
 // locate calls answered once the volume has shown that it is alive. What cannot be read counts as unchanged.
 func (t *tree) locate(ctx context.Context, answered func()) position {
-	folder, err := openFolder(unix.AT_FDCWD, t.root)
+	dir, err := openDir(unix.AT_FDCWD, t.root)
 	if err != nil {
 		answered()
 		return position{}
 	}
-	defer func() { folder.close() }()
-	_, finished := t.changedAt(folder, ".")
+	defer func() { dir.close() }()
+	_, finished := t.changedAt(dir, ".")
 	answered()
 	if finished {
 		return position{finished: true}
@@ -60,12 +60,12 @@ func (t *tree) locate(ctx context.Context, answered func()) position {
 	var at position
 	span := 1.0
 	for depth := range maxDepth {
-		list, err := t.listing(ctx, depth, at.path, folder, span)
+		list, err := t.listing(ctx, depth, at.path, dir, span)
 		if err != nil || list.count == 0 {
 			break
 		}
 		next := sort.Search(list.count, func(i int) bool {
-			when, changed := t.changedAt(folder, list.name(folder, i))
+			when, changed := t.changedAt(dir, list.name(dir, i))
 			if changed {
 				at.changed = latestOf(at.changed, when)
 			}
@@ -73,7 +73,7 @@ func (t *tree) locate(ctx context.Context, answered func()) position {
 		})
 		if next > 0 && t.first.IsZero() {
 			// A walk begins with the first file. Changes elsewhere only are those of some other writer.
-			if t.first = t.firstChange(folder); t.first.IsZero() {
+			if t.first = t.firstChange(dir); t.first.IsZero() {
 				return position{}
 			}
 		}
@@ -82,14 +82,14 @@ func (t *tree) locate(ctx context.Context, answered func()) position {
 		if next == list.count {
 			break
 		}
-		name := list.name(folder, next)
+		name := list.name(dir, next)
 		at.path = path.Join(at.path, name)
-		inner, err := openFolder(int(folder), name)
+		inner, err := openDir(int(dir), name)
 		if err != nil {
 			break // it is a file
 		}
-		folder.close()
-		folder = inner
+		dir.close()
+		dir = inner
 	}
 	if at.changed.IsZero() {
 		return position{}
@@ -98,48 +98,48 @@ func (t *tree) locate(ctx context.Context, answered func()) position {
 	return at
 }
 
-func (t *tree) listing(ctx context.Context, depth int, path string, f folder, span float64) (*listing, error) {
+func (t *tree) listing(ctx context.Context, depth int, path string, d directory, span float64) (*listing, error) {
 	if depth < len(t.levels) && t.levels[depth].path == path {
 		return t.levels[depth], nil
 	}
 	t.levels = t.levels[:depth]
-	list, err := f.list(ctx, maxEntries)
+	list, err := d.list(ctx, maxEntries)
 	if err != nil {
 		return nil, err
 	}
 	list.path = path
 	if list.count <= maxWeighed && span >= minWeighedShare {
 		for i := range list.count {
-			list.weights = append(list.weights, f.estimate(ctx, list.name(f, i), maxEstimateDepth))
+			list.weights = append(list.weights, d.estimate(ctx, list.name(d, i), maxEstimateDepth))
 		}
 	}
 	t.levels = append(t.levels, list)
 	return list, nil
 }
 
-func (t *tree) changedAt(f folder, name string) (time.Time, bool) {
-	stat, err := f.stat(name)
+func (t *tree) changedAt(d directory, name string) (time.Time, bool) {
+	stat, err := d.stat(name)
 	when := time.Unix(stat.Ctim.Unix())
 	return when, err == nil && int64(stat.Gid) == t.group && !when.Before(t.after)
 }
 
-// firstChange returns when the first file under f was changed; zero if it was not, or only by being written to.
-func (t *tree) firstChange(f folder) time.Time {
+// firstChange returns when the first file under d was changed; zero if it was not, or only by being written to.
+func (t *tree) firstChange(d directory) time.Time {
 	var first time.Time
 	for range maxDepth {
-		names, err := f.batch(0)
+		names, err := d.batch(0)
 		if err != nil || len(names) == 0 {
 			break
 		}
-		when, changed := t.changedAt(f, names[0])
-		if stat, err := f.stat(names[0]); !changed || err != nil || stat.Mtim == stat.Ctim {
+		when, changed := t.changedAt(d, names[0])
+		if stat, err := d.stat(names[0]); !changed || err != nil || stat.Mtim == stat.Ctim {
 			return time.Time{}
 		}
 		first = when
-		if f, err = openFolder(int(f), names[0]); err != nil {
+		if d, err = openDir(int(d), names[0]); err != nil {
 			break
 		}
-		defer f.close()
+		defer d.close()
 	}
 	return first
 }

@@ -27,10 +27,10 @@ func walkOrder(t *testing.T, path string) []string {
 	t.Helper()
 	var order []string
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
-		folder, err := os.Open(path)
+		dir, err := os.Open(path)
 		must(t, err)
-		defer folder.Close()
-		names, err := folder.Readdirnames(-1)
+		defer dir.Close()
+		names, err := dir.Readdirnames(-1)
 		must(t, err)
 		for _, name := range names {
 			order = append(order, walkOrder(t, filepath.Join(path, name))...)

@@ -56,7 +56,7 @@ func searchUsers(ctx context.Context, view *proc.View, s *survey) users {
 }
 
 // addUsers fills in the Users of the volumes that are still mounted. It searches only if there is one.
-func (p *Collector) addUsers(ctx context.Context, view *proc.View, seen *survey, found []evidence.Volumes) {
+func (co *Collector) addUsers(ctx context.Context, view *proc.View, seen *survey, found []evidence.Volumes) {
 	var mounted []*evidence.Volume
 	for _, volumes := range found {
 		for i := range volumes.Unreleased {
@@ -68,11 +68,11 @@ func (p *Collector) addUsers(ctx context.Context, view *proc.View, seen *survey,
 	if len(mounted) == 0 {
 		return
 	}
-	if last, _ := p.users.Latest(); seen.at.Sub(last.at) >= searchEvery &&
-		p.users.Start(p.volumePool, func() users { return searchUsers(p.closed, view, seen) }) {
-		try.WaitAll(ctx, patience, &p.users)
+	if last, _ := co.users.Latest(); seen.at.Sub(last.at) >= searchEvery &&
+		co.users.Start(co.volumePool, func() users { return searchUsers(co.closed, view, seen) }) {
+		try.WaitAll(ctx, patience, &co.users)
 	}
-	if last, _ := p.users.Latest(); seen.at.Sub(last.at) <= staleAfter {
+	if last, _ := co.users.Latest(); seen.at.Sub(last.at) <= staleAfter {
 		for _, v := range mounted {
 			v.Users = last.byPath[v.Path]
 		}

@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,7 +25,7 @@ type walk struct {
 }
 
 // walkable returns the pod's fsGroup, and the directories that the kubelet may be applying it to.
-func walkable(pod *podFolder, s evidence.Subject) (group int64, folders []*volumeFolder) {
+func walkable(pod *podDir, s evidence.Subject) (group int64, dirs []*volumeDir) {
 	security := s.API.Spec.SecurityContext
 	if security == nil || security.FSGroup == nil {
 		return 0, nil
@@ -32,20 +33,20 @@ func walkable(pod *podFolder, s evidence.Subject) (group int64, folders []*volum
 	for _, v := range pod.volumes {
 		// It never walks an in-tree NFS volume or a read-only one.
 		if (v.mounted || v.plugin == emptyDirPlugin) && !writtenByKubelet(v.plugin) && v.plugin != nfsPlugin && !v.readOnly {
-			folders = append(folders, v)
+			dirs = append(dirs, v)
 		}
 	}
-	return *security.FSGroup, folders
+	return *security.FSGroup, dirs
 }
 
-func (p *Collector) startWalks(seen *survey, pod *podFolder, s evidence.Subject, now time.Time) []try.Waiter {
+func (co *Collector) startWalks(seen *survey, pod *podDir, s evidence.Subject, now time.Time) []try.Waiter {
 	var started []try.Waiter
-	group, folders := walkable(pod, s)
-	for _, v := range folders {
-		w := p.walks[v.path]
+	group, dirs := walkable(pod, s)
+	for _, v := range dirs {
+		w := co.walks[v.path]
 		if w == nil {
 			w = &walk{}
-			p.walks[v.path] = w
+			co.walks[v.path] = w
 		}
 		if w.asked = now; w.Outstanding() {
 			continue
@@ -56,14 +57,14 @@ func (p *Collector) startWalks(seen *survey, pod *podFolder, s evidence.Subject,
 		if w.tree == nil || after.Sub(w.tree.after) > time.Second {
 			w = &walk{tree: &tree{root: filepath.Join(seen.root, v.path), group: group, after: after}}
 			w.asked = now
-			p.walks[v.path] = w
+			co.walks[v.path] = w
 		} else if last.finished || s.Deleting && !w.proven && !w.Began().IsZero() && !v.open && last.changed.IsZero() {
 			// Keep off a volume that the kubelet has no more to do with, or wants to unmount.
 			continue
 		}
 		w.answered.Store(false)
-		if w.Start(p.volumePool, func() position {
-			return w.tree.locate(p.closed, func() { w.answered.Store(true) })
+		if w.Start(co.volumePool, func() position {
+			return w.tree.locate(co.closed, func() { w.answered.Store(true) })
 		}) {
 			started = append(started, w)
 		}
@@ -72,10 +73,10 @@ func (p *Collector) startWalks(seen *survey, pod *podFolder, s evidence.Subject,
 }
 
 // readWalks returns the walks under way, and the volumes that have yet to answer.
-func (p *Collector) readWalks(pod *podFolder, s evidence.Subject, now time.Time) (walks []evidence.OwnershipWalk, silent []evidence.Volume) {
-	group, folders := walkable(pod, s)
-	for _, v := range folders {
-		w := p.walks[v.path]
+func (co *Collector) readWalks(pod *podDir, s evidence.Subject, now time.Time) (walks []evidence.OwnershipWalk, silent []evidence.Volume) {
+	group, dirs := walkable(pod, s)
+	for _, v := range dirs {
+		w := co.walks[v.path]
 		if w == nil {
 			continue
 		}
@@ -115,11 +116,4 @@ func (w *walk) note(at position, open bool, now time.Time) {
 	}
 }
 
-func latestOf(first time.Time, rest ...time.Time) time.Time {
-	for _, t := range rest {
-		if t.After(first) {
-			first = t
-		}
-	}
-	return first
-}
+func latestOf(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }

@@ -227,6 +227,11 @@ func (s Subject) MayHide(steps ...step.Name) bool {
 	return slices.ContainsFunc(steps, func(name step.Name) bool { return slices.Contains(s.Hidden, name) })
 }
 
+// MayWaitForVolumes reports whether the step is one in which the kubelet sets up or releases volumes and claims.
+func (s Subject) MayWaitForVolumes() bool {
+	return s.Step == step.VolumeSetup || s.Step == step.VolumeTeardown || s.Step == step.KubeletWait
+}
+
 // MayBeIn reports whether the pod can be in one of the steps. What a KubeletWait is for is not known.
 func (s Subject) MayBeIn(steps ...step.Name) bool {
 	return s.Step == step.KubeletWait || slices.Contains(steps, s.Step) || s.MayHide(steps...)

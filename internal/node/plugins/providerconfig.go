@@ -1,4 +1,4 @@
-package credentials
+package plugins
 
 import (
 	"net"
@@ -48,9 +48,9 @@ func (p provider) serves(image string) bool {
 	if err != nil {
 		return false
 	}
-	labels, port, repository := split(named.Name())
+	labels, port, repository := splitImage(named.Name())
 	return slices.ContainsFunc(p.Patterns, func(pattern string) bool {
-		globs, wantedPort, prefix := split(pattern)
+		globs, wantedPort, prefix := splitImage(pattern)
 		return port == wantedPort && strings.HasPrefix(repository, prefix) && slices.EqualFunc(globs, labels, func(glob, label string) bool {
 			matched, _ := path.Match(glob, label) // a malformed pattern matches nothing
 			return matched
@@ -58,7 +58,7 @@ func (p provider) serves(image string) bool {
 	})
 }
 
-func split(name string) (labels []string, port, repository string) {
+func splitImage(name string) (labels []string, port, repository string) {
 	address, repository, _ := strings.Cut(name, "/")
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {

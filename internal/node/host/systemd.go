@@ -1,6 +1,4 @@
-// Package dbus finds out whether systemd and the system's D-Bus daemon answer. It only says hello: it logs in to each
-// and hangs up, and calls no method.
-package dbus
+package host
 
 import (
 	"context"
@@ -23,56 +21,57 @@ const (
 	busSocket     = "/run/dbus/system_bus_socket"
 )
 
-// Collector keeps at most one greeting outstanding to each daemon. It is not safe for concurrent use.
-type Collector struct {
+// Systemd finds out whether systemd and the system's D-Bus daemon answer. It only says hello: it logs in to each and
+// hangs up, and calls no method. At most one greeting is outstanding to each.
+type Systemd struct {
 	ctx          context.Context
 	cancel       context.CancelFunc
 	manager, bus try.One[struct{}]
 }
 
-// New returns a Collector for the node that it runs on.
-func New() *Collector {
-	p := &Collector{}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
-	return p
+// NewSystemd returns a collector, which must be closed.
+func NewSystemd() *Systemd {
+	co := &Systemd{}
+	co.ctx, co.cancel = context.WithCancel(context.Background())
+	return co
 }
 
 // Close ends the outstanding greetings.
-func (p *Collector) Close() {
-	p.cancel()
-	p.manager.Wait(context.Background())
-	p.bus.Wait(context.Background())
+func (co *Systemd) Close() {
+	co.cancel()
+	co.manager.Wait(context.Background())
+	co.bus.Wait(context.Background())
 }
 
 // Gather fills in Node.Systemd.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	seen := p.look(ctx, view, try.Patience)
+func (co *Systemd) Gather(ctx context.Context, view *proc.View, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	seen := co.look(ctx, view, try.Patience)
 	return func(in *evidence.Inspection) { in.Node.Systemd = seen }, nil
 }
 
-// Ask greets the daemons once, and waits for them until ctx ends.
-func Ask(ctx context.Context) evidence.Systemd {
+// AskSystemd greets the daemons once, and waits for them until ctx ends.
+func AskSystemd(ctx context.Context) evidence.Systemd {
 	fs, err := proc.Open("/proc")
 	if err != nil {
 		return evidence.Systemd{}
 	}
-	p := New()
-	defer p.Close()
-	return p.look(ctx, fs.View(), math.MaxInt64)
+	co := NewSystemd()
+	defer co.Close()
+	return co.look(ctx, fs.View(), math.MaxInt64)
 }
 
-func (p *Collector) look(ctx context.Context, view *proc.View, patience time.Duration) evidence.Systemd {
+func (co *Systemd) look(ctx context.Context, view *proc.View, patience time.Duration) evidence.Systemd {
 	root := view.Path(1, "root") // the node's own files, also from a pod
 	cgroups := managedCgroups(root)
 	if cgroups == "" {
 		return evidence.Systemd{}
 	}
-	p.manager.Start(nil, func() struct{} { return p.greet(root + managerSocket) })
-	p.bus.Start(nil, func() struct{} { return p.greet(root + busSocket) })
-	try.WaitAll(ctx, patience, &p.manager, &p.bus)
+	co.manager.Start(nil, func() struct{} { return co.greet(root + managerSocket) })
+	co.bus.Start(nil, func() struct{} { return co.greet(root + busSocket) })
+	try.WaitAll(ctx, patience, &co.manager, &co.bus)
 	return evidence.Systemd{
-		Manager: daemon(view, &p.manager, managerSocket, cgroups, "init.scope"),
-		Bus:     daemon(view, &p.bus, busSocket, cgroups, "system.slice/dbus.service", "system.slice/dbus-broker.service"),
+		Manager: daemon(view, &co.manager, managerSocket, cgroups, "init.scope"),
+		Bus:     daemon(view, &co.bus, busSocket, cgroups, "system.slice/dbus.service", "system.slice/dbus-broker.service"),
 	}
 }
 
@@ -87,13 +86,13 @@ func managedCgroups(root string) string {
 }
 
 // greet returns once the daemon has answered, or is known not to be there: clients then go another way, or fail at once.
-func (p *Collector) greet(path string) (done struct{}) {
-	conn, err := socket.Dial(p.ctx, path)
+func (co *Systemd) greet(path string) (done struct{}) {
+	conn, err := socket.Dial(co.ctx, path)
 	if err != nil {
 		return done
 	}
 	defer conn.Close()
-	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
+	defer context.AfterFunc(co.ctx, func() { _ = conn.Close() })()
 	if _, err := fmt.Fprintf(conn, "\x00AUTH EXTERNAL %x\r\n", strconv.Itoa(os.Geteuid())); err == nil {
 		_, _ = conn.Read(make([]byte, 64)) // any answer will do
 	}

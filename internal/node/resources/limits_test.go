@@ -1,4 +1,4 @@
-package limits
+package resources
 
 import (
 	"os"
@@ -27,10 +27,10 @@ func TestReadsCgroupV2UnderEachDriver(t *testing.T) {
 		if err := os.CopyFS(root, files); err != nil {
 			t.Fatal(err)
 		}
-		top, folder := findAllPods(root), path.Join(root, dir)
-		got := (&Collector{memory: top, pids: top}).read(nil, map[string]bool{uid: true})[uid]
-		memory := evidence.Limit{Dir: folder, Max: 4096, Peak: 4096, Counted: true, Refusals: 2, Kills: 3}
-		pids := evidence.Limit{Dir: folder, Max: evidence.Unlimited, Current: 5, Counted: true, Refusals: 4}
+		top, dir := findAllPods(root), path.Join(root, dir)
+		got := (&Limits{memory: top, pids: top}).read(nil, map[string]bool{uid: true})[uid]
+		memory := evidence.Limit{Dir: dir, Max: 4096, Peak: 4096, Counted: true, Refusals: 2, Kills: 3}
+		pids := evidence.Limit{Dir: dir, Max: evidence.Unlimited, Current: 5, Counted: true, Refusals: 4}
 		if got.Memory == nil || got.PIDs == nil || *got.Memory != memory || *got.PIDs != pids {
 			t.Errorf("%s: memory %+v, PIDs %+v", dir, got.Memory, got.PIDs)
 		}

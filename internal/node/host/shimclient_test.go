@@ -1,4 +1,4 @@
-package shim
+package host
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"github.com/containerd/ttrpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 const (
@@ -25,23 +27,23 @@ const (
 func TestReadEndpoint(t *testing.T) {
 	for _, c := range []struct {
 		file, content string
-		want          Endpoint
+		want          shimEndpoint
 		failure       string
 	}{
-		{"bootstrap.json", bootstrap, Endpoint{"/run/containerd/s/ab", 3}, ""},
-		{"address", "unix:///run/containerd/s/cd", Endpoint{"/run/containerd/s/cd", 2}, ""},
-		{"log", "", Endpoint{}, "has not written"},
-		{"bootstrap.json", `{"version":3,`, Endpoint{}, "malformed"},
-		{"bootstrap.json", strings.Replace(bootstrap, "ttrpc", "grpc", 1), Endpoint{}, `speaks "grpc"`},
-		{"bootstrap.json", strings.Replace(bootstrap, ":3", ":4", 1), Endpoint{}, "version 4"},
-		{"address", "vsock://3:1024", Endpoint{}, "not a unix socket"},
-		{"address", strings.Repeat("/", maxFile+1), Endpoint{}, "larger than"},
+		{"bootstrap.json", bootstrap, shimEndpoint{"/run/containerd/s/ab", 3}, ""},
+		{"address", "unix:///run/containerd/s/cd", shimEndpoint{"/run/containerd/s/cd", 2}, ""},
+		{"log", "", shimEndpoint{}, "has not written"},
+		{"bootstrap.json", `{"version":3,`, shimEndpoint{}, "malformed"},
+		{"bootstrap.json", strings.Replace(bootstrap, "ttrpc", "grpc", 1), shimEndpoint{}, `speaks "grpc"`},
+		{"bootstrap.json", strings.Replace(bootstrap, ":3", ":4", 1), shimEndpoint{}, "version 4"},
+		{"address", "vsock://3:1024", shimEndpoint{}, "not a unix socket"},
+		{"address", strings.Repeat("/", maxBundleFile+1), shimEndpoint{}, "larger than"},
 	} {
 		bundle := t.TempDir()
 		if err := os.WriteFile(path.Join(bundle, c.file), []byte(c.content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		got, err := ReadEndpoint(bundle)
+		got, err := readEndpoint(bundle)
 		if got != c.want || (err == nil) != (c.failure == "") || err != nil && !strings.Contains(err.Error(), c.failure) {
 			t.Errorf("%s %.80q: got %+v, %v", c.file, c.content, got, err)
 		}
@@ -49,7 +51,7 @@ func TestReadEndpoint(t *testing.T) {
 }
 
 func TestPodUIDBelievesOnlyTheMakersKeys(t *testing.T) {
-	for by, want := range map[Maker]string{Containerd: "by-containerd", CRIO: "by-crio"} {
+	for by, want := range map[bundleMaker]string{byContainerd: "by-containerd", byCRIO: "by-crio"} {
 		if got := parsePodUID([]byte(spec), by); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -84,7 +86,7 @@ func TestShimThatOutlivedAnUpgradeIsAskedInItsOwnVersion(t *testing.T) {
 	taskv2.RegisterTTRPCTaskService(server, oldShim{})
 	go func() { _ = server.Serve(t.Context(), listener) }()
 
-	client, err := Dial(t.Context(), Endpoint{socket, 3})
+	client, err := dialShim(t.Context(), shimEndpoint{socket, 3})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -92,7 +94,7 @@ func TestShimThatOutlivedAnUpgradeIsAskedInItsOwnVersion(t *testing.T) {
 	if version, err := client.Ping(t.Context(), "app"); version != 2 || err != nil {
 		t.Fatalf("Ping: version %d, %v", version, err)
 	}
-	if got, found, err := client.Task(t.Context(), "app"); got != (Task{"app", "stopped", 7}) || !found || err != nil {
+	if got, found, err := client.Task(t.Context(), "app"); got != (evidence.Task{ID: "app", State: "stopped", PID: 7}) || !found || err != nil {
 		t.Errorf("got %+v, %t, %v", got, found, err)
 	}
 	if _, found, err := client.Task(t.Context(), "other"); found || err != nil {
@@ -108,7 +110,7 @@ func FuzzBundle(f *testing.F) {
 		if at, err := parseEndpoint(data); err == nil && (!path.IsAbs(at.Socket) || at.Version < 2 || at.Version > 3) {
 			t.Errorf("accepted %+v", at)
 		}
-		if uid := parsePodUID(data, Containerd) + parsePodUID(data, CRIO); uid != "" && !strings.Contains(string(data), "{") {
+		if uid := parsePodUID(data, byContainerd) + parsePodUID(data, byCRIO); uid != "" && !strings.Contains(string(data), "{") {
 			t.Errorf("found %q in what is no spec", uid)
 		}
 	})

@@ -1,6 +1,4 @@
-// Package ports reads the kernel's tables of sockets for the ports that the kubelet's failing probes go to. It connects
-// to nothing.
-package ports
+package host
 
 import (
 	"context"
@@ -14,18 +12,18 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// remember is for how long an unanswered connection counts. By default the kubelet waits for one second in ten.
-const remember = 30 * time.Second
+// synSentFor is for how long an unanswered connection counts. By default the kubelet waits for one second in ten.
+const synSentFor = 30 * time.Second
 
-// Collector is not safe for concurrent use.
-type Collector struct{ synSent map[netip.AddrPort]time.Time }
+// Ports reads the kernel's tables of sockets for the ports that the kubelet's failing probes go to. It connects to nothing.
+type Ports struct{ synSent map[netip.AddrPort]time.Time }
 
-// New returns a Collector for the node that it runs on.
-func New() *Collector { return &Collector{synSent: map[netip.AddrPort]time.Time{}} }
+// NewPorts returns a collector of ports.
+func NewPorts() *Ports { return &Ports{synSent: map[netip.AddrPort]time.Time{}} }
 
 // Gather fills in Node.Sockets for the pods in Unready.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	maps.DeleteFunc(p.synSent, func(_ netip.AddrPort, at time.Time) bool { return time.Since(at) > remember })
+func (co *Ports) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	maps.DeleteFunc(co.synSent, func(_ netip.AddrPort, at time.Time) bool { return time.Since(at) > synSentFor })
 	targets := targetsOf(in)
 	if len(targets) == 0 {
 		return nil, nil
@@ -44,20 +42,20 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 			// The first process is the container's own, as opposed to one that it has put in another namespace.
 			delete(targets, id)
 			if slices.Contains(kubelet.SynSent, t.address) {
-				p.synSent[t.address] = time.Now()
+				co.synSent[t.address] = time.Now()
 			}
 			if tcp, err := view.TCP(pid); err == nil {
-				found[t.container] = p.sockets(view, pid, tcp, t.address)
+				found[t.container] = co.sockets(view, pid, tcp, t.address)
 			}
 		}
 	}
 	return func(to *evidence.Inspection) { to.Node.Sockets = found }, nil
 }
 
-func (p *Collector) sockets(view *proc.View, pid int, tcp proc.TCP, target netip.AddrPort) evidence.Sockets {
+func (co *Ports) sockets(view *proc.View, pid int, tcp proc.TCP, target netip.AddrPort) evidence.Sockets {
 	s := evidence.Sockets{
 		PID: pid, Listening: slices.SortedFunc(maps.Keys(tcp.Listeners), netip.AddrPort.Compare),
-		Untouched: view.NeverDialled(pid), SynSent: p.synSent[target],
+		Untouched: view.NeverDialled(pid), SynSent: co.synSent[target],
 	}
 	for address, waiting := range tcp.Listeners {
 		if address.Port() == target.Port() {
@@ -67,22 +65,22 @@ func (p *Collector) sockets(view *proc.View, pid int, tcp proc.TCP, target netip
 	return s
 }
 
-type target struct {
+type probeTarget struct {
 	container string // its ID in the API
 	address   netip.AddrPort
 }
 
 // targetsOf goes by the runtime's IDs. Under another handler than the default, such as gVisor or Kata, a pod's sockets
 // may not be the node's kernel's.
-func targetsOf(in evidence.Inspection) map[string]target {
-	targets := map[string]target{}
+func targetsOf(in evidence.Inspection) map[string]probeTarget {
+	targets := map[string]probeTarget{}
 	for _, pod := range in.Unready {
 		if pod.Spec.RuntimeClassName != nil {
 			continue
 		}
 		for _, c := range evidence.UnreadyContainers(pod) {
 			if _, id, ok := strings.Cut(c.Status.ContainerID, "://"); ok && c.Target.IsValid() {
-				targets[id] = target{c.Status.ContainerID, c.Target}
+				targets[id] = probeTarget{c.Status.ContainerID, c.Target}
 			}
 		}
 	}

@@ -1,6 +1,4 @@
-// Package drivers finds the CSI and DRA drivers that have registered with the kubelet, and the resource claims that the
-// kubelet has recorded. Its only call is GetInfo, with which the kubelet too learns a driver's name.
-package drivers
+package plugins
 
 import (
 	"context"
@@ -14,16 +12,15 @@ import (
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
-	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // staleAfter is how long a survey stands in for a later one that has not ended.
 const staleAfter = 15 * time.Second
 
-// Collector has at most one survey outstanding. Only BlockedSince is safe for concurrent use.
-type Collector struct {
-	pool   *try.Pool
-	survey try.One[survey]
+// Drivers finds the CSI and DRA drivers that have registered with the kubelet, and the resource claims that the kubelet
+// has recorded, one survey at a time. Its only call is GetInfo, with which the kubelet too learns a driver's name.
+type Drivers struct {
+	try.One[survey]
 	// registry belongs to the outstanding survey.
 	registry registry
 }
@@ -35,29 +32,21 @@ type survey struct {
 	err     error
 }
 
-// New returns a Collector for the node that it runs on.
-func New() *Collector {
-	return &Collector{pool: try.NewPool(1)}
-}
-
-// BlockedSince returns when the outstanding survey began; zero if there is none.
-func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
-
 // Gather adds to Node.Plugins, and finds Node.Drivers and each step's Recorded.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Drivers) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet := in.Node.Kubelet
 	if kubelet.PID == 0 || kubelet.RootDir == "" || !slices.ContainsFunc(in.Steps, mayNeedDriver) {
 		return nil, nil
 	}
-	p.survey.Start(p.pool, func() (s survey) {
+	co.Start(nil, func() (s survey) {
 		root := view.Path(kubelet.PID, "root")
-		s.plugins, s.Registry = p.registry.list(view, root, kubelet.RootDir)
+		s.plugins, s.Registry = co.registry.list(view, root, kubelet.RootDir)
 		s.Checkpoint = filepath.Join(kubelet.RootDir, "dra_manager_state")
 		s.claims, s.err = readCheckpoint(filepath.Join(root, s.Checkpoint))
 		return s
 	})
-	p.survey.Wait(ctx)
-	seen, at := p.survey.Latest()
+	co.Wait(ctx)
+	seen, at := co.Latest()
 	if time.Since(at) > staleAfter {
 		return nil, errors.New("the kubelet's drivers were not listed in time")
 	}
@@ -71,7 +60,7 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 
 func mayNeedDriver(s evidence.Snapshot) bool {
 	switch {
-	case s.SkipCostlyCollectors || s.Step != step.VolumeSetup && s.Step != step.VolumeTeardown && s.Step != step.KubeletWait:
+	case s.SkipCostlyCollectors || !s.MayWaitForVolumes():
 		return false
 	case s.API == nil:
 		return s.Deleting

@@ -1,5 +1,4 @@
-// Package limits reads the memory and PID limits of the cgroups that the kubelet makes for pods.
-package limits
+package resources
 
 import (
 	"context"
@@ -7,7 +6,6 @@ import (
 	"path"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
@@ -25,22 +23,15 @@ var (
 	onePod   = regexp.MustCompile(`(?:^|-)pod([0-9a-f_-]+)(?:\.slice)?$`)
 )
 
-// Collector has at most one read outstanding. It is not safe for concurrent use.
-type Collector struct {
-	reads try.One[map[string]evidence.Limits]
-	pool  *try.Pool
+// Limits reads the memory and PID limits of the cgroups that the kubelet makes for pods, one read at a time.
+type Limits struct {
+	try.One[map[string]evidence.Limits]
 	// memory and pids are the cgroups of all pods, once they are found. They belong to the outstanding read.
 	memory, pids string
 }
 
-// New returns a Collector for the node that it runs on.
-func New() *Collector { return &Collector{pool: try.NewPool(1)} }
-
-// BlockedSince returns when the outstanding read began; zero if there is none.
-func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
-
 // Gather finds the Limits of each pod that is yet to start a sandbox or a container.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Limits) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	wanted := map[string]bool{}
 	for _, s := range in.Steps {
 		if s.Pod.UID != "" && !s.Deleting && s.MayBeIn(step.RunPodSandbox, step.CreateContainer, step.StartContainer) {
@@ -50,11 +41,11 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 	if len(wanted) == 0 {
 		return nil, nil
 	}
-	p.reads.Start(p.pool, func() map[string]evidence.Limits { return p.read(view, wanted) })
-	if !p.reads.Wait(ctx) {
+	co.Start(nil, func() map[string]evidence.Limits { return co.read(view, wanted) })
+	if !co.Wait(ctx) {
 		err = errors.New("the pods' cgroups could not be read in time")
 	}
-	found, _ := p.reads.Latest()
+	found, _ := co.Latest()
 	return func(to *evidence.Inspection) {
 		for i := range to.Steps {
 			to.Steps[i].Limits = found[to.Steps[i].Pod.UID]
@@ -62,12 +53,12 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 	}, err
 }
 
-func (p *Collector) read(view *proc.View, wanted map[string]bool) map[string]evidence.Limits {
-	if p.memory == "" && p.pids == "" {
+func (co *Limits) read(view *proc.View, wanted map[string]bool) map[string]evidence.Limits {
+	if co.memory == "" && co.pids == "" {
 		h := view.Hierarchies()
-		p.memory, p.pids = findAllPods(h.MemoryRoot()), findAllPods(h.PIDsRoot())
+		co.memory, co.pids = findAllPods(h.MemoryRoot()), findAllPods(h.PIDsRoot())
 	}
-	memory, pids := podFolders(p.memory), podFolders(p.pids)
+	memory, pids := podDirs(co.memory), podDirs(co.pids)
 	found := map[string]evidence.Limits{}
 	for uid := range wanted {
 		var l evidence.Limits
@@ -100,16 +91,16 @@ func findAllPods(root string) string {
 	return ""
 }
 
-// podFolders lists the pods' cgroups by UID.
-func podFolders(top string) map[string]string {
-	folders := map[string]string{}
+// podDirs lists the pods' cgroups by UID.
+func podDirs(top string) map[string]string {
+	dirs := map[string]string{}
 	for queue := proc.Subgroups(top); len(queue) > 0; queue = queue[1:] {
 		name := path.Base(queue[0])
 		if m := onePod.FindStringSubmatch(name); m != nil {
-			folders[strings.ReplaceAll(m[1], "_", "-")] = queue[0]
+			dirs[strings.ReplaceAll(m[1], "_", "-")] = queue[0]
 		} else if qosClass.MatchString(name) {
 			queue = append(queue, proc.Subgroups(queue[0])...)
 		}
 	}
-	return folders
+	return dirs
 }

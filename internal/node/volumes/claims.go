@@ -1,7 +1,4 @@
-// Package claims asks the API server what is behind the claims of a pod that waits: which PersistentVolume, and whether
-// that is attached, or which DRA drivers. The kubelet names a volume's directory after its PersistentVolume, so this collector
-// has to run before the collector of volumes.
-package claims
+package volumes
 
 import (
 	"cmp"
@@ -11,7 +8,6 @@ import (
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
-	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // The Node is read at most every nodeGap, and stands in for a later read that fails for nodeStale.
@@ -27,9 +23,11 @@ type API interface {
 	DriversOf(ctx context.Context, namespace, claim string) ([]string, error)
 }
 
-// Collector asks about each claim until it is bound or allocated. It is not safe for concurrent use.
-type Collector struct {
-	api API
+// Claims asks the API server what is behind the claims of a pod that waits: which PersistentVolume, and whether that is
+// attached, or which DRA drivers. It asks until a claim is bound or allocated. The kubelet names a volume's directory
+// after its PersistentVolume, so Claims has to run before the collector of volumes.
+type Claims struct {
+	API API
 	// known is about the claims of the pods in the last inspection.
 	known answers
 
@@ -38,30 +36,27 @@ type Collector struct {
 }
 
 type answers struct {
-	volumes map[claim]evidence.PersistentVolume
-	drivers map[claim][]string
+	volumes map[claimKey]evidence.PersistentVolume
+	drivers map[claimKey][]string
 }
 
-type claim struct{ podUID, name string }
+type claimKey struct{ podUID, name string }
 
 // round is the state of one Gather.
 type round struct {
-	*Collector
+	*Claims
 	earlier answers
 	now     time.Time
 	err     error
 }
 
-// New returns a Collector that asks api.
-func New(api API) *Collector { return &Collector{api: api} }
-
 // Gather finds each step's Claims and Allocated. It returns what it has when ctx ends, and the first error.
-func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	r := round{Collector: p, earlier: p.known, now: in.Node.Now}
-	p.known = answers{map[claim]evidence.PersistentVolume{}, map[claim][]string{}}
+func (co *Claims) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	r := round{Claims: co, earlier: co.known, now: in.Node.Now}
+	co.known = answers{map[claimKey]evidence.PersistentVolume{}, map[claimKey][]string{}}
 	volumes, devices := make([]map[string]evidence.PersistentVolume, len(in.Steps)), make([][]evidence.DeviceClaim, len(in.Steps))
 	for i, s := range in.Steps {
-		if s.API != nil && (s.Step == step.VolumeSetup || s.Step == step.VolumeTeardown || s.Step == step.KubeletWait) {
+		if s.API != nil && s.MayWaitForVolumes() {
 			volumes[i], devices[i] = r.volumesOf(ctx, s), r.devicesOf(ctx, s)
 		}
 	}
@@ -83,7 +78,7 @@ func (r *round) ask(ctx context.Context, request func() error) {
 
 func (r *round) volumesOf(ctx context.Context, s evidence.Snapshot) (found map[string]evidence.PersistentVolume) {
 	for _, v := range s.API.Spec.Volumes {
-		key := claim{s.Pod.UID, s.API.Name + "-" + v.Name}
+		key := claimKey{s.Pod.UID, s.API.Name + "-" + v.Name}
 		if v.PersistentVolumeClaim != nil {
 			key.name = v.PersistentVolumeClaim.ClaimName
 		} else if v.Ephemeral == nil {
@@ -91,7 +86,7 @@ func (r *round) volumesOf(ctx context.Context, s evidence.Snapshot) (found map[s
 		}
 		volume := r.earlier.volumes[key]
 		if volume.Name == "" {
-			r.ask(ctx, func() (err error) { volume, err = r.api.VolumeOf(ctx, s.Pod.Namespace, key.name); return err })
+			r.ask(ctx, func() (err error) { volume, err = r.API.VolumeOf(ctx, s.Pod.Namespace, key.name); return err })
 		}
 		if volume.Name == "" {
 			continue
@@ -109,7 +104,7 @@ func (r *round) volumesOf(ctx context.Context, s evidence.Snapshot) (found map[s
 func (r *round) isUnattached(ctx context.Context, volume evidence.CSIVolume) bool {
 	if r.now.Sub(r.nodeRead) >= nodeGap {
 		r.ask(ctx, func() error {
-			unattached, err := r.api.Unattached(ctx)
+			unattached, err := r.API.Unattached(ctx)
 			if err == nil {
 				r.unattached, r.nodeRead = unattached, r.now
 			}
@@ -121,10 +116,10 @@ func (r *round) isUnattached(ctx context.Context, volume evidence.CSIVolume) boo
 
 func (r *round) devicesOf(ctx context.Context, s evidence.Snapshot) (found []evidence.DeviceClaim) {
 	for _, name := range evidence.ResourceClaims(s.API) {
-		key := claim{s.Pod.UID, name}
+		key := claimKey{s.Pod.UID, name}
 		drivers := r.earlier.drivers[key]
 		if len(drivers) == 0 {
-			r.ask(ctx, func() (err error) { drivers, err = r.api.DriversOf(ctx, s.Pod.Namespace, name); return err })
+			r.ask(ctx, func() (err error) { drivers, err = r.API.DriversOf(ctx, s.Pod.Namespace, name); return err })
 		}
 		r.known.drivers[key] = drivers
 		for _, driver := range drivers {

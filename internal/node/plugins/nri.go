@@ -1,6 +1,4 @@
-// Package nri finds the NRI plugins that are connected to the runtime. No runtime lists them, so it follows the
-// runtime's sockets in /proc. It connects to no plugin, nor to the runtime's NRI socket.
-package nri
+package plugins
 
 import (
 	"cmp"
@@ -26,42 +24,37 @@ const (
 	searchEvery = 5 * time.Second
 )
 
-// Collector finds NRI plugins. Only BlockedSince is safe for concurrent use.
-type Collector struct {
-	endpoint string
-	pool     *try.Pool
-	searches try.One[connections]
+// NRI finds the NRI plugins that are connected to the runtime. No runtime lists them, so it follows the runtime's
+// sockets in /proc, one search at a time. It connects to no plugin, nor to the runtime's NRI socket.
+type NRI struct {
+	// Endpoint is the runtime's socket.
+	Endpoint string
+	try.One[connections]
 }
 
 // connections has each of the runtime's sockets, by its name among descriptors, with the plugin at its far end. That
 // is zero for most.
 type connections map[string]evidence.Plugin
 
-// New returns a collector for the runtime at that socket.
-func New(endpoint string) *Collector { return &Collector{endpoint: endpoint, pool: try.NewPool(1)} }
-
-// BlockedSince returns when the outstanding search began; zero if there is none.
-func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
-
 // Gather adds to Node.Plugins. If ctx ends first, they are those of the last search.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
+func (co *NRI) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if skipCostly(in) {
 		return nil, nil
 	}
-	if earlier, ended := p.searches.Latest(); time.Since(ended) >= searchEvery && !p.searches.Outstanding() {
-		runtime, err := socket.Listener(ctx, p.endpoint)
+	if earlier, ended := co.Latest(); time.Since(ended) >= searchEvery && !co.Outstanding() {
+		runtime, err := socket.Listener(ctx, co.Endpoint)
 		if err != nil {
 			return nil, err
 		}
-		p.searches.Start(p.pool, func() connections { return search(view, runtime, earlier) })
+		co.Start(nil, func() connections { return search(view, runtime, earlier) })
 	}
-	if !p.searches.Wait(ctx) {
+	if !co.Wait(ctx) {
 		err = errors.New("the runtime's connections were not read in time")
 	}
-	found, _ := p.searches.Latest()
-	plugins := slices.DeleteFunc(slices.Collect(maps.Values(found)), func(p evidence.Plugin) bool { return p.Kind == "" })
+	found, _ := co.Latest()
+	plugins := slices.DeleteFunc(slices.Collect(maps.Values(found)), func(far evidence.Plugin) bool { return far.Kind == "" })
 	slices.SortFunc(plugins, func(a, b evidence.Plugin) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.PID, b.PID)) })
-	return func(to *evidence.Inspection) { to.Node.Plugins = append(to.Node.Plugins, plugins...) }, err
+	return adding(plugins), err
 }
 
 // search looks only into the sockets that are new since the earlier search.

@@ -1,4 +1,4 @@
-package drivers
+package plugins
 
 import (
 	"net"
@@ -45,15 +45,15 @@ func TestRegistry(t *testing.T) {
 	fs, _ := proc.Open("/proc")
 	r := registry{}
 
-	if plugins, folder := r.list(fs.View(), root, "/k"); len(plugins) != 1 || plugins[0].Name != "disk" || !plugins[0].Dead || folder == "" {
-		t.Errorf("with no socket of the driver's: %+v in %q", plugins, folder)
+	if plugins, dir := r.list(fs.View(), root, "/k"); len(plugins) != 1 || plugins[0].Name != "disk" || !plugins[0].Dead || dir == "" {
+		t.Errorf("with no socket of the driver's: %+v in %q", plugins, dir)
 	}
 	listen("elsewhere.sock")
 	if plugins, _ := r.list(fs.View(), root, "/k"); len(plugins) != 1 || plugins[0].Dead || plugins[0].PID != os.Getpid() || calls.Load() != 1 {
 		t.Errorf("with one: %+v after %d calls", plugins, calls.Load())
 	}
 	listen("plugins_registry/silent.sock")
-	if plugins, folder := r.list(fs.View(), root, "/k"); len(plugins) != 1 || folder != "" {
-		t.Errorf("with a socket that could be any driver's: %+v in %q", plugins, folder)
+	if plugins, dir := r.list(fs.View(), root, "/k"); len(plugins) != 1 || dir != "" {
+		t.Errorf("with a socket that could be any driver's: %+v in %q", plugins, dir)
 	}
 }

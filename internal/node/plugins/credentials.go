@@ -1,6 +1,4 @@
-// Package credentials finds the image credential providers that the kubelet asks about a waiting pod's images, and
-// their processes. It keeps nothing of a provider's arguments, and reads neither its environment nor its output.
-package credentials
+package plugins
 
 import (
 	"cmp"
@@ -24,10 +22,9 @@ const (
 	rememberFor = 2 * evidence.BackOff
 )
 
-// Collector follows the providers' runs from one inspection to the next. Only BlockedSince is safe for concurrent use.
-type Collector struct {
-	pool *try.Pool
-
+// Credentials finds the image credential providers that the kubelet asks about a waiting pod's images, and follows their
+// processes. It keeps nothing of a provider's arguments, and reads neither its environment nor its output.
+type Credentials struct {
 	// The kubelet reads its config only when it starts, so this is read once for each kubelet.
 	kubelet int
 	config  try.One[[]provider]
@@ -47,25 +44,20 @@ type run struct {
 	start    time.Duration // since boot
 }
 
-// New returns a Collector.
-func New() *Collector {
-	return &Collector{pool: try.NewPool(2), killed: map[string][]time.Time{}}
-}
-
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (p *Collector) BlockedSince() time.Time { return try.Oldest(p.pool) }
+func (co *Credentials) BlockedSince() time.Time { return try.Oldest(&co.config, &co.search) }
 
 // Gather finds each step's Providers, and adds those that are running to Node.Plugins.
-func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Credentials) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet := in.Node.Kubelet
 	if kubelet.PID == 0 || kubelet.ProviderConfig == "" || len(in.Steps) == 0 {
 		return nil, nil
 	}
-	if p.kubelet != kubelet.PID && p.config.Start(p.pool, func() []provider { return readConfig(kubelet.ProviderConfig) }) {
-		p.kubelet, p.runs = kubelet.PID, nil
-		p.config.Wait(ctx)
+	if co.kubelet != kubelet.PID && co.config.Start(nil, func() []provider { return readConfig(kubelet.ProviderConfig) }) {
+		co.kubelet, co.runs = kubelet.PID, nil
+		co.config.Wait(ctx)
 	}
-	providers, _ := p.config.Latest()
+	providers, _ := co.config.Latest()
 	if len(providers) == 0 {
 		return nil, errors.New("the kubelet's credential providers cannot be read")
 	}
@@ -74,24 +66,24 @@ func (p *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Ins
 	for i, s := range in.Steps {
 		uses[i] = usesOf(s.Subject, providers)
 	}
-	if !slices.ContainsFunc(uses, func(of []evidence.ProviderUse) bool { return len(of) > 0 }) && len(p.runs) == 0 {
+	if !slices.ContainsFunc(uses, func(of []evidence.ProviderUse) bool { return len(of) > 0 }) && len(co.runs) == 0 {
 		return nil, nil
 	}
-	if p.search.Start(p.pool, func() []run { return findRuns(view, kubelet, providers) }) {
-		p.search.Wait(ctx)
+	if co.search.Start(nil, func() []run { return findRuns(view, kubelet, providers) }) {
+		co.search.Wait(ctx)
 	}
-	if runs, at := p.search.Latest(); at.After(p.searched) {
-		p.note(runs, at, proc.BootTime())
+	if runs, at := co.search.Latest(); at.After(co.searched) {
+		co.note(runs, at, proc.BootTime())
 	}
 
 	var plugins []evidence.Plugin
-	for _, r := range p.runs {
+	for _, r := range co.runs {
 		name := safetext.Name(r.provider)
 		if !slices.ContainsFunc(plugins, func(older evidence.Plugin) bool { return older.Name == name }) {
 			plugins = append(plugins, evidence.Plugin{Kind: evidence.CredentialProvider, Name: name, PID: r.pid})
 		}
 	}
-	killed := maps.Clone(p.killed)
+	killed := maps.Clone(co.killed)
 	return func(to *evidence.Inspection) {
 		to.Node.Plugins = append(slices.Clip(to.Node.Plugins), plugins...)
 		for i, of := range uses {
@@ -127,15 +119,18 @@ func usesOf(s evidence.Subject, providers []provider) (uses []evidence.ProviderU
 }
 
 // note takes in a search. A run that was there shortly before its time limit, and is gone after it, was killed.
-func (p *Collector) note(runs []run, at, boot time.Time) {
-	for _, r := range p.runs {
+func (co *Credentials) note(runs []run, at, boot time.Time) {
+	for _, r := range co.runs {
 		limit, name := boot.Add(r.start+evidence.ProviderLimit), safetext.Name(r.provider)
-		if !slices.Contains(runs, r) && !at.Before(limit) && limit.Sub(p.searched) <= unseenFor {
-			recent := slices.DeleteFunc(slices.Clone(p.killed[name]), func(t time.Time) bool { return at.Sub(t) > rememberFor })
-			p.killed[name] = append(recent, limit)
+		if !slices.Contains(runs, r) && !at.Before(limit) && limit.Sub(co.searched) <= unseenFor {
+			recent := slices.DeleteFunc(slices.Clone(co.killed[name]), func(t time.Time) bool { return at.Sub(t) > rememberFor })
+			if co.killed == nil {
+				co.killed = map[string][]time.Time{}
+			}
+			co.killed[name] = append(recent, limit)
 		}
 	}
-	p.runs, p.searched = runs, at
+	co.runs, co.searched = runs, at
 }
 
 // findRuns lists the kubelet's children that were started from a provider's file, oldest first.

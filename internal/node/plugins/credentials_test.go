@@ -1,4 +1,4 @@
-package credentials
+package plugins
 
 import (
 	"os"
@@ -31,7 +31,7 @@ func TestWhichImagesAProviderServes(t *testing.T) {
 	}
 }
 
-func TestAScriptIsFoundFromAFolderOfConfigs(t *testing.T) {
+func TestAScriptIsFoundFromADirOfConfigs(t *testing.T) {
 	dir := t.TempDir()
 	for name, text := range map[string]string{
 		"a.json":   `{"providers": [{"name": "login", "matchImages": ["reg.io"]}]}`,
@@ -59,7 +59,7 @@ func TestAScriptIsFoundFromAFolderOfConfigs(t *testing.T) {
 		Steps: []evidence.Snapshot{{Subject: evidence.Subject{Image: "reg.io/shop"}}, {Subject: evidence.Subject{Image: "busybox"}}},
 	}
 	fs, _ := proc.Open("/proc")
-	add, err := New().Gather(t.Context(), fs.View(), in)
+	add, err := new(Credentials).Gather(t.Context(), fs.View(), in)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +75,7 @@ func TestOnlyARunThatReachedItsLimitCountsAsKilled(t *testing.T) {
 		seen, gone int
 		killed     int
 	}{{55, 62, 1}, {50, 58, 0}, {5, 70, 0}} {
-		p := New()
+		p := new(Credentials)
 		p.note([]run{{provider: "login", pid: 7}}, boot.Add(time.Duration(test.seen)*time.Second), boot)
 		p.note(nil, boot.Add(time.Duration(test.gone)*time.Second), boot)
 		if len(p.killed["login"]) != test.killed {

@@ -1,4 +1,4 @@
-package drivers
+package plugins
 
 import (
 	"cmp"
@@ -47,10 +47,10 @@ type listener struct {
 
 // list returns the drivers, and the registry's directory if they are all that it has. root leads to the kubelet's view of
 // the files.
-func (r *registry) list(view *proc.View, root, kubeletDir string) (plugins []evidence.Plugin, folder string) {
-	folder = filepath.Join(kubeletDir, "plugins_registry")
+func (r *registry) list(view *proc.View, root, kubeletDir string) (plugins []evidence.Plugin, dir string) {
+	dir = filepath.Join(kubeletDir, "plugins_registry")
 	var paths []string
-	complete := filepath.WalkDir(root+folder, func(path string, file fs.DirEntry, err error) error {
+	complete := filepath.WalkDir(root+dir, func(path string, file fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
@@ -76,9 +76,9 @@ func (r *registry) list(view *proc.View, root, kubeletDir string) (plugins []evi
 		plugins, complete = append(plugins, found[i]...), complete && accounted[i]
 	}
 	if !complete {
-		folder = ""
+		dir = ""
 	}
-	return plugins, folder
+	return plugins, dir
 }
 
 // read returns the driver that registers through the socket at path. It reports false if any driver may be behind it.

@@ -1,6 +1,4 @@
-// Package devices lists the node's device plugins while a pod may be waiting for one. It calls none of them: even a
-// second ListAndWatch can take a plugin's health reports away from the kubelet.
-package devices
+package plugins
 
 import (
 	"context"
@@ -23,40 +21,36 @@ import (
 )
 
 const (
-	// Dir is fixed by the device plugin API, whatever the kubelet's --root-dir.
-	Dir = "/var/lib/kubelet/device-plugins"
+	// deviceDir is fixed by the device plugin API, whatever the kubelet's --root-dir.
+	deviceDir = "/var/lib/kubelet/device-plugins"
 	// keepFor spares the plugins a connection in each inspection.
 	keepFor = 10 * time.Second
 )
 
-// Collector lists the plugins. It is not safe for concurrent use.
-type Collector struct {
-	folder  string
+// Devices lists the node's device plugins while a pod may be waiting for one. It calls none of them: even a second
+// ListAndWatch can take a plugin's health reports away from the kubelet.
+type Devices struct {
 	plugins []evidence.Plugin
 	read    time.Time
 }
 
-// New returns a Collector for the plugins whose sockets are in directory.
-func New(folder string) *Collector { return &Collector{folder: folder} }
-
 // Gather adds to Node.Plugins one for each registered resource.
-func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Devices) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool {
 		return s.Call.IsZero() && (s.Step.Is(step.Assumed) || s.Deleting) && !s.SkipCostlyCollectors
 	}) {
 		return nil, nil
 	}
-	if time.Since(p.read) > keepFor || len(p.plugins) == 0 {
-		if p.plugins, err = list(ctx, p.folder); ctx.Err() == nil {
-			p.read = time.Now()
+	if time.Since(co.read) > keepFor || len(co.plugins) == 0 {
+		if co.plugins, err = listDevicePlugins(ctx, deviceDir); ctx.Err() == nil {
+			co.read = time.Now()
 		}
 	}
-	plugins := p.plugins
-	return func(to *evidence.Inspection) { to.Node.Plugins = append(slices.Clip(to.Node.Plugins), plugins...) }, err
+	return adding(co.plugins), err
 }
 
-func list(ctx context.Context, folder string) (plugins []evidence.Plugin, err error) {
-	data, err := os.ReadFile(filepath.Join(folder, "kubelet_internal_checkpoint"))
+func listDevicePlugins(ctx context.Context, dir string) (plugins []evidence.Plugin, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, "kubelet_internal_checkpoint"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -68,7 +62,7 @@ func list(ctx context.Context, folder string) (plugins []evidence.Plugin, err er
 	if err := json.Unmarshal(data, &checkpoint); err != nil || len(checkpoint.Data.RegisteredDevices) == 0 {
 		return nil, err
 	}
-	resources, served := slices.Sorted(maps.Keys(checkpoint.Data.RegisteredDevices)), servers(ctx, folder)
+	resources, served := slices.Sorted(maps.Keys(checkpoint.Data.RegisteredDevices)), servers(ctx, dir)
 	for _, resource := range resources {
 		s := serverOf(resource, len(resources), served)
 		plugins = append(plugins, evidence.Plugin{Kind: evidence.DevicePlugin, Name: safetext.Name(resource), Socket: safetext.Message(s.socket), PID: s.pid})
@@ -82,13 +76,13 @@ type server struct {
 }
 
 // servers lists the sockets on which a plugin listens.
-func servers(ctx context.Context, folder string) (found []server) {
-	entries, _ := os.ReadDir(folder) // the resources have names without it
+func servers(ctx context.Context, dir string) (found []server) {
+	entries, _ := os.ReadDir(dir) // the resources have names without it
 	for _, entry := range entries {
 		if entry.Type() != fs.ModeSocket || entry.Name() == "kubelet.sock" {
 			continue
 		}
-		path := filepath.Join(folder, entry.Name())
+		path := filepath.Join(dir, entry.Name())
 		if pid, err := socket.Listener(ctx, path); err == nil {
 			found = append(found, server{path, pid})
 		}

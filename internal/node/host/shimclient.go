@@ -1,5 +1,4 @@
-// Package shim asks a containerd shim how its tasks are, with calls that change nothing.
-package shim
+package host
 
 import (
 	"context"
@@ -13,36 +12,30 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// Task is a shim's view of one container.
-type Task struct {
-	ID    string
-	State string // "created", "running", "stopped", "paused", "pausing" or "unknown"
-	PID   int
-}
-
-// Client is a connection to one shim. Its calls wait for as long as their context lets them.
-type Client struct {
+// shimClient is a connection to one containerd shim. Its calls change nothing, and wait for as long as their context lets them.
+type shimClient struct {
 	rpc     *ttrpc.Client
 	version int
 }
 
-// Dial connects to a shim. The kernel accepts for it, so success says nothing about its health.
-func Dial(ctx context.Context, at Endpoint) (*Client, error) {
+// dialShim connects to a shim. The kernel accepts for it, so success says nothing about its health.
+func dialShim(ctx context.Context, at shimEndpoint) (*shimClient, error) {
 	conn, err := socket.Dial(ctx, at.Socket)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{rpc: ttrpc.NewClient(conn), version: at.Version}, nil
+	return &shimClient{rpc: ttrpc.NewClient(conn), version: at.Version}, nil
 }
 
 // Close ends the connection.
-func (c *Client) Close() { _ = c.rpc.Close() }
+func (c *shimClient) Close() { _ = c.rpc.Close() }
 
 // Ping makes the call that takes no task's lock, and returns the version of the task API that answered. That can be
 // older than the bundle says, as shims outlive an upgrade of containerd.
-func (c *Client) Ping(ctx context.Context, id string) (version int, err error) {
+func (c *shimClient) Ping(ctx context.Context, id string) (version int, err error) {
 	if c.version == 3 {
 		_, err = taskv3.NewTTRPCTaskClient(c.rpc).Connect(ctx, &taskv3.ConnectRequest{ID: id})
 		if status.Code(err) != codes.Unimplemented {
@@ -56,7 +49,7 @@ func (c *Client) Ping(ctx context.Context, id string) (version int, err error) {
 
 // Task asks for a container's state, which waits for any runc command on it. It reports false if the shim has no
 // such task.
-func (c *Client) Task(ctx context.Context, id string) (Task, bool, error) {
+func (c *shimClient) Task(ctx context.Context, id string) (evidence.Task, bool, error) {
 	var (
 		reply interface {
 			GetStatus() task.Status
@@ -70,9 +63,9 @@ func (c *Client) Task(ctx context.Context, id string) (Task, bool, error) {
 		reply, err = taskv2.NewTTRPCTaskClient(c.rpc).State(ctx, &taskv2.StateRequest{ID: id})
 	}
 	if status.Code(err) == codes.NotFound {
-		return Task{}, false, nil
+		return evidence.Task{}, false, nil
 	} else if err != nil {
-		return Task{}, false, err
+		return evidence.Task{}, false, err
 	}
-	return Task{ID: id, State: strings.ToLower(reply.GetStatus().String()), PID: int(reply.GetPid())}, true, nil
+	return evidence.Task{ID: id, State: strings.ToLower(reply.GetStatus().String()), PID: int(reply.GetPid())}, true, nil
 }
