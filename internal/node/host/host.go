@@ -67,7 +67,8 @@ type Collector struct {
 	peerTables           *try.Keyed[string, map[string]proc.Peer]
 }
 
-// inspection is the state of one Gather. What several pods need is read once, and kept here.
+// inspection is the state of one Gather. It keeps the results that several pods need, so that
+// each is waited for only once.
 type inspection struct {
 	*Collector
 	view      *proc.View

@@ -38,7 +38,7 @@ type key struct {
 
 func (p *process) key() key { return key{p.PID, p.Start} }
 
-// scan is the one pass over /proc. If time runs out, the next goes on with the entries that this one did not reach.
+// scan brings the table up to date with the view. If time runs out, the next goes on with the entries that this one did not reach.
 func (ins *inspection) scan(ctx context.Context) {
 	pids := ins.view.PIDs()
 	table := make(map[int]*process, len(pids))
