@@ -117,7 +117,7 @@ func (s Scope) namespaceFlag() string {
 func unseen(o assess.Objects, pod view.ClusterPod) bool {
 	_, exists := o.Nodes[pod.Node]
 	return pod.Source == view.API && !pod.Warned && pod.Node != "" && (exists || o.Nodes == nil) && !o.Watched(pod.Node) &&
-		(pod.Cause == nil && pod.Doing != "" || pod.Cause != nil && pod.Cause.Code == view.Code(diagnose.Unknown))
+		(pod.Cause == nil && pod.Doing != "" || pod.Cause != nil && pod.Cause.Code == diagnose.Unknown)
 }
 
 func offerDebug(o assess.Objects, nodes []string, command string) string {

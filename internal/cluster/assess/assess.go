@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	unknown = view.Code(diagnose.Unknown)
+	unknown = diagnose.Unknown
 	// fromAnywhere leads from advice to its kubectl command.
 	fromAnywhere = " (from anywhere): "
 )
@@ -87,7 +87,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	case isProven && proven.Is(diagnose.Benign):
 		v.Doing = proven.Summary
 	case isProven && (proven.Is(diagnose.Silent) || o.overdue(pod)):
-		v.Cause, v.Container, v.Since, v.OverBudget = causeView(proven), proven.Container, proven.Since, !proven.Is(diagnose.Silent)
+		v.Cause, v.Container, v.Since, v.OverBudget = proven.View(), proven.Container, proven.Since, !proven.Is(diagnose.Silent)
 		if v.OverBudget {
 			v.Since = waitingSince(pod)
 		}
@@ -152,17 +152,6 @@ func budget(pod *corev1.Pod) time.Duration {
 }
 
 func (o Objects) overdue(pod *corev1.Pod) bool { return o.Now.Sub(waitingSince(pod)) > budget(pod) }
-
-func causeView(c diagnose.Cause) *view.Cause {
-	v := &view.Cause{
-		Code: view.Code(c.Code), Summary: c.Summary, Advice: c.AdviceForOperator(), Command: c.Command,
-		Failing: c.Is(diagnose.Silent), WaitsFor: c.WaitsFor,
-	}
-	for _, f := range c.Evidence {
-		v.Evidence = append(v.Evidence, view.Fact(f))
-	}
-	return v
-}
 
 // advise ends a cause's advice in a kubectl command, as package diagnose does.
 func advise(c *view.Cause, advice string, args ...string) {

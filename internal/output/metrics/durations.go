@@ -66,17 +66,11 @@ func (ds *durations) merge(t step.Tally) {
 	}
 }
 
-func (ds *durations) Describe(out chan<- *prometheus.Desc) { out <- durationDesc }
-
-func (ds *durations) Collect(out chan<- prometheus.Metric) {
+func (ds *durations) collect(out chan<- prometheus.Metric) {
 	ds.mu.Lock()
-	all := make([]prometheus.Metric, 0, len(ds.series))
+	defer ds.mu.Unlock()
 	for key, h := range ds.series {
-		all = append(all, h.metric(key))
-	}
-	ds.mu.Unlock()
-	for _, m := range all {
-		out <- m
+		out <- h.metric(key)
 	}
 }
 

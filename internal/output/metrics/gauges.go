@@ -59,67 +59,48 @@ var (
 
 // gauges keeps a series at zero once it has been seen, so that a graph shows trouble ending rather than a gap.
 type gauges struct {
-	mu      sync.Mutex
-	latest  Gauges
-	stalled map[diagnose.Code]float64
+	mu     sync.Mutex
+	latest Gauges
+	stalls map[diagnose.Code]bool // all that have been seen
 }
 
 func newGauges() *gauges {
-	return &gauges{latest: Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}}, stalled: map[diagnose.Code]float64{}}
+	return &gauges{latest: Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}}, stalls: map[diagnose.Code]bool{}}
 }
 
 func (gs *gauges) set(g Gauges) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
-	now := &gs.latest
-	now.KubeletConnected, now.Observing, now.ObserverRestarts = g.KubeletConnected, g.Observing, g.ObserverRestarts
-	for method := range now.InFlight {
-		now.InFlight[method] = Flight{}
-	}
+	flights, stuck := zeroed(gs.latest.InFlight), zeroed(gs.latest.Stuck)
 	for method, f := range g.InFlight {
-		now.InFlight[knownStep(method)] = now.InFlight[knownStep(method)].plus(f)
-	}
-	for way := range now.Stuck {
-		now.Stuck[way] = 0
+		flights[knownStep(method)] = flights[knownStep(method)].plus(f)
 	}
 	for way, pods := range g.Stuck {
-		now.Stuck[Stuck{knownStep(way.Step), knownCause(way.Cause)}] += pods
-	}
-	for cause := range gs.stalled {
-		gs.stalled[cause] = 0
+		stuck[Stuck{knownStep(way.Step), knownCause(way.Cause)}] += pods
 	}
 	if g.Stall != "" {
-		gs.stalled[g.Stall] = 1
+		gs.stalls[g.Stall] = true
 	}
+	g.InFlight, g.Stuck = flights, stuck
+	gs.latest = g
 }
 
-func (gs *gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{inFlightDesc, oldestDesc, stuckDesc, stalledDesc, connectedDesc, restartsDesc} {
-		out <- desc
+func zeroed[K comparable, V any](series map[K]V) map[K]V {
+	for key := range series {
+		series[key] = *new(V)
 	}
+	return series
 }
 
-func (gs *gauges) Collect(out chan<- prometheus.Metric) {
-	for _, m := range gs.metrics() {
-		out <- m
-	}
-}
-
-func (gs *gauges) metrics() []prometheus.Metric {
+func (gs *gauges) collect(out chan<- prometheus.Metric) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
-	all := []prometheus.Metric{
-		prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(gs.latest.ObserverRestarts)),
-	}
 	gauge := func(desc *prometheus.Desc, v float64, labels ...string) {
-		all = append(all, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, v, labels...))
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, v, labels...)
 	}
-	connected := 0.0
-	if gs.latest.KubeletConnected {
-		connected = 1
-	}
+	out <- prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(gs.latest.ObserverRestarts))
 	if !gs.latest.Observing {
-		gauge(connectedDesc, connected)
+		gauge(connectedDesc, oneIf(gs.latest.KubeletConnected))
 	}
 	for method, f := range gs.latest.InFlight {
 		var age time.Duration
@@ -132,10 +113,16 @@ func (gs *gauges) metrics() []prometheus.Metric {
 	for way, pods := range gs.latest.Stuck {
 		gauge(stuckDesc, float64(pods), string(way.Step), string(way.Cause))
 	}
-	for cause, stalled := range gs.stalled {
-		gauge(stalledDesc, stalled, string(cause))
+	for cause := range gs.stalls {
+		gauge(stalledDesc, oneIf(cause == gs.latest.Stall), string(cause))
 	}
-	return all
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 // InFlight sums up the calls by method. An event stream is not waiting for an answer.

@@ -72,7 +72,9 @@ func New(version string) *Metrics {
 		Name: "crilens_build_info", Help: "Always 1; the labels describe the build.",
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
 	}).Set(1)
-	registry.MustRegister(m.durations, m.gauges, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// A registry gathers all metrics before it writes any, so a slow scraper holds no collector's lock.
+	registry.MustRegister(prometheus.CollectorFunc(m.durations.collect), prometheus.CollectorFunc(m.gauges.collect),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true, MaxRequestsInFlight: 8})
 	return m
 }
