@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 
+	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/integration/internal/lab"
 )
 
@@ -28,8 +29,15 @@ func shell(r *run, args []string) {
 	flags.BoolVar(&options.Jaeger, "jaeger", false, "start Jaeger, with its query API on 127.0.0.1:16686 of the node")
 	flags.Func("config", "crilens's config `file`", func(path string) error {
 		text, err := os.ReadFile(path)
-		options.Config = string(text)
-		return err
+		if err != nil {
+			return err
+		}
+		parsed, err := config.Parse(path, text)
+		if err != nil {
+			return err
+		}
+		options.Config, options.Mode = string(text), parsed.Mode
+		return nil
 	})
 	_ = flags.Parse(args) // exits on an error
 
