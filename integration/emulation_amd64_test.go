@@ -18,7 +18,7 @@ const arm64Program = "/opt/arm64/crilens"
 const emulated = `#!/bin/sh
 exec unshare --user --map-root-user --mount sh -ec '
 	mount -t binfmt_misc none /opt/arm64/binfmt
-	cat /usr/lib/binfmt.d/qemu-aarch64.conf >/opt/arm64/binfmt/register
+	sed s,/usr/libexec/qemu-binfmt/,/opt/arm64/qemu-, /opt/arm64/qemu-aarch64.conf >/opt/arm64/binfmt/register
 	exec "$0" "$@"' ` + arm64Program + ` "$@"
 `
 
@@ -26,9 +26,6 @@ func TestArm64ExplainsAHungHook(t *testing.T) {
 	t.Parallel()
 	// From its user namespace crilens cannot look into the kubelet's process for the kubeconfig.
 	n := lab.Start(t, lab.Options{Config: "kubeconfig: /etc/kubernetes/kubelet.conf\nbudgets: {PostStartHook: 5s}\n"})
-	if _, err := exec.LookPath("qemu-aarch64-static"); err != nil {
-		t.Fatalf("this test needs the package qemu-user-static: %v", err)
-	}
 	program := filepath.Join(t.TempDir(), "crilens")
 	build := exec.CommandContext(t.Context(), "go", "-C", lab.Checkout(t), "build", "-trimpath", "-o", program, "./cmd/crilens")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH=arm64")
@@ -38,6 +35,8 @@ func TestArm64ExplainsAHungHook(t *testing.T) {
 	n.Stop(lab.Crilens)
 	n.CopyProgram(program, arm64Program)
 	n.Mkdir("/opt/arm64/binfmt")
+	n.LinkPrograms(lab.Tool(t, "qemu-user"), "/opt/arm64")
+	n.Run("ln", "-s", "qemu-aarch64-static", "/opt/arm64/qemu-aarch64-binfmt-P")
 	writeScript(n, lab.CrilensProgram, emulated)
 	n.Start(lab.Crilens)
 

@@ -190,7 +190,7 @@ func restartSlowly(t *testing.T, n *lab.Node) {
 }
 
 func upgradeOnGuest(t *testing.T, n *lab.Node) {
-	n.CopyProgram(filepath.Join(lab.Tool(t, "released-crilens"), "crilens"), lab.CrilensProgram)
+	n.CopyProgram(filepath.Join(lab.Tool(t, "crilens-55e7bdd"), "crilens"), lab.CrilensProgram)
 	n.Run("crilens", "install")
 	noCallFailed, stopCalling := watchKubeletCalls(t, n), callThroughLink(t, n)
 	defer stopCalling()
