@@ -66,12 +66,13 @@ test-unit:
 	$(GO_STATIC) -C tools/image test -run '$(RUN)' ./...
 
 test-node:
-	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 nft jaeger helm prometheus promtool released-crilens >/dev/null; fi
+	@if [ $$(id -u) = 0 ]; then tools/fetch $(NODE_TOOLS) containerd-1.6 nft qemu-user jaeger helm prometheus promtool crilens-55e7bdd crilens-42ae32c >/dev/null; fi
 	$(GO_STATIC) -C integration test -count=1 -timeout 60m -v -run '$(RUN)' -skip '$(SKIP)' . | $(TEST_LOG)
 
 # The tests of causes, in observe mode. Of a test with two forms, this runs the one that expects no proxy.
-ONE_FORM := Copying|RuntimesDisk|ExhaustedNode|NodeThatIsShort|SnapshotExplains|InASnapshot
-TWO_FORMS := WholeNode|OfLimits|Imitations|WhatHoldsUp|AndNRIPlugin|VolumeWaits|NoRule|DeadSandbox|DriversAre|ParallelPulls
+ONE_FORM := Copying|RuntimesDisk|ExhaustedNode|NodeThatIsShort|SnapshotExplains|InASnapshot|AtOnce|OfLimits|WhatHoldsUp
+ONE_FORM := $(ONE_FORM)|AndNRIPlugin|DriversAre|ParallelPulls|FinalizerHolds|KubeletReports|ObserverBlames
+TWO_FORMS := WholeNode|Imitations|VolumeWaits|NoRule|DeadSandbox
 test-observe:
 	CRILENS_LAB_OBSERVE=1 $(MAKE) test-node RUN='$(ONE_FORM)|($(TWO_FORMS))/snapshot'
 
@@ -173,7 +174,7 @@ lab-programs:
 	@tools/fetch $(NODE_TOOLS) $(if $(findstring jaeger,$(LAB_FLAGS)),jaeger) >/dev/null
 	@echo "building crilens and the lab (a few minutes the first time)"
 	@$(GO_STATIC) build -o bin/lab/ ./cmd/crilens ./cmd/kubectl-crilens
-	@$(GO_STATIC) -C integration build -o ../bin/lab/ ./cmd/lab ./cmd/labnode
+	@$(GO_STATIC) -C integration build -o ../bin/lab/ ./cmd/lab ./cmd/labnode ./cmd/labdriver
 
 clean:
 	rm -rf bin dist

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +20,9 @@ func TestHungCallIsReportedWhileItHangs(t *testing.T) {
 budgets: {RunPodSandbox: 3s}
 tracing: {endpoint: "http://127.0.0.1:4318"} # the other nodes use gRPC
 `})
-	warnings, err := n.Client.CoreV1().Events("").Watch(t.Context(), metav1.ListOptions{
+	limited, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	defer cancel()
+	warnings, err := n.Client.CoreV1().Events("").Watch(limited, metav1.ListOptions{
 		FieldSelector: "reason=StepOverBudget", ResourceVersion: "0",
 	})
 	if err != nil {

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,32 +17,27 @@ import (
 // nor the provider for its pods.
 func TestWhatHoldsUpTheKubeletIsNamed(t *testing.T) {
 	t.Parallel()
-	for name, proxied := range map[string]bool{"proxy": true, "snapshot": false} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := lab.Start(t, lab.Options{
-				WithoutCrilens: !proxied, APIRelay: true, CredentialProvider: true,
-				Config:  lab.ShortBudgets + "kubeconfig: " + lab.DirectKubeconfig,
-				Kubelet: "nodeStatusUpdateFrequency: 2s",
-			})
-			k := kubeletFaults{t: t, n: n, proxied: proxied}
-			identity := n.MuteIdentityService()
-			k.private = n.Create(n.Pod("private", lab.Image(n.PrivateImage("shop").Ref)))
-			created := time.Now()
-			// With two plugins, the right one has to be told.
-			gpu, other := n.StartDevicePlugin("example.com/gpu"), n.StartDevicePlugin("acme.io/gpu")
-			k.checkProvider(created)
-			gpu.WaitOffered()
-			other.WaitOffered()
-			k.checkDevicePlugin(gpu, other)
-			k.checkDisconnected()
-			if proxied {
-				k.checkPreferredAllocation(other)
-				k.checkProviderIsKilled()
-			}
-			identity.Lift()
-		})
+	n := lab.Start(t, lab.Options{
+		APIRelay: true, CredentialProvider: true,
+		Config:  lab.ShortBudgets + "kubeconfig: " + lab.DirectKubeconfig,
+		Kubelet: "nodeStatusUpdateFrequency: 2s",
+	})
+	k := kubeletFaults{t: t, n: n, proxied: n.Source() == "proxy"}
+	identity := n.MuteIdentityService()
+	k.private = n.Create(n.Pod("private", lab.Image(n.PrivateImage("shop").Ref)))
+	created := time.Now()
+	// With two plugins, the right one has to be told.
+	gpu, other := n.StartDevicePlugin("example.com/gpu"), n.StartDevicePlugin("acme.io/gpu")
+	k.checkProvider(created)
+	gpu.WaitOffered()
+	other.WaitOffered()
+	k.checkDevicePlugin(gpu, other)
+	k.checkDisconnected()
+	if k.proxied {
+		k.checkPreferredAllocation(other)
+		k.checkProviderIsKilled()
 	}
+	identity.Lift()
 }
 
 type kubeletFaults struct {
@@ -55,26 +51,29 @@ type kubeletFaults struct {
 // want waits for each pod to have the cause, with all the parts in its summary or evidence, and returns the first's.
 func (k kubeletFaults) want(code string, since time.Time, parts []string, pods ...*corev1.Pod) (cause lab.Cause) {
 	k.t.Helper()
-	k.n.Eventually(fmt.Sprintf("the cause is %s, with %q", code, parts), func() error {
-		status := k.n.Status("--all")
-		for i, pod := range pods {
-			report, _ := status.Find(pod)
-			text := fmt.Sprintf("%+v", report.Cause)
-			for _, part := range parts {
-				if report.Cause.Code != code || !strings.Contains(text, part) {
-					time.Sleep(500 * time.Millisecond)
-					return fmt.Errorf("pod %s has %+v", pod.Name, report)
+	for _, view := range slices.Backward(k.n.Views()) {
+		view.Eventually(fmt.Sprintf("the %s has %s, with %q", view.Source(), code, parts), func() error {
+			status := view.Status("--all")
+			for i, pod := range pods {
+				report, _ := status.Find(pod)
+				text := fmt.Sprintf("%+v", report.Cause)
+				for _, part := range parts {
+					if report.Cause.Code != code || !strings.Contains(text, part) {
+						time.Sleep(500 * time.Millisecond)
+						return fmt.Errorf("pod %s has %+v", pod.Name, report)
+					}
+				}
+				if i == 0 {
+					cause = report.Cause
 				}
 			}
-			if i == 0 {
-				cause = report.Cause
+			if report, _ := status.Find(k.private); report.Cause.Code != "credential-provider-hung" {
+				return fmt.Errorf("the provider's pod has %+v", report)
 			}
-		}
-		if report, _ := status.Find(k.private); report.Cause.Code != "credential-provider-hung" {
-			return fmt.Errorf("the provider's pod has %+v", report)
-		}
-		return nil
-	})
+			return nil
+		})
+		view.Record(pods[0], code)
+	}
 	k.t.Logf("after %.1fs: %+v", time.Since(since).Seconds(), cause)
 	if k.proxied {
 		for _, pod := range pods {
@@ -155,7 +154,9 @@ func (k kubeletFaults) checkDisconnected() {
 
 	// Its Lease stands still just the same.
 	stopped := n.Freeze(lab.Kubelet)
-	n.WaitCause(unheard, "kubelet-stalled")
+	for _, view := range n.Views() {
+		view.WaitCause(unheard, "kubelet-stalled")
+	}
 	stopped.Lift()
 	relay.Lift()
 	n.WaitRunning(unheard)

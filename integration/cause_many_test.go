@@ -23,7 +23,7 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 	if long {
 		pods, hold, starts = 50, 10*time.Minute, 15
 	}
-	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
+	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, Diskless: true})
 	observer := n.PID(lab.Observer)
 	before := medianStart(t, n, "before", starts)
 
@@ -44,7 +44,7 @@ func TestManyPodsOnADeadMount(t *testing.T) {
 		stick(i)
 	}
 	allBlocked := func() error {
-		causes := nodeCauses(n)
+		causes := n.Status().NodeCauses
 		blocked := slices.DeleteFunc(n.Status().Pods, func(p lab.PodReport) bool { return p.Cause.Code != "mount-blocked" })
 		if len(blocked) != pods || len(causes) != 1 || causes[0].Code != "mount-blocked" {
 			return fmt.Errorf("%d pods are, and the node has %+v", len(blocked), causes)

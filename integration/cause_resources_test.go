@@ -116,27 +116,25 @@ func resourceFaults(t *testing.T, n *lab.Node) {
 
 func TestCausesOfLimits(t *testing.T) {
 	t.Parallel()
-	for name, snapshot := range map[string]bool{"proxy": false, "snapshot": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, WithoutCrilens: snapshot, Kubelet: "podPidsLimit: 40"})
-			const forks = "sleep 2; for i in $(seq %d); do sleep 300 & done; wait"
-			pods := append(lowLimits(n),
-				shortPod{pod: n.Create(n.Pod("forks", lab.Script(fmt.Sprintf(forks, 60)))), code: "limit-too-low", says: "exits as it starts"},
-				// By the time that the container is to be restarted, its sidecar has taken nearly all of the pod's PIDs.
-				shortPod{pod: n.Create(n.Pod("crowded", lab.Script("exec sleep 4"), lab.Sidecar("pool", "sh", "-c", fmt.Sprintf(forks, 36)))),
-					code: "limit-too-low", says: "app cannot be started within the pod's limit of 40 processes", program: "grep", shows: "pids.max:40"},
-			)
-			milli := n.Create(n.Pod("milli", limited(corev1.ResourceMemory, "128m")))
-			lostChild := n.Create(n.Pod("lost-child", initLosesAChild))
-			if checkShortPods(t, n, pods); !snapshot {
-				followShortPods(t, n, pods)
-			}
-			if cause := waitSays(n, milli, "limit-too-low", "memory limit of 128m").Cause; !strings.Contains(cause.Summary+cause.Advice, "milli") {
-				t.Errorf("it does not say what m means: %+v", cause)
-			}
-			requireSays(t, waitSays(n, lostChild, "container-failed", "OOMKilled"), "schema", "48Mi")
-		})
+	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, Kubelet: "podPidsLimit: 40"})
+	const forks = "sleep 2; for i in $(seq %d); do sleep 300 & done; wait"
+	pods := append(lowLimits(n),
+		shortPod{pod: n.Create(n.Pod("forks", lab.Script(fmt.Sprintf(forks, 60)))), code: "limit-too-low", says: "exits as it starts"},
+		// By the time that the container is to be restarted, its sidecar has taken nearly all of the pod's PIDs.
+		shortPod{pod: n.Create(n.Pod("crowded", lab.Script("exec sleep 4"), lab.Sidecar("pool", "sh", "-c", fmt.Sprintf(forks, 36)))),
+			code: "limit-too-low", says: "app cannot be started within the pod's limit of 40 processes", program: "grep", shows: "pids.max:40"},
+	)
+	milli := n.Create(n.Pod("milli", limited(corev1.ResourceMemory, "128m")))
+	lostChild := n.Create(n.Pod("lost-child", initLosesAChild))
+	for _, view := range n.Views() {
+		checkShortPods(t, view, pods)
+		if cause := waitSays(view, milli, "limit-too-low", "memory limit of 128m").Cause; !strings.Contains(cause.Summary+cause.Advice, "milli") {
+			t.Errorf("it does not say what m means: %+v", cause)
+		}
+		requireSays(t, waitSays(view, lostChild, "container-failed", "OOMKilled"), "schema", "48Mi")
+	}
+	if n.Source() == "proxy" {
+		followShortPods(t, n, pods)
 	}
 }
 

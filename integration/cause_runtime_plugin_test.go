@@ -27,92 +27,96 @@ func waitPluginBlamed(t *testing.T, n *lab.Node, pod *corev1.Pod, code, step str
 func TestHungSnapshotterAndNRIPluginAreNamed(t *testing.T) {
 	t.Parallel()
 	const snapshotter = "snapshotter " + lab.SnapshotterName
-	for name, options := range map[string]lab.Options{"proxy": {}, "snapshot": {WithoutCrilens: true}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			options.Config, options.ProxySnapshotter, options.NRI, options.ParallelPulls = lab.ShortBudgets, true, true, true
-			proxied := !options.WithoutCrilens
-			n := lab.Start(t, options)
-			policy := n.StartNRIPlugins()
-			leaving := n.RunPod("leaving")
-			ledger := n.StalledImage("ledger")
-			bystander := n.Create(n.Pod("bystander", lab.Image(ledger.Ref)))
-			n.WaitStalled(ledger)
-			checkBystander := func() {
-				t.Helper()
-				if got := n.Explain(bystander); got.Cause.Code != "pull-slow" && got.Cause.Code != "pull-stalled" {
-					t.Errorf("the pod that waits for the registry: %+v", got)
-				}
-			}
-
-			// One pod gets its sandbox and is held before its pull unpacks, and one before its container is made.
-			image := n.NewImage("shop", registry.RandomLayer(1024))
-			image.StallResolving()
-			pulling := n.Create(n.Pod("pulling", lab.Image(image.Ref)))
-			n.WaitStalled(image)
-			gate := n.NewGate()
-			creating := n.Create(n.Pod("creating", lab.InitContainer("first", gate.Command()...), gate.Mount))
-			n.WaitContainer(creating, "first")
-			hang := n.HangPlugin(plugin.Snapshotter, "Prepare", true)
-			image.Lift()
-			gate.Open()
-			sandbox := n.Create(n.Pod("sandbox"))
-			if proxied {
-				n.WaitPodEvent(pulling, "StepOverBudget", snapshotter+" has not answered Prepare")
-				n.WaitNodeEvent("NodeStalled", "3 pods", snapshotter)
-			}
-			got := waitPluginBlamed(t, n, pulling, "snapshotter-hung", "PullImage", snapshotter+" has not answered Prepare", "copy-snapshotter", hang.Path)
-			if out := n.Run("sh", "-c", got.Cause.Command); !strings.Contains(out, "iptables") {
-				t.Errorf("%s prints %s", got.Cause.Command, out)
-			}
-			waitPluginBlamed(t, n, creating, "snapshotter-hung", "CreateContainer", snapshotter+" has not answered Prepare")
-			waitPluginBlamed(t, n, sandbox, "snapshotter-hung", "RunPodSandbox", snapshotter+" has not answered Prepare")
-			checkBystander()
-			hang.Lift()
-			for _, pod := range []*corev1.Pod{pulling, creating, sandbox} {
-				n.WaitRunning(pod)
-			}
-
-			// NRI's lock has the others wait behind the first.
-			hang = n.HangPlugin(plugin.PodNRIPlugin, "CreateContainer", false)
-			first := n.Create(n.Pod("first"))
-			waitPluginBlamed(t, n, first, "nri-plugin-hung", "CreateContainer", "NRI plugin cpu-policy has not answered CreateContainer", policy.Name)
-			second := n.Create(n.Pod("second"))
-			n.Delete(leaving)
-			waitPluginBlamed(t, n, second, "nri-plugin-hung", "RunPodSandbox", "cpu-policy", "waits behind")
-			waitPluginBlamed(t, n, leaving, "nri-plugin-hung", "StopContainer", "cpu-policy", "waits behind")
-			checkBystander()
-			if proxied {
-				n.WaitNodeEvent("NodeStalled", "3 pods", "NRI plugin cpu-policy")
-				checkNoSecretsOfTheNode(t, n.AllEvents())
-			}
-			hang.Lift()
-			n.WaitRunning(second)
-			n.WaitGone(leaving)
-
-			program, title := plugin.HostNRIPlugin, "auditor"
-			if proxied {
-				program, title = plugin.LaunchedNRIPlugin, "launched"
-			}
-			hang = n.HangPlugin(program, "StopPodSandbox", false)
-			n.Delete(first)
-			waitPluginBlamed(t, n, first, "nri-plugin-hung", "StopPodSandbox", "NRI plugin "+title+" has not answered StopPodSandbox")
-			hang.Lift()
-			n.WaitGone(first)
-
-			// Only containerd's garbage collector calls Remove, with a lock that later removals and creations need.
-			n.HangPlugin(plugin.Snapshotter, "Remove", false)
-			n.Delete(second)
-			n.WaitGone(second)
-			n.Delete(sandbox)
-			n.WaitGone(sandbox)
-			waitPluginBlamed(t, n, n.Create(n.Pod("late")), "snapshotter-hung", "RunPodSandbox", snapshotter+" has not answered Remove", "waits behind")
-			if proxied {
-				waitPluginBlamed(t, n, sandbox, "snapshotter-hung", "RemoveContainer", snapshotter+" has not answered Remove")
-			}
-			checkBystander()
-		})
+	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, ProxySnapshotter: true, NRI: true, ParallelPulls: true})
+	proxied := n.Source() == "proxy"
+	blamed := func(pod *corev1.Pod, code, step string, parts ...string) (got lab.Explanation) {
+		t.Helper()
+		for _, view := range slices.Backward(n.Views()) {
+			got = waitPluginBlamed(t, view, pod, code, step, parts...)
+		}
+		return got
 	}
+	policy := n.StartNRIPlugins()
+	leaving := n.RunPod("leaving")
+	ledger := n.StalledImage("ledger")
+	bystander := n.Create(n.Pod("bystander", lab.Image(ledger.Ref)))
+	n.WaitStalled(ledger)
+	checkBystander := func() {
+		t.Helper()
+		for _, view := range n.Views() {
+			if got := view.Explain(bystander); got.Cause.Code != "pull-slow" && got.Cause.Code != "pull-stalled" {
+				t.Errorf("the pod that waits for the registry: %+v", got)
+			}
+		}
+	}
+
+	// One pod gets its sandbox and is held before its pull unpacks, and one before its container is made.
+	image := n.NewImage("shop", registry.RandomLayer(1024))
+	image.StallResolving()
+	pulling := n.Create(n.Pod("pulling", lab.Image(image.Ref)))
+	n.WaitStalled(image)
+	gate := n.NewGate()
+	creating := n.Create(n.Pod("creating", lab.InitContainer("first", gate.Command()...), gate.Mount))
+	n.WaitContainer(creating, "first")
+	hang := n.HangPlugin(plugin.Snapshotter, "Prepare", true)
+	image.Lift()
+	gate.Open()
+	sandbox := n.Create(n.Pod("sandbox"))
+	if proxied {
+		n.WaitPodEvent(pulling, "StepOverBudget", snapshotter+" has not answered Prepare")
+		n.WaitNodeEvent("NodeStalled", "3 pods", snapshotter)
+	}
+	got := blamed(pulling, "snapshotter-hung", "PullImage", snapshotter+" has not answered Prepare", "copy-snapshotter", hang.Path)
+	if out := n.Run("sh", "-c", got.Cause.Command); !strings.Contains(out, "iptables") {
+		t.Errorf("%s prints %s", got.Cause.Command, out)
+	}
+	blamed(creating, "snapshotter-hung", "CreateContainer", snapshotter+" has not answered Prepare")
+	blamed(sandbox, "snapshotter-hung", "RunPodSandbox", snapshotter+" has not answered Prepare")
+	checkBystander()
+	hang.Lift()
+	for _, pod := range []*corev1.Pod{pulling, creating, sandbox} {
+		n.WaitRunning(pod)
+	}
+
+	// NRI's lock has the others wait behind the first.
+	hang = n.HangPlugin(plugin.PodNRIPlugin, "CreateContainer", false)
+	first := n.Create(n.Pod("first"))
+	blamed(first, "nri-plugin-hung", "CreateContainer", "NRI plugin cpu-policy has not answered CreateContainer", policy.Name)
+	second := n.Create(n.Pod("second"))
+	n.Delete(leaving)
+	blamed(second, "nri-plugin-hung", "RunPodSandbox", "cpu-policy", "waits behind")
+	blamed(leaving, "nri-plugin-hung", "StopContainer", "cpu-policy", "waits behind")
+	checkBystander()
+	if proxied {
+		n.WaitNodeEvent("NodeStalled", "3 pods", "NRI plugin cpu-policy")
+		checkNoSecretsOfTheNode(t, n.AllEvents())
+	}
+	hang.Lift()
+	n.WaitRunning(second)
+	n.WaitGone(leaving)
+
+	for _, stop := range []struct {
+		pod            *corev1.Pod
+		program, title string
+	}{{first, plugin.LaunchedNRIPlugin, "launched"}, {creating, plugin.HostNRIPlugin, "auditor"}} {
+		hang = n.HangPlugin(stop.program, "StopPodSandbox", false)
+		n.Delete(stop.pod)
+		blamed(stop.pod, "nri-plugin-hung", "StopPodSandbox", "NRI plugin "+stop.title+" has not answered StopPodSandbox")
+		hang.Lift()
+		n.WaitGone(stop.pod)
+	}
+
+	// Only containerd's garbage collector calls Remove, with a lock that later removals and creations need.
+	n.HangPlugin(plugin.Snapshotter, "Remove", false)
+	n.Delete(second)
+	n.WaitGone(second)
+	n.Delete(sandbox)
+	n.WaitGone(sandbox)
+	blamed(n.Create(n.Pod("late")), "snapshotter-hung", "RunPodSandbox", snapshotter+" has not answered Remove", "waits behind")
+	if proxied {
+		waitPluginBlamed(t, n, sandbox, "snapshotter-hung", "RemoveContainer", snapshotter+" has not answered Remove")
+	}
+	checkBystander()
 }
 
 func TestHungSnapshotterIsNamedWithoutStacks(t *testing.T) {

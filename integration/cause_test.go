@@ -27,11 +27,6 @@ func TestCausesOfFaultsInForceAtOnce(t *testing.T) {
 	})
 }
 
-func TestCausesOfFaultsInForceAtOnceInASnapshot(t *testing.T) {
-	t.Parallel()
-	faultsAtOnce(t, lab.Options{Config: lab.ShortBudgets, WithoutCrilens: true, MovedFolders: true}, "v3")
-}
-
 func faultsAtOnce(t *testing.T, options lab.Options, taskAPI string) {
 	n := lab.Start(t, options)
 	var hung []hungPod
@@ -41,10 +36,16 @@ func faultsAtOnce(t *testing.T, options lab.Options, taskAPI string) {
 	waitOwnCauses(n, hung)
 	checkVerbose(t, n, taskAPI)
 	followLooks(t, n, hung)
-	if !options.WithoutCrilens {
+	if n.Source() == "proxy" {
 		checkFirstWarnings(t, n, hung)
 		checkStatisticsNameThePod(t, n, hung[slices.IndexFunc(hung, func(h hungPod) bool { return h.code == "shim-unresponsive" })])
 		checkNoSecretsOfTheNode(t, n.AllEvents())
+	}
+	for _, view := range n.Views() {
+		waitOwnCauses(view, hung)
+		for _, h := range hung {
+			view.Record(h.pod, h.code)
+		}
 	}
 
 	for _, h := range hung {
@@ -181,6 +182,7 @@ func TestCauseOfTroubleOnTheWholeNode(t *testing.T) {
 	for name, options := range map[string]lab.Options{"proxy": {Config: lab.ShortBudgets}, "snapshot": {Config: lab.ShortBudgets, WithoutCrilens: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			options.Diskless = true
 			troubleOnTheWholeNode(t, lab.Start(t, options), !options.WithoutCrilens)
 		})
 	}
@@ -190,7 +192,7 @@ func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 	waitNodeCause := func(want hungPod) {
 		t.Helper()
 		n.Eventually("status shows "+want.code+" alone", func() error {
-			causes := nodeCauses(n)
+			causes := n.Status().NodeCauses
 			if len(causes) != 1 {
 				return fmt.Errorf("it shows %+v", causes)
 			}
@@ -217,10 +219,12 @@ func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 
 	runtime := n.Freeze(lab.Containerd)
 	waitNodeCause(hungPod{code: "runtime-stalled", pid: runtime.PID})
+	n.Record(pod, "runtime-stalled")
 	runtime.Lift()
 
 	n.Kill(lab.Containerd)
 	waitNodeCause(hungPod{code: "runtime-down", path: lab.RuntimeSocket})
+	n.Record(pod, "runtime-down")
 	n.Start(lab.Containerd)
 
 	// The new runtime's children are recognised as the old one's were.
@@ -228,14 +232,9 @@ func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 	if err := h.explainedBy(n.WaitCause(h.pod, h.code).PodReport); err != nil {
 		t.Error(err)
 	}
-	if causes := nodeCauses(n); len(causes) > 0 {
+	if causes := n.Status().NodeCauses; len(causes) > 0 {
 		t.Errorf("the node has recovered, yet shows %+v", causes)
 	}
-}
-
-// nodeCauses leaves out a saturated disk, which is true whenever other tests load it.
-func nodeCauses(n *lab.Node) []lab.Cause {
-	return slices.DeleteFunc(n.Status().NodeCauses, func(c lab.Cause) bool { return c.Code == "disk-saturated" })
 }
 
 func TestCauseReachesTheSpans(t *testing.T) {

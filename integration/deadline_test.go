@@ -42,7 +42,6 @@ func TestDeadlines(t *testing.T) {
 		"StartContainer":       cutStartContainer,
 		"postStart hook":       cutPostStartHook,
 		"RemoveContainer":      cutRemoveContainer,
-		"RemovePodSandbox":     cutRemovePodSandbox,
 		"grace period":         cutOnlyAfterTheGracePeriod,
 		"deleted pod":          cutHookOfDeletedPod,
 		"preStop is left":      leavePreStopAlone,
@@ -166,7 +165,10 @@ func cutRemoveContainer(t *testing.T, n *lab.Node) {
 	cutRemoval(t, n, pod, "RemoveContainer", "containers/"+n.WaitContainer(pod, lab.App))
 }
 
-func cutRemovePodSandbox(t *testing.T, n *lab.Node) {
+// It is apart from TestDeadlines, beside which nothing runs, as it waits up to a minute for the kubelet.
+func TestDeadlineOfRemovePodSandbox(t *testing.T) {
+	t.Parallel()
+	n := lab.Start(t, lab.Options{Config: enforcing})
 	pod := n.RunPod("web", lab.Label("cut", "RemovePodSandbox"))
 	cutRemoval(t, n, pod, "RemovePodSandbox", "sandboxes/"+n.Sandboxes(pod)[0].Id)
 }

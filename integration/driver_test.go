@@ -25,30 +25,20 @@ type driverPart struct {
 
 func TestDriversAreNamed(t *testing.T) {
 	t.Parallel()
-	bothWays(t, func(n driverCase) {
-		csi, dra := n.NewCSIDriver(false).Run(), n.NewDRADriver().Run()
-		// Devices come last, as the kubelet gives their calls up after 45 s.
-		parts := []driverPart{n.attachedElsewhere(), n.hungVolumes(csi), n.missingDrivers(), n.stuckDevices(dra)}
-		var all []verdict
-		for _, part := range parts {
-			all = append(all, part.verdicts...)
-		}
-		causes := n.expect(all...)
-		for _, part := range slices.Backward(parts) {
-			first := len(causes) - len(part.verdicts)
-			part.then(causes[first])
-			causes = causes[:first]
-		}
-	})
-}
-
-func bothWays(t *testing.T, test func(driverCase)) {
-	for name, proxied := range map[string]bool{"through the proxy": true, "in a snapshot": false} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, WithoutCrilens: !proxied, Controllers: true, Kubelet: "nodeStatusUpdateFrequency: 4s"})
-			test(driverCase{n, t, proxied})
-		})
+	node := lab.Start(t, lab.Options{Config: lab.ShortBudgets, Controllers: true, Kubelet: "nodeStatusUpdateFrequency: 4s"})
+	n := driverCase{node, t, node.Source() == "proxy"}
+	csi, dra := n.NewCSIDriver(false).Run(), n.NewDRADriver().Run()
+	// Devices come last, as the kubelet gives their calls up after 45 s.
+	parts := []driverPart{n.attachedElsewhere(), n.hungVolumes(csi), n.missingDrivers(), n.stuckDevices(dra)}
+	var all []verdict
+	for _, part := range parts {
+		all = append(all, part.verdicts...)
+	}
+	causes := n.expect(all...)
+	for _, part := range slices.Backward(parts) {
+		first := len(causes) - len(part.verdicts)
+		part.then(causes[first])
+		causes = causes[:first]
 	}
 }
 
@@ -74,18 +64,23 @@ func (v verdict) check(status lab.Status) error {
 	return nil
 }
 
-// expect waits until one status has all the verdicts and, with the proxy, the pods' events do. It returns the causes.
+// expect waits until one status of each view has all the verdicts and, with the proxy, the pods' events do. It returns the causes.
 func (n driverCase) expect(verdicts ...verdict) (causes []lab.Cause) {
 	n.t.Helper()
 	var status lab.Status
-	n.Eventually("status has the causes", func() (err error) {
-		time.Sleep(500 * time.Millisecond)
-		status = n.Status()
+	for _, view := range slices.Backward(n.Views()) {
+		view.Eventually("the "+view.Source()+" has the causes", func() (err error) {
+			time.Sleep(500 * time.Millisecond)
+			status = view.Status()
+			for _, v := range verdicts {
+				err = errors.Join(err, v.check(status))
+			}
+			return err
+		})
 		for _, v := range verdicts {
-			err = errors.Join(err, v.check(status))
+			view.Record(v.pod, v.code)
 		}
-		return err
-	})
+	}
 	for _, v := range verdicts {
 		got, _ := status.Find(v.pod)
 		causes = append(causes, got.Cause)

@@ -135,7 +135,11 @@ func TestSnapshotExplainsErrorsAndReadiness(t *testing.T) {
 	n := lab.SharedWithoutCrilens(t)
 	limited := n.NewImage("limited")
 	limited.Refuse(http.StatusTooManyRequests)
+	nobody := n.Registry.Add(n.Namespace+"/nobody", oci.ImageConfig{User: "ghost"}, n.Busybox)
+	hook := n.Create(n.Pod("hook", lab.PostStart(lab.Exec("absent")), lab.Grace(1)))
+	n.WaitCause(hook, "hook-failed")
 	requireExplained(t, n,
+		failing{pod: n.Create(n.Pod("nobody", lab.Image(nobody.Ref))), code: "step-failed", says: "names a user"},
 		failing{pod: n.Create(n.Pod("local", serves("127.0.0.1:80", 80))), code: "not-ready", says: "only on localhost"},
 		failing{pod: n.Create(n.Pod("limited", lab.Image(limited.Ref))), code: "pull-failed", says: "limits the rate"},
 		failing{pod: n.Create(n.Pod("program", runs("absent"))), code: "crash-loop", says: "not found in the image"},

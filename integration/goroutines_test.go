@@ -101,6 +101,9 @@ func TestHangsWithNoRuleGetTheirFunction(t *testing.T) {
 			pod = n.Create(n.Pod("behind-lock", lab.Image(n.NewImage("behind").Ref)))
 			expect(pod, held, "kubelet-blocked", "the pod waits behind another pod", "DockerConfigJSONFile")
 			n.Eventually("each pod has its function", explained)
+			for _, b := range blocked {
+				n.Record(b.pod, b.code)
+			}
 
 			// Admission saves a checkpoint, in the loop that all new pods go through.
 			held = n.HoldAtFilesIn(lab.Kubelet, root)

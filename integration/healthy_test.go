@@ -31,7 +31,7 @@ func TestEventfulHealthyNodeGetsNoWarning(t *testing.T) {
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed+1), func(t *testing.T) {
 			t.Parallel()
-			playHealthyNode(t, lab.Start(t, lab.Options{Config: healthyConfig}), rand.New(rand.NewPCG(seed+1, 0)))
+			playHealthyNode(t, lab.Start(t, lab.Options{Config: healthyConfig, Diskless: true}), rand.New(rand.NewPCG(seed+1, 0)))
 		})
 	}
 }
@@ -95,7 +95,7 @@ func playHealthyNode(t *testing.T, n *lab.Node, random *rand.Rand) {
 
 	// The log also has the warnings that an observer had no time to write as events.
 	for line := range strings.Lines(n.Log(lab.Crilens)) {
-		if strings.Contains(line, "level=WARN") && strings.Contains(line, " reason=") && !strings.Contains(line, "cause=disk-saturated") {
+		if strings.Contains(line, "level=WARN") && strings.Contains(line, " reason=") {
 			t.Errorf("crilens warned: %s", line)
 		}
 	}

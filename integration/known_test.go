@@ -85,7 +85,7 @@ overrides: [{match: {labels: {cut: "yes"}}, budgets: {PostStartHook: 2s}, enforc
 
 func TestRecoveryRaisesNoWarning(t *testing.T) {
 	t.Parallel()
-	n := lab.Start(t, lab.Options{Kubelet: "runtimeRequestTimeout: 12s"})
+	n := lab.Start(t, lab.Options{Kubelet: "runtimeRequestTimeout: 12s", Diskless: true})
 	shim := n.Create(n.Pod("shim", lab.Grace(1)))
 	hooked := n.RunPod("hooked", lab.PreStop(lab.Exec("sleep", "12")), lab.Grace(60))
 	n.WaitRunning(shim)
@@ -114,7 +114,7 @@ func TestRecoveryRaisesNoWarning(t *testing.T) {
 }
 
 func nothingWrong(n *lab.Node) error {
-	if causes := nodeCauses(n); len(causes) > 0 {
+	if causes := n.Status().NodeCauses; len(causes) > 0 {
 		return fmt.Errorf("status shows %+v", causes)
 	}
 	return nil

@@ -4,84 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/crilens/crilens/integration/internal/lab"
 	"github.com/crilens/crilens/integration/internal/lab/registry"
+	corev1 "k8s.io/api/core/v1"
 )
 
 // The tests in this file check the lab itself, with no crilens in the path: a fault that did not bite would let other
 // tests pass for the wrong reason.
-
-func TestLabFaultHoldsAStartUntilLifted(t *testing.T) {
-	t.Parallel()
-	hit := func(f *lab.Fault) (func(), func()) { return func() { f.WaitHit() }, f.Lift }
-	for name, set := range map[string]func(n *lab.Node, pod *corev1.Pod) (struck, lift func()){
-		"CNI sleeps": func(n *lab.Node, pod *corev1.Pod) (func(), func()) { return hit(n.HangCNI(pod, lab.CNIHang{})) },
-		"CNI waits for a lock": func(n *lab.Node, pod *corev1.Pod) (func(), func()) {
-			return hit(n.HangCNI(pod, lab.CNIHang{Lock: true}))
-		},
-		"CNI waits for a child": func(n *lab.Node, pod *corev1.Pod) (func(), func()) {
-			return hit(n.HangCNI(pod, lab.CNIHang{ChildSurvives: true}))
-		},
-		"runc": func(n *lab.Node, pod *corev1.Pod) (func(), func()) {
-			return hit(n.HangRunc(pod, lab.RuncHang{Verb: "start", Container: lab.App}))
-		},
-		"dead mount": func(n *lab.Node, pod *corev1.Pod) (func(), func()) {
-			mount := n.DeadMount()
-			lab.HostPath("data", mount.Path)(pod)
-			return func() { n.WaitPodEvent(pod, "Pulled") }, mount.Lift
-		},
-		"stalled pull": func(n *lab.Node, pod *corev1.Pod) (func(), func()) {
-			image := n.StalledImage("app")
-			lab.Image(image.Ref)(pod)
-			return func() { n.WaitStalled(image) }, image.Lift
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := lab.SharedWithoutCrilens(t)
-			pod := n.Pod("held")
-			struck, lift := set(n, pod)
-			n.Create(pod)
-			struck()
-			n.RunPod("bystander")
-			if phase := n.Get(pod).Status.Phase; phase != corev1.PodPending {
-				t.Fatalf("the pod is %s in spite of the fault", phase)
-			}
-			lift()
-			n.WaitRunning(pod)
-		})
-	}
-}
-
-func TestLabFaultHoldsAStopUntilLifted(t *testing.T) {
-	t.Parallel()
-	for name, set := range map[string]func(*lab.Node, *corev1.Pod) *lab.Fault{
-		"CNI":           func(n *lab.Node, pod *corev1.Pod) *lab.Fault { return n.HangCNI(pod, lab.CNIHang{OnDel: true}) },
-		"stopped shim":  (*lab.Node).StopShim,
-		"frozen cgroup": (*lab.Node).FreezeCgroup,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := lab.SharedWithoutCrilens(t)
-			pod := n.RunPod("held", lab.Grace(1))
-			fault := set(n, pod)
-			n.Delete(pod)
-			// Under cgroup v2, SIGKILL ends a frozen task.
-			if !strings.HasPrefix(fault.Path, "/sys/fs/cgroup/kubepods") {
-				n.Throughout(6*time.Second, "the pod is there", func() error { n.Get(pod); return nil })
-			}
-			fault.Lift()
-			n.WaitGone(pod)
-		})
-	}
-}
 
 func TestLabRegistryThrottlesAndCounts(t *testing.T) {
 	t.Parallel()

@@ -1,10 +1,13 @@
 package integration
 
 import (
+	"bufio"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -125,11 +128,11 @@ func hangCalls(t *testing.T, count int, config string) {
 func TestScaleStuckPodsShareOnePassOverProc(t *testing.T) {
 	t.Parallel()
 	scripted.Run(t, "budgets: {RunPodSandbox: 1s}", func(n *scripted.Node) {
-		passes := countProcPasses(t, n)
+		reads := countProcReads(t, n)
 		stick := func(count int) (cpu time.Duration, heap int) {
 			rest := restingUsage(n) // with the history of the pods before these
 			gate, done := scripted.NewGate(), make(chan error)
-			cpuBefore, looksBefore, passesBefore, began := cpuOf(n, rest), n.Runtime.Looks.Load(), passes.Load(), time.Now()
+			cpuBefore, looksBefore, readsBefore, began := cpuOf(n, rest), n.Runtime.Looks.Load(), reads(), time.Now()
 			go func() {
 				done <- inParallel(count, count, func(i int) error {
 					pod := n.Pod("stuck", fmt.Sprint("pod-", i))
@@ -153,13 +156,18 @@ func TestScaleStuckPodsShareOnePassOverProc(t *testing.T) {
 				stuck = leanestUsage(n)
 			}
 			// A look that was under way at the start has its pass counted, but not itself.
-			passed, looked := passes.Load()-passesBefore, n.Runtime.Looks.Load()-looksBefore
-			if passed == 0 || passed > looked+int64(time.Since(began)/time.Second)/10+1 {
-				t.Errorf("%d looks at %d pods made %d passes over /proc", looked, count, passed)
+			read, looked := reads(), n.Runtime.Looks.Load()-looksBefore
+			for kind := range read {
+				if read[kind] -= readsBefore[kind]; read[kind] > looked+int64(time.Since(began)/time.Second)/10+1 {
+					t.Errorf("%d looks at %d pods opened %s %d times", looked, count, kind, read[kind])
+				}
+			}
+			if read["/proc"] == 0 || read["/proc/PID/stat"] == 0 {
+				t.Errorf("no pass over /proc was seen: %v", read)
 			}
 			heap = heapOf(stuck) - heapOf(rest)
-			t.Logf("%d pods: all named after %.1fs; %d looks, %d passes over /proc, %s of CPU, %.1f MiB more heap",
-				count, named.Seconds(), looked, passed, cpu, float64(heap)/(1<<20))
+			t.Logf("%d pods: all named after %.1fs; %d looks, reads %v, %s of CPU, %.1f MiB more heap",
+				count, named.Seconds(), looked, read, cpu, float64(heap)/(1<<20))
 			gate.Open()
 			n.Must(<-done)
 			waitNothingGoingOn(n)
@@ -177,25 +185,42 @@ func TestScaleStuckPodsShareOnePassOverProc(t *testing.T) {
 	})
 }
 
-// countProcPasses counts how often the stat file of an idle process is opened, which each pass over /proc does once.
-func countProcPasses(t *testing.T, n *scripted.Node) *atomic.Int64 {
+// countProcReads counts how often /proc is opened, and each file of an idle process, which a pass opens at most once.
+func countProcReads(t *testing.T, n *scripted.Node) (counts func() map[string]int64) {
 	idle := exec.CommandContext(t.Context(), "sleep", "86400")
 	n.Must(idle.Start())
 	watch, err := unix.InotifyInit1(unix.IN_CLOEXEC)
 	n.Must(err)
 	// The closes keep the kernel from merging one open with the next.
-	_, err = unix.InotifyAddWatch(watch, fmt.Sprintf("/proc/%d/stat", idle.Process.Pid), unix.IN_OPEN|unix.IN_CLOSE)
+	top, err := unix.InotifyAddWatch(watch, "/proc", unix.IN_OPEN|unix.IN_CLOSE)
 	n.Must(err)
-	passes := new(atomic.Int64)
+	_, err = unix.InotifyAddWatch(watch, fmt.Sprint("/proc/", idle.Process.Pid), unix.IN_OPEN|unix.IN_CLOSE)
+	n.Must(err)
+	var mu sync.Mutex
+	opened := map[string]int64{}
 	go func() {
-		events := os.NewFile(uintptr(watch), "inotify")
+		events := bufio.NewReader(os.NewFile(uintptr(watch), "inotify"))
 		for event := new(unix.InotifyEvent); binary.Read(events, binary.NativeEndian, event) == nil; {
-			if event.Mask&unix.IN_OPEN != 0 {
-				passes.Add(1)
+			name := make([]byte, event.Len)
+			if _, err := io.ReadFull(events, name); err != nil {
+				return
 			}
+			mu.Lock()
+			switch {
+			case event.Mask&unix.IN_OPEN == 0:
+			case int(event.Wd) != top:
+				opened["/proc/PID/"+unix.ByteSliceToString(name)]++
+			case len(name) == 0:
+				opened["/proc"]++
+			}
+			mu.Unlock()
 		}
 	}()
-	return passes
+	return func() map[string]int64 {
+		mu.Lock()
+		defer mu.Unlock()
+		return maps.Clone(opened)
+	}
 }
 
 // cpuOf is the CPU time that both processes have used.

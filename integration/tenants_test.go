@@ -14,6 +14,7 @@ import (
 
 // TestWhatReadersOfTheAPIAreTold is one story on a node in each mode, to save booting one for each part.
 func TestWhatReadersOfTheAPIAreTold(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []config.Mode{config.Proxy, config.Observe} {
 		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()

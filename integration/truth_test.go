@@ -72,7 +72,12 @@ func TestTruthOfDrawnPods(t *testing.T) {
 		t.Fatal(err)
 	}
 	pods, pace := drawPods(seed, int(count)), startPace{make(chan struct{}, mostStarting), time.Tick(betweenStarts)}
-	for mode, options := range map[string]lab.Options{"proxy": {}, "observe": {Mode: config.Observe}, "snapshot": {WithoutCrilens: true}} {
+	modes := map[string]lab.Options{"proxy": {}, "observe": {Mode: config.Observe}}
+	// A snapshot infers the steps as observe mode does, so it is played only when pods are asked for.
+	if os.Getenv("CRILENS_TRUTH_PODS") != "" {
+		modes["snapshot"] = lab.Options{WithoutCrilens: true}
+	}
+	for mode, options := range modes {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			// One pod's stalled pull must not hold up another's.
@@ -173,6 +178,9 @@ func playPod(t *testing.T, n *lab.Node, drawn drawnPod, claims *claimLog, starte
 		answer := n.Explain(p.pod)
 		p.lifted = time.Now()
 		claims.addReport(inExplain, asked, p.lifted, answer.PodReport)
+		if answer.Cause.Code == p.fault.cause {
+			n.Record(p.pod, p.fault.cause)
+		}
 
 		// The short grace period makes room for the next pod. It also cuts hooks short, so nothing is judged from here on.
 		err := n.Client.CoreV1().Pods(n.Namespace).Delete(t.Context(), p.name, *metav1.NewDeleteOptions(1))

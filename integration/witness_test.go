@@ -59,6 +59,9 @@ func preStopHooksReturn(t *testing.T, n *lab.Node) {
 		}
 		return errors.Join(wrong...)
 	})
+	for pod, code := range want {
+		n.Record(pod, code)
+	}
 	for pod := range want {
 		n.WaitGone(pod)
 	}
@@ -123,6 +126,7 @@ func olderPodQueuesBehindAPull(t *testing.T, n *lab.Node) {
 		return nil
 	})
 	n.WaitPodEvent(older, "StepOverBudget", "pod culprit", "(pull-queued)")
+	n.Record(older, "pull-queued")
 	for pod, codes := range wrong {
 		for _, code := range codes {
 			if events := n.PodEvents(pod).Mentioning("(" + code + ")"); len(events) > 0 {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/crilens/crilens/integration/internal/lab/fault"
 	"github.com/crilens/crilens/integration/internal/lab/machine"
-	"github.com/crilens/crilens/integration/internal/lab/plugin"
 )
 
 // A fault blocks the first thread, as it would in a program that has only one.
@@ -18,9 +17,6 @@ func init() { runtime.LockOSThread() }
 
 func main() {
 	run, ok := fault.Programs[os.Args[0]]
-	if !ok {
-		run, ok = plugin.Programs[os.Args[0]]
-	}
 	if !ok {
 		run = machine.Main
 	}

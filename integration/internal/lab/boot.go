@@ -57,6 +57,10 @@ func boot(t T, options Options) *Node {
 		n.CopyProgram(labnode, path)
 	}
 	n.Mkdir(staticPodDir)
+	if options.Diskless {
+		n.Mkdir(n.Folders.ContainerdRoot)
+		n.Run("mount", "-t", "tmpfs", "-o", "size=512m,mode=711", "tmpfs", n.Folders.ContainerdRoot)
+	}
 	n.writeContainerdConfig()
 	n.writeKubeletConfig()
 	n.WriteConfig(options.Config)

@@ -28,7 +28,7 @@ func (n *Node) StartDevicePlugin(name string) *DevicePlugin {
 	n.requirePrivate("a device plugin")
 	d := &DevicePlugin{Resource: name, n: n, hangs: fault.Dir + "/" + n.unique("devices")}
 	n.Mkdir(d.hangs)
-	n.CopyProgram(build(n.t, "integration", "labnode"), plugin.DevicePlugin)
+	n.CopyProgram(build(n.t, "integration", "labdriver"), plugin.DevicePlugin)
 	d.Pod = n.RunPod(n.unique("device-plugin"), Grace(0), func(pod *corev1.Pod) {
 		for i, path := range []string{filepath.Dir(plugin.DevicePlugin), plugin.DeviceSockets, d.hangs} {
 			HostPath(fmt.Sprint("host-", i), path)(pod)

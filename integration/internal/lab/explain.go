@@ -95,6 +95,17 @@ func (s Status) Find(pod *corev1.Pod) (PodReport, bool) {
 	return PodReport{}, false
 }
 
+// Views returns the node and, if it has the proxy, a view of it whose Status, Explain and waits for a cause take
+// snapshots. One fault then serves to test both.
+func (n *Node) Views() []*Node {
+	if n.Source() != "proxy" {
+		return []*Node{n}
+	}
+	view := *n
+	view.snapshots = true
+	return []*Node{n, &view}
+}
+
 // Status runs crilens status -o json, with any further flags.
 func (n *Node) Status(flags ...string) (status Status) {
 	n.t.Helper()
@@ -121,7 +132,7 @@ func (n *Node) WaitExplain(pod *corev1.Pod, what string, satisfied func(Explanat
 		time.Sleep(500 * time.Millisecond)
 		return fmt.Errorf("it shows %+v", explanation)
 	})
-	n.record(pod, explanation)
+	n.record(pod, explanation.Cause.Code, explanation.Source)
 	return explanation
 }
 
@@ -133,7 +144,11 @@ func (n *Node) WaitCause(pod *corev1.Pod, code string) Explanation {
 
 func (n *Node) crilensJSON(into any, args ...string) error {
 	n.t.Helper()
-	result := n.Try(append(append([]string{"crilens"}, args...), "-o", "json")...)
+	argv := append(append([]string{"crilens"}, args...), "-o", "json")
+	if n.snapshots {
+		argv = append(argv, "--admin-socket=/run/none.sock")
+	}
+	result := n.Try(argv...)
 	if result.Status != 0 {
 		return fmt.Errorf("exit status %d: %s", result.Status, strings.TrimSpace(result.Stderr))
 	}

@@ -79,12 +79,15 @@ func Start(t T, options Options) *Node {
 	return n.For(t)
 }
 
-// Main runs a package's tests and then ends the shared nodes. Call it from TestMain.
-func Main(m *testing.M) int {
+// Main runs a package's tests and then ends the shared nodes. Call it from TestMain. Tests whose names begin with
+// one of first get their seats before the others, in that order.
+func Main(m *testing.M, first ...string) int {
+	seats.first = first
 	// Seats limit the load. A test that waits for one must not keep others from starting, as it would under
 	// the default of one test for each core.
 	_ = flag.Set("test.parallel", "1000")
 	status := m.Run()
+	seats.printSlowest(os.Stdout, setting("CRILENS_LAB_SLOWEST", 15))
 	if count := skipped.Load(); count > 0 {
 		fmt.Printf("SKIPPED %d node tests, which need root: sudo -E env PATH=\"$PATH\" make test-node\n", count)
 	}

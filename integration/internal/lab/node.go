@@ -30,6 +30,8 @@ type Node struct {
 	t T
 	// inGuest sends commands and files to the guest.
 	inGuest bool
+	// snapshots has status and explain pass the running crilens by.
+	snapshots bool
 }
 
 // node is what all views of a node have in common.

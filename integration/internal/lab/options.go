@@ -72,6 +72,8 @@ type Options struct {
 
 	// MovedFolders puts containerd's root and state and the kubelet's root in other than their default places.
 	MovedFolders bool
+	// Diskless keeps containerd's root in memory. The disk, which other tests load, then cannot hold the runtime up.
+	Diskless bool
 
 	// Init is the node's PID 1, and runs its components. The default only reaps orphans, and restarts nothing.
 	Init Init
@@ -112,7 +114,7 @@ func (n *Node) Source() string {
 	switch {
 	case n.options.observes():
 		return "observer"
-	case n.options.WithoutCrilens:
+	case n.options.WithoutCrilens, n.snapshots:
 		return "snapshot"
 	}
 	return "proxy"

@@ -21,7 +21,7 @@ const (
 // providerFlags installs the provider, and returns the kubelet's flags for it.
 func (n *Node) providerFlags() string {
 	n.t.Helper()
-	n.CopyProgram(build(n.t, "integration", "labnode"), plugin.CredentialProvider)
+	n.CopyProgram(build(n.t, "integration", "labdriver"), plugin.CredentialProvider)
 	const config = "/etc/kubernetes/credential-providers.yaml"
 	n.WriteFile(config, fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1

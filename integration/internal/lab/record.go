@@ -12,17 +12,22 @@ import (
 // recorded has the names of the recordings that this run has saved.
 var recorded sync.Map
 
-// record keeps a recording of an answer that a test has waited for, if CRILENS_LAB_RECORD names a directory. A run keeps
-// the first of each cause from each source.
-func (n *Node) record(pod *corev1.Pod, awaited Explanation) {
+// Record keeps a recording of a cause that the test has found to be the pod's, if CRILENS_LAB_RECORD names a directory.
+// A run keeps the first of each cause from each source. WaitExplain and WaitCause record by themselves.
+func (n *Node) Record(pod *corev1.Pod, code string) {
 	n.t.Helper()
-	dir, name := os.Getenv("CRILENS_LAB_RECORD"), awaited.Cause.Code+"."+awaited.Source+".json"
-	if _, done := recorded.Load(name); dir == "" || awaited.Cause.Code == "" || done {
+	n.record(pod, code, n.Source())
+}
+
+func (n *Node) record(pod *corev1.Pod, code, source string) {
+	n.t.Helper()
+	dir, name := os.Getenv("CRILENS_LAB_RECORD"), code+"."+source+".json"
+	if _, done := recorded.Load(name); dir == "" || code == "" || done {
 		return
 	}
 	var again Explanation
 	file := "/run/" + n.unique("recording")
-	if n.crilensJSON(&again, "explain", pod.Namespace+"/"+pod.Name, "--record", file) != nil || again.Cause.Code != awaited.Cause.Code {
+	if n.crilensJSON(&again, "explain", pod.Namespace+"/"+pod.Name, "--record", file) != nil || again.Cause.Code != code || again.Source != source {
 		return // the pod has moved on
 	}
 	if content := n.Run("cat", file); strings.Contains(content, `"diagnosed":true`) {

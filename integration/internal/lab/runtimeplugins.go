@@ -34,16 +34,15 @@ func (o Options) runtimePluginConfig() (snapshotter, tables string) {
 // prepareRuntimePlugins comes before containerd's start.
 func (n *Node) prepareRuntimePlugins() {
 	n.t.Helper()
-	labnode := build(n.t, "integration", "labnode")
 	if n.options.NRI {
 		for _, path := range []string{plugin.LaunchedNRIPlugin, plugin.HostNRIPlugin, plugin.PodNRIPlugin} {
-			n.CopyProgram(labnode, path)
+			n.CopyProgram(build(n.t, "integration", "labdriver"), path)
 		}
 	}
 	if n.options.ProxySnapshotter {
 		n.Mkdir(plugin.SnapshotterRoot)
 		n.Mkdir(filepath.Dir(plugin.SnapshotterSocket))
-		n.CopyProgram(labnode, plugin.Snapshotter)
+		n.CopyProgram(build(n.t, "integration", "labdriver"), plugin.Snapshotter)
 		n.Spawn(plugin.Snapshotter)
 		n.Eventually("the snapshotter listens", func() error {
 			_, err := os.Stat(n.Machine.Path(plugin.SnapshotterSocket))

@@ -79,8 +79,10 @@ func (n *Node) unit(c Component) Unit {
 	var args string
 	switch c {
 	case Etcd:
-		args = "--data-dir=/run/etcd --unsafe-no-fsync --log-level=warn --heartbeat-interval=10 --election-timeout=100 " +
+		args = "--data-dir=/run/etcd --unsafe-no-fsync --log-level=warn --heartbeat-interval=100 --election-timeout=500 " +
 			"--listen-client-urls=" + etcdURL + " --advertise-client-urls=" + etcdURL
+		// With one thread it wakes no second for each request.
+		unit.Env = []string{"GOGC=300", "GOMAXPROCS=1"}
 	case APIServer:
 		args = strings.ReplaceAll(`--etcd-servers=`+etcdURL+` --advertise-address=`+NodeIP+`
 			--service-cluster-ip-range=10.96.0.0/24 --allow-privileged --enable-bootstrap-token-auth --enable-priority-and-fairness=false
