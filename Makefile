@@ -103,7 +103,8 @@ SEEDS ?= 20
 test-healthy:
 	CRILENS_HEALTHY_SEEDS=$(SEEDS) $(MAKE) test-node RUN=TestEventfulHealthyNode
 
-# Pods drawn from SEED, each with at most one fault, in one mode after another. make test plays the first 20 of seed 1.
+# Pods drawn from SEED, each with at most one fault, in one mode after another. make test plays the first 20 of seed 1,
+# without snapshots.
 PODS ?= 200
 MODE ?= proxy|observe|snapshot
 .PHONY: test-truth

@@ -8,9 +8,10 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crilens/crilens/integration/internal/lab"
 	"github.com/crilens/crilens/integration/internal/lab/registry"
-	corev1 "k8s.io/api/core/v1"
 )
 
 // The tests in this file check the lab itself, with no crilens in the path: a fault that did not bite would let other
