@@ -158,8 +158,14 @@ func TestScaleStuckPodsShareOnePassOverProc(t *testing.T) {
 			// A look that was under way at the start has its pass counted, but not itself.
 			read, looked := reads(), n.Runtime.Looks.Load()-looksBefore
 			for kind := range read {
-				if read[kind] -= readsBefore[kind]; read[kind] > looked+int64(time.Since(began)/time.Second)/10+1 {
-					t.Errorf("%d looks at %d pods opened %s %d times", looked, count, kind, read[kind])
+				read[kind] -= readsBefore[kind]
+			}
+			// There is no kubelet here, so crilens also searches the processes' names for one, twice a second.
+			searches := min(read["/proc/PID/comm"], int64(2*time.Since(began).Seconds())+1)
+			read["/proc"], read["/proc/PID/comm"] = read["/proc"]-searches, read["/proc/PID/comm"]-searches
+			for kind, times := range read {
+				if times > looked+int64(time.Since(began)/time.Second)/10+1 {
+					t.Errorf("%d looks at %d pods opened %s %d times", looked, count, kind, times)
 				}
 			}
 			if read["/proc"] == 0 || read["/proc/PID/stat"] == 0 {
