@@ -58,6 +58,7 @@ linters:
           allow:
             - github.com/crilens/crilens/internal/kube
             - github.com/crilens/crilens/internal/diagnose/errtable
+            - github.com/crilens/crilens/internal/node/try
             - github.com/crilens/crilens/internal/pod/evidence
             - github.com/crilens/crilens/internal/text
         node:
@@ -152,6 +153,7 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/cluster
+            - github.com/crilens/crilens/internal/node/try
             - github.com/crilens/crilens/internal/diagnose
             - github.com/crilens/crilens/internal/kube
             - github.com/crilens/crilens/internal/pod/step

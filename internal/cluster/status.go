@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,6 +15,7 @@ import (
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -121,14 +123,7 @@ func unseen(o assess.Objects, pod view.ClusterPod) bool {
 }
 
 func offerDebug(o assess.Objects, nodes []string, command string) string {
-	const named = 3
-	where := "node " + nodes[0]
-	if len(nodes) > 1 {
-		where = "nodes " + strings.Join(nodes[:min(len(nodes), named)], ", ")
-	}
-	if len(nodes) > named {
-		where += fmt.Sprintf(" and %d more", len(nodes)-named)
-	}
+	where := english.PluralWord(len(nodes), "node", "") + " " + safetext.Some(nodes, 3)
 	finding := "there is no sign of crilens on "
 	if o.Nodes == nil {
 		finding = "no crilens has named a cause on "

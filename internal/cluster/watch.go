@@ -15,6 +15,7 @@ import (
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/view"
 )
@@ -49,10 +50,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, show func(view.ClusterS
 		if err := fail(time.Now(), err); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(retryInterval):
-		case <-ctx.Done():
-		}
+		try.Sleep(ctx, retryInterval)
 	}
 }
 

@@ -23,7 +23,7 @@ func stopNotBegun(s evidence.Snapshot) bool {
 // podWorker returns the kubelet's goroutine for the pod, if that was seen.
 func podWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
 	for _, g := range s.Work {
-		if _, worker := g.In(".podWorkerLoop"); worker && !g.Holds {
+		if g.In(".podWorkerLoop") && !g.Holds {
 			return g, true
 		}
 	}
@@ -33,8 +33,5 @@ func podWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
 // busyWorker is podWorker, if that is waiting in the middle of a sync.
 func busyWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
 	worker, _ := podWorker(s)
-	if _, syncing := worker.In(").SyncPod", ").SyncTerminat"); syncing {
-		return worker, true
-	}
-	return evidence.Goroutine{}, false
+	return worker, worker.In(").SyncPod", ").SyncTerminat")
 }

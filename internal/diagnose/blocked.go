@@ -22,7 +22,7 @@ func proveRuntimeBlocked(s evidence.Snapshot) (Cause, bool) {
 	for _, method := range callsOf(s) {
 		for _, t := range trails(s.Work, evidence.AsRuntime) {
 			t, stands := t.blockedPrefix()
-			if !stands || !t[:1].in(")."+string(method)) || waitsByDesign(s, method, t.own().last()) {
+			if !stands || !t[0].In(")."+string(method)) || waitsByDesign(s, method, t.own().last()) {
 				continue
 			}
 			cause := blockedIn(s, "the runtime", t)
@@ -62,13 +62,12 @@ func waitsByDesign(s evidence.Snapshot, method step.Name, g evidence.Goroutine) 
 	if inLockOrSyscall(g) {
 		return false
 	}
-	in := trail{g}.in
 	switch {
-	case g.Pauses(), method == step.PullImage, in(").PullImage"):
+	case g.Pauses(), method == step.PullImage, g.In(").PullImage"):
 		return true
 	case method == step.ExecSync:
-		return !in("drainExecSyncIO") && (!g.CallsShim() || in(").Wait"))
-	case in(").waitContainerStop"):
+		return !g.In("drainExecSyncIO") && (!g.CallsShim() || g.In(").Wait"))
+	case g.In(").waitContainerStop"):
 		// The runtime counts the grace period from the signal, which may have been held up.
 		notKilled := slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
 			return p.Head && p.Main && p.Dying == 0 && concerns(s, p.ContainerID)
@@ -127,8 +126,8 @@ var patient = []string{
 
 func kubeletWaitsByDesign(s evidence.Snapshot, g evidence.Goroutine) bool {
 	// Every sync waits for the next relist, so two looks can find two such waits. It is one only if the relist stands too.
-	if _, awaitsRelist := g.In(").GetNewerThan"); awaitsRelist {
-		return longestStill(s.Node.Stacks.Kubelet, func(g evidence.Goroutine) bool { _, in := g.In("PLEG).Relist"); return in }) == nil
+	if g.In(").GetNewerThan") {
+		return longestStill(s.Node.Stacks.Kubelet, func(g evidence.Goroutine) bool { return g.In("PLEG).Relist") }) == nil
 	}
 	isPatient := slices.ContainsFunc(patient, func(part string) bool { return strings.Contains(functionOf(g).Function, part) })
 	return g.Idle() || g.Pauses() || criCall(g) != "" || isPatient && !inLockOrSyscall(g)

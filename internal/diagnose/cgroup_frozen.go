@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"path"
+	"slices"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
@@ -50,12 +51,9 @@ func proveCgroupFrozen(s evidence.Snapshot) (Cause, bool) {
 }
 
 func hasFrozenContainer(s evidence.Snapshot) bool {
-	for _, p := range s.Host.Processes {
-		if p.Role == evidence.InContainer && p.FrozenBy != "" && s.ContainerName(p.ContainerID) != "" && concerns(s, p.ContainerID) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
+		return p.Role == evidence.InContainer && p.FrozenBy != "" && s.ContainerName(p.ContainerID) != "" && concerns(s, p.ContainerID)
+	})
 }
 
 func cgroupV1(control string) bool { return path.Base(control) == "freezer.state" }

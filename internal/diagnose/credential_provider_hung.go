@@ -32,8 +32,8 @@ func proveCredentialProviderHung(s evidence.Snapshot) (Cause, bool) {
 // awaitedProvider goes by the pod's worker where that is seen, and otherwise by a provider that runs for its image.
 func awaitedProvider(s evidence.Snapshot) (Cause, bool) {
 	var waiter *evidence.Goroutine
-	worker, _ := busyWorker(s)
-	if _, asking := worker.In("/credentialprovider/plugin."); asking {
+	worker, _ := podWorker(s)
+	if worker.In("/credentialprovider/plugin.") {
 		waiter = &worker
 	} else if len(s.Work) > 0 || !mayAwaitLogin(s) {
 		return Cause{}, false

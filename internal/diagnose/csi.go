@@ -57,7 +57,7 @@ func proveCSIHung(s evidence.Snapshot) (Cause, bool) {
 // rest of its stack is strewn with other pods' volumes.
 func csiCaller(s evidence.Snapshot, v evidence.Volume) (*evidence.Goroutine, string) {
 	for _, g := range s.Node.Stacks.Kubelet {
-		client, _ := g.In("/volume/csi.(*csiDriverClient).")
+		client, _ := g.FrameIn("/volume/csi.(*csiDriverClient).")
 		given := func(name string) bool { return slices.Contains(client.Arguments, name) }
 		at := slices.IndexFunc(csiCalls, func(call string) bool { return strings.HasSuffix(client.Function, "."+call) })
 		switch {
@@ -80,7 +80,7 @@ func csiHandlers(s evidence.Snapshot, driver evidence.Plugin) iter.Seq2[evidence
 	return func(yield func(evidence.Goroutine, string) bool) {
 		for _, g := range s.Node.Stacks.Plugins {
 			for _, call := range csiCalls {
-				if _, serves := g.In("csi._Node_" + call + "_Handler"); serves && g.Of.PID == driver.PID && g.Still >= hangsAfter && !yield(g, call) {
+				if g.In("csi._Node_"+call+"_Handler") && g.Of.PID == driver.PID && g.Still >= hangsAfter && !yield(g, call) {
 					return
 				}
 			}
@@ -111,11 +111,11 @@ func csiHandler(s evidence.Snapshot, v evidence.Volume, driver evidence.Plugin) 
 // childrenServeOthers reports whether the driver runs a command for another call, and none for the handler's.
 func childrenServeOthers(s evidence.Snapshot, driver evidence.Plugin, handler evidence.Goroutine) bool {
 	const runs = "os/exec.(*Cmd)."
-	if _, own := handler.In(runs); own {
+	if handler.In(runs) {
 		return false
 	}
 	for g := range csiHandlers(s, driver) {
-		if _, other := g.In(runs); other {
+		if g.In(runs) {
 			return true
 		}
 	}

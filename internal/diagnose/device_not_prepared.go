@@ -36,7 +36,7 @@ func proveDeviceNotPrepared(s evidence.Snapshot) (cause Cause, ok bool) {
 func hungDRADriver(s evidence.Snapshot) (Cause, bool) {
 	for _, g := range s.Work {
 		for _, call := range []string{"NodePrepareResources", "NodeUnprepareResources"} {
-			client, calls := g.In("/dra/plugin.(*DRAPlugin)."+call, "/dra/plugin.(*Plugin)."+call)
+			client, calls := g.FrameIn("/dra/plugin.(*DRAPlugin)."+call, "/dra/plugin.(*Plugin)."+call)
 			if !calls || g.Holds || g.Still < hangsAfter {
 				continue
 			}
@@ -61,9 +61,7 @@ func hungDRADriver(s evidence.Snapshot) (Cause, bool) {
 // workerIsElsewhere reports whether the pod's worker was seen at other work than that on its claims.
 func workerIsElsewhere(s evidence.Snapshot) bool {
 	return slices.ContainsFunc(s.Work, func(g evidence.Goroutine) bool {
-		_, syncs := g.In("kubelet.(*Kubelet).Sync")
-		_, atClaims := g.In("/cm/dra.")
-		return syncs && !atClaims && g.Pod == s.Pod.UID && g.Still >= hangsAfter
+		return g.In("kubelet.(*Kubelet).Sync") && !g.In("/cm/dra.") && g.Pod == s.Pod.UID && g.Still >= hangsAfter
 	})
 }
 

@@ -32,7 +32,7 @@ func proveDevicePluginHung(s evidence.Snapshot) (Cause, bool) {
 	}
 	for _, g := range s.Node.Stacks.Kubelet {
 		call := deviceCall(g)
-		if _, inLoop := g.In(").syncLoop"); call == "" || !inLoop {
+		if call == "" || !g.In(").syncLoop") {
 			continue
 		}
 		cause := hungDevicePlugin(s, g, call)
@@ -47,7 +47,7 @@ func proveDevicePluginHung(s evidence.Snapshot) (Cause, bool) {
 // deviceCall names the call to a device plugin in which the goroutine stands still; empty if there is none.
 func deviceCall(g evidence.Goroutine) string {
 	const client = ".(*devicePluginClient)."
-	frame, ok := g.In(client)
+	frame, ok := g.FrameIn(client)
 	if !ok || g.Still < hangsAfter {
 		return ""
 	}
@@ -69,7 +69,7 @@ func hungDevicePlugin(s evidence.Snapshot, g evidence.Goroutine, call string) Ca
 // calledDevicePlugin goes by the resource that the kubelet's device manager points at. A pod's own worker calls only the
 // plugins of that pod.
 func calledDevicePlugin(s evidence.Snapshot, g evidence.Goroutine) (evidence.Plugin, bool) {
-	_, own := g.In(".podWorkerLoop")
+	own := g.In(".podWorkerLoop")
 	plugins := slices.DeleteFunc(slices.Clone(s.Node.Plugins), func(p evidence.Plugin) bool {
 		return p.Kind != evidence.DevicePlugin || own && !slices.ContainsFunc(s.Specs(), func(c corev1.Container) bool {
 			_, wanted := c.Resources.Limits[corev1.ResourceName(p.Name)]

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -25,9 +27,9 @@ func proveCrashLoop(s evidence.Snapshot) (Cause, bool) {
 	if cause, ok := startError(s); ok {
 		return cause, true
 	}
-	exit, restarts := lastExit(s), evidence.StatusOf(s.API, s.Container).RestartCount
+	exit, restarts := lastExit(s), restartsOf(s)
 	cause := Cause{
-		Summary: fmt.Sprintf("container %s keeps exiting (exit code %d, %d restarts), and the kubelet is backing off",
+		Summary: fmt.Sprintf("container %s keeps exiting (exit code %d, %s), and the kubelet is backing off",
 			s.Container, exit.ExitCode, restarts),
 		Advice:   "see why it exits",
 		Command:  kubectl(s, "logs", s.Pod.Name, "-c", s.Container, "--previous"),
@@ -35,9 +37,13 @@ func proveCrashLoop(s evidence.Snapshot) (Cause, bool) {
 	}
 	if oomKilled(s) {
 		how := cause.noteOOMKill(s)
-		cause.Summary = fmt.Sprintf("container %s was %s (%d restarts), and the kubelet is backing off", s.Container, how, restarts)
+		cause.Summary = fmt.Sprintf("container %s was %s (%s), and the kubelet is backing off", s.Container, how, restarts)
 	}
 	return cause, true
+}
+
+func restartsOf(s evidence.Snapshot) string {
+	return english.Plural(int(evidence.StatusOf(s.API, s.Container).RestartCount), "restart", "")
 }
 
 // backingOff reports whether the kubelet is waiting to restart the step's container, and under which reason.

@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +15,7 @@ func FromStatus(pod *corev1.Pod, hookFailures map[string]time.Time, now time.Tim
 	s := evidence.Snapshot{Node: &evidence.Node{Now: now}, Subject: evidence.Subject{
 		Pod: evidence.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, API: pod, Step: step.KubeletWait,
 	}}
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	ended := evidence.Finished(pod)
 	if pod.DeletionTimestamp != nil {
 		cause, ok := firstProven([]Kind{finalizer}, s)
 		cause.Evidence = nil // it speaks of the runtime
@@ -54,6 +53,5 @@ func mayBeFailing(pod *corev1.Pod, c *corev1.Container) bool {
 	if state.Terminated == nil {
 		return state.Waiting != nil
 	}
-	init := slices.ContainsFunc(pod.Spec.InitContainers, func(init corev1.Container) bool { return init.Name == c.Name })
-	return state.Terminated.ExitCode != 0 || evidence.Sidecar(c) || !init && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
+	return state.Terminated.ExitCode != 0 || evidence.Sidecar(c) || !evidence.IsInit(pod, c.Name) && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
 }

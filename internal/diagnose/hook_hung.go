@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -138,12 +140,5 @@ func describeHook(executable string, hook corev1.LifecycleHandler) string {
 
 // listOf writes "container a", "containers a, b", or a few and how many more.
 func listOf(noun string, names []string) string {
-	const shown = 3
-	switch {
-	case len(names) == 1:
-		return noun + " " + names[0]
-	case len(names) > shown:
-		return fmt.Sprintf("%ss %s and %d more", noun, strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return noun + "s " + strings.Join(names, ", ")
+	return english.PluralWord(len(names), noun, "") + " " + safetext.Some(names, 3)
 }

@@ -112,8 +112,7 @@ func memoryTooLow(s evidence.Snapshot, start failedStart) (Cause, bool) {
 	case !limited:
 		return Cause{}, false
 	case start.ran:
-		cause.Summary = fmt.Sprintf("container %s is OOMKilled as it starts, at %s (%d restarts)",
-			s.Container, name, evidence.StatusOf(s.API, s.Container).RestartCount)
+		cause.Summary = fmt.Sprintf("container %s is OOMKilled as it starts, at %s (%s)", s.Container, name, restartsOf(s))
 		return cause, oomKilled(s) && whose == ofLimit
 	case memoryError.MatchString(start.error):
 		return cause, whose == ofLimit || limit.Value() < refusable

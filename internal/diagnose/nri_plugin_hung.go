@@ -41,7 +41,7 @@ func proveNRIPluginHung(s evidence.Snapshot) (Cause, bool) {
 // nriCall returns the request that the goroutine has sent to a plugin while it holds the lock, or "".
 func nriCall(g evidence.Goroutine) string {
 	method := methodOf(g, nriClient)
-	if _, sent := g.In("/ttrpc.(*Client)."); !sent || method == "" || method == "configure" {
+	if !g.In("/ttrpc.(*Client).") || method == "" || method == "configure" {
 		return ""
 	}
 	// Older versions send all events in one kind of request.

@@ -63,8 +63,9 @@ func aboutPlugin(s evidence.Snapshot, plugin evidence.Plugin) Cause {
 		}
 	}
 	process := evidence.ProcessRef{PID: plugin.PID, Name: "process"}
+	pids := []int{plugin.PID}
 	if len(plugin.Processes) > 0 {
-		process = plugin.Processes[0].Ref()
+		process, pids = plugin.Processes[0].Ref(), chainOf(plugin.Processes).pids()
 	}
 	where := Fact{PID: plugin.PID, Path: plugin.Socket}
 	switch {
@@ -74,10 +75,7 @@ func aboutPlugin(s evidence.Snapshot, plugin evidence.Plugin) Cause {
 	case plugin.PID != 0:
 		where.Text = fmt.Sprintf("the %s is %s, which runs in no pod", kind, process)
 		cause.OperatorAdvice += ", and see what its processes are doing"
-		cause.Command = showPIDs(plugin.PID)
-		if len(plugin.Processes) > 0 {
-			cause.Command = showPIDs(chainOf(plugin.Processes).pids()...)
-		}
+		cause.Command = showPIDs(pids...)
 	case plugin.Socket != "":
 		where.Text = fmt.Sprintf("no process was found behind the %s's socket, %s", kind, plugin.Socket)
 	default:

@@ -36,9 +36,8 @@ func StalledFor(p evidence.Pull) time.Duration {
 // be another pod's, or the pod's worker is seen at other work.
 func withoutUnwitnessedPull(s evidence.Snapshot) evidence.Snapshot {
 	worker, seen := podWorker(s)
-	_, pulling := worker.In("kubelet/images.")
 	inferred := s.Call.IsZero() && (s.Pull.Phase == evidence.PullInQueue || s.Pull.Phase == evidence.PullUnseen)
-	if s.Pull.Contested || inferred && seen && !pulling {
+	if s.Pull.Contested || inferred && seen && !worker.In("kubelet/images.") {
 		s.Pull = evidence.Pull{Image: s.Pull.Image}
 	}
 	return s
@@ -89,7 +88,7 @@ func imageTitle(p evidence.Pull) string {
 
 func downloaded(p evidence.Pull) string {
 	done, total := p.Bytes()
-	return byteSize(done) + " of " + byteSize(total)
+	return safetext.Bytes(done) + " of " + safetext.Bytes(total)
 }
 
 // pullFacts lists all that was seen of the pull, whether or not it proves anything.
@@ -108,11 +107,11 @@ func pullFacts(p evidence.Pull) []Fact {
 		name := fmt.Sprintf("layer %d of %d (%s)", i+1, len(p.Layers), safetext.Name(l.Digest[:min(len(l.Digest), len("sha256:")+12)]))
 		switch {
 		case l.Unpacking:
-			say("%s, %s, is being unpacked", name, byteSize(l.Size))
+			say("%s, %s, is being unpacked", name, safetext.Bytes(l.Size))
 		case l.Partial() && l.Held:
-			say("%s is at %s of %s", name, byteSize(l.Done), byteSize(l.Size))
+			say("%s is at %s of %s", name, safetext.Bytes(l.Done), safetext.Bytes(l.Size))
 		case l.Partial():
-			say("%s is at %s of %s in another pull", name, byteSize(l.Done), byteSize(l.Size))
+			say("%s is at %s of %s in another pull", name, safetext.Bytes(l.Done), safetext.Bytes(l.Size))
 		}
 	}
 	switch {
@@ -133,19 +132,4 @@ func pullFacts(p evidence.Pull) []Fact {
 		say("several pulls fit these downloads; they were matched by order of start")
 	}
 	return facts
-}
-
-// byteSize writes n with about three digits.
-func byteSize(n int64) string {
-	size, unit := float64(n), "B"
-	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if size < 1024 {
-			break
-		}
-		size, unit = size/1024, larger
-	}
-	if unit == "B" || size >= 100 {
-		return fmt.Sprintf("%.0f %s", size, unit)
-	}
-	return fmt.Sprintf("%.1f %s", size, unit)
 }

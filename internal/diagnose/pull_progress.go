@@ -64,7 +64,7 @@ func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
 		if i := slices.IndexFunc(p.Layers, func(l evidence.Layer) bool { return l.Unpacking }); i >= 0 {
 			got := downloaded(p)
 			if done, total := p.Bytes(); done == total {
-				got = "all " + byteSize(total)
+				got = "all " + safetext.Bytes(total)
 			}
 			summary += fmt.Sprintf(": layer %d of %d, %s downloaded", i+1, len(p.Layers), got)
 		}
@@ -95,7 +95,7 @@ func slowDownload(p evidence.Pull) Cause {
 	case p.Rate >= 1 && total > done:
 		const longest = 1000 * time.Hour
 		left = max(time.Duration(min(float64(total-done)/p.Rate, longest.Seconds()))*time.Second, time.Second)
-		summary += fmt.Sprintf(" at %s/s, about %s left", byteSize(int64(p.Rate)), safetext.Duration(left))
+		summary += fmt.Sprintf(" at %s/s, about %s left", safetext.Bytes(int64(p.Rate)), safetext.Duration(left))
 	}
 	c := pullCause(p, summary, "wait, as no command speeds it up; next time a smaller image, a nearer registry or an earlier pull does")
 	c.Progress.ETASeconds = left.Seconds()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (
@@ -78,7 +79,7 @@ func (c *Cause) adviseOnLeases(s evidence.Snapshot, r evidence.Resource) {
 
 func usedOfTotal(r evidence.Resource) string {
 	if r.Kind == evidence.Space {
-		return byteSize(r.Used) + " of " + byteSize(r.Total) + " used"
+		return safetext.Bytes(r.Used) + " of " + safetext.Bytes(r.Total) + " used"
 	}
 	return fmt.Sprintf("%d of %d used", r.Used, r.Total)
 }

@@ -42,15 +42,14 @@ func handledBy(g evidence.Goroutine) step.Name {
 // ended on the side, and a pod seldom waits for that.
 func awaitsCall(s evidence.Snapshot, call step.Name) bool {
 	inWorker := slices.ContainsFunc(s.Work, func(g evidence.Goroutine) bool {
-		_, in := g.In("." + string(call))
-		return in && g.Role == evidence.AsKubelet
+		return g.Role == evidence.AsKubelet && g.In("."+string(call))
 	})
 	return s.Step == call || s.MayHide(call) && (!call.Is(step.Removes) || s.API == nil || inWorker)
 }
 
 // methodOf returns the name of the innermost method of a type that the goroutine is in, or "". receiver ends in a dot.
 func methodOf(g evidence.Goroutine, receiver string) string {
-	f, _ := g.In(receiver)
+	f, _ := g.FrameIn(receiver)
 	_, method, _ := strings.Cut(f.Function, receiver)
 	method, _, _ = strings.Cut(method, ".")
 	return method
@@ -58,7 +57,7 @@ func methodOf(g evidence.Goroutine, receiver string) string {
 
 // queuesIn reports whether the goroutine waits for a lock that a function with one of these parts in its name wants.
 func queuesIn(g evidence.Goroutine, parts ...string) bool {
-	if _, locks := g.In("sync.(*Mutex).Lock", "sync.(*Mutex).lockSlow", "sync.(*RWMutex).", "sync.runtime_Semacquire"); !locks {
+	if !g.In("sync.(*Mutex).Lock", "sync.(*Mutex).lockSlow", "sync.(*RWMutex).", "sync.runtime_Semacquire") {
 		return false
 	}
 	wanter := g.Frames[g.Innermost()].Function
@@ -82,7 +81,7 @@ func runtimePlugins(s evidence.Snapshot, kind evidence.PluginKind) []evidence.Pl
 
 // namedIn returns the plugin whose name is nearest to the innermost frame with that part in its function's name.
 func namedIn(g evidence.Goroutine, part string, plugins []evidence.Plugin) (evidence.Plugin, bool) {
-	f, _ := g.In(part)
+	f, _ := g.FrameIn(part)
 	for _, name := range f.Names {
 		if i := slices.IndexFunc(plugins, func(p evidence.Plugin) bool { return p.Name == name }); i >= 0 {
 			return plugins[i], true

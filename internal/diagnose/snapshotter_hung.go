@@ -62,8 +62,7 @@ func pullAwaitsSnapshotter(s evidence.Snapshot, p evidence.Pull, what string) (C
 		return Cause{}, false
 	}
 	unpackers := slices.DeleteFunc(slices.Clone(s.Node.Stacks.Runtime), func(g evidence.Goroutine) bool {
-		_, unpacks := g.In("Unpacker).unpack", "unpacker).unpack")
-		return !unpacks || preparing == (methodOf(g, snapshotRecords) == "Commit")
+		return !g.In("Unpacker).unpack", "unpacker).unpack") || preparing == (methodOf(g, snapshotRecords) == "Commit")
 	})
 	if cause, ok := awaitsSnapshotter(s, unpackers, p, what); ok {
 		return cause, true
@@ -103,14 +102,12 @@ func awaitsSnapshotter(s evidence.Snapshot, work []evidence.Goroutine, p evidenc
 		switch {
 		case queuesIn(waiter, "bbolt.(*DB).beginRWTx", databaseWrite):
 			lock, keeps = "the lock on containerd's database", func(g evidence.Goroutine) bool {
-				_, writes := g.In(databaseWrite)
-				_, waits := waiter.In(databaseWrite)
-				return writes && waits
+				return g.In(databaseWrite) && waiter.In(databaseWrite)
 			}
 		case queuesIn(waiter, snapshotRecords):
 			// The garbage collector takes this lock alone, and all wait behind it while it waits for any other call.
 			lock, keeps = "containerd's lock on the snapshotter", func(g evidence.Goroutine) bool {
-				_, locked := g.In(snapshotRecords+"createSnapshot", snapshotRecords+"Commit", snapshotRecords+"Update", snapshotRecords+"garbageCollect")
+				locked := g.In(snapshotRecords+"createSnapshot", snapshotRecords+"Commit", snapshotRecords+"Update", snapshotRecords+"garbageCollect")
 				_, named := namedIn(waiter, snapshotRecords, []evidence.Plugin{pluginOf(g)})
 				return locked && snapshotterCall(g) != "Cleanup" && (named || usesSnapshotter(s, p, pluginOf(g)))
 			}

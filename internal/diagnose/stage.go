@@ -43,11 +43,11 @@ func stageByStacks(s evidence.Snapshot, c evidence.Container) evidence.Stage {
 	worker, seen := podWorker(s)
 	work := trail(s.Work)
 	i := slices.IndexFunc(work, func(g evidence.Goroutine) bool { return g.Container == c.ID })
-	if _, terminating := worker.In(").SyncTerminating"); terminating || i >= 0 {
+	if worker.In(").SyncTerminating") || i >= 0 {
 		switch {
 		case i < 0 && (work.in(inPreStop) || !work.in(").killContainer")):
 			return evidence.StageUnseen
-		case i >= 0 && work[i:i+1].in(inPreStop):
+		case i >= 0 && work[i].In(inPreStop):
 			return evidence.InPreStop
 		case i >= 0 && criCall(work[i]) == step.StopContainer:
 			return evidence.Signalled
@@ -56,9 +56,8 @@ func stageByStacks(s evidence.Snapshot, c evidence.Container) evidence.Stage {
 	}
 	all := s.InRuntime().Containers
 	newest := all[len(all)-1].ID == c.ID
-	_, inHook := worker.In("lifecycle.(*handlerRunner).")
 	switch {
-	case newest && inHook:
+	case newest && worker.In("lifecycle.(*handlerRunner)."):
 		return evidence.InPostStart
 	case !seen, newest && (criCall(worker) == step.StartContainer || worker.Wait == "syscall"): // it is yet to come to the hook
 		return evidence.StageUnseen
@@ -76,7 +75,7 @@ func stageByProcesses(s evidence.Snapshot, c evidence.Container) evidence.Stage 
 		if s.API.DeletionTimestamp == nil || s.API.DeletionGracePeriodSeconds == nil {
 			return evidence.StageUnseen
 		}
-		began = s.API.DeletionTimestamp.Add(-time.Duration(*s.API.DeletionGracePeriodSeconds) * time.Second)
+		began = s.API.DeletionTimestamp.Add(-evidence.DeletionGrace(s.API))
 		hook, in, past = hooks.PreStop, evidence.InPreStop, evidence.PastPreStop
 	}
 	if hook == nil || hook.Exec == nil || s.Host.At.Sub(s.Since) < hangsAfter {

@@ -50,7 +50,7 @@ func (t trail) blockedPrefix() (trail, bool) {
 }
 
 func (t trail) in(parts ...string) bool {
-	return slices.ContainsFunc(t, func(g evidence.Goroutine) bool { _, in := g.In(parts...); return in })
+	return slices.ContainsFunc(t, func(g evidence.Goroutine) bool { return g.In(parts...) })
 }
 
 // inLockOrSyscall reports whether the goroutine waits for a lock or in a system call, neither of which is meant to last.
@@ -60,7 +60,7 @@ func inLockOrSyscall(g evidence.Goroutine) bool {
 
 // criCall returns the CRI method that the kubelet's goroutine is calling, if any.
 func criCall(g evidence.Goroutine) step.Name {
-	f, calls := g.In("v1.(*runtimeServiceClient).", "v1.(*imageServiceClient).")
+	f, calls := g.FrameIn("v1.(*runtimeServiceClient).", "v1.(*imageServiceClient).")
 	if !calls {
 		return ""
 	}
@@ -183,21 +183,21 @@ func while(t trail) string {
 
 // awaited says in plain words what a goroutine waits for.
 func awaited(g evidence.Goroutine) string {
-	inner := trail{{Frames: g.Frames[:g.Innermost()+1]}}
+	inner := evidence.Goroutine{Frames: g.Frames[:g.Innermost()+1]}
 	switch {
 	case strings.HasSuffix(g.Wait, "Lock"):
 		return "a lock"
 	case g.CallsShim():
 		return "the pod's shim"
-	case inner.in("(*PodSandbox).Wait", ").waitSandboxStop", ").waitContainerStop"):
+	case inner.In("(*PodSandbox).Wait", ").waitSandboxStop", ").waitContainerStop"):
 		return "word that the pod's process has ended"
-	case inner.in("os/exec.(*Cmd).", "os.(*Process).Wait"):
+	case inner.In("os/exec.(*Cmd).", "os.(*Process).Wait"):
 		return "a program that it started"
-	case inner.in("k8s.io/client-go/rest."):
+	case inner.In("k8s.io/client-go/rest."):
 		return "the API server"
-	case inner.in("net/http."):
+	case inner.In("net/http."):
 		return "the answer to an HTTP request"
-	case inner.in("google.golang.org/grpc.", "containerd/ttrpc."):
+	case inner.In("google.golang.org/grpc.", "containerd/ttrpc."):
 		return "another program's answer"
 	}
 	return cmp.Or(map[string]string{"syscall": "a system call to return", "IO wait": "a socket or a pipe"}[g.Wait], "another part of itself")

@@ -48,7 +48,6 @@ func mountedEarly() bool {
 	if _, err := os.Readlink(DefaultPrefix); err == nil {
 		return false
 	}
-	fs, err := proc.Open("/proc")
 	// The chart's pod has a mount table of its own.
-	return err != nil || fs.Mounts(1).Holding(DefaultPrefix).Point != DefaultPrefix
+	return proc.Node.Mounts(1).Holding(DefaultPrefix).Point != DefaultPrefix
 }

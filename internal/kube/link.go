@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+
+	"github.com/crilens/crilens/internal/node/try"
 )
 
 const (
@@ -142,14 +144,7 @@ func (l *Link) Run(ctx context.Context, pods Pods) {
 		if time.Since(began) > time.Minute {
 			pause = shortest
 		}
-		sleep(ctx, wait.Jitter(pause, 0.25))
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		try.Sleep(ctx, wait.Jitter(pause, 0.25))
 	}
 }
 
@@ -194,7 +189,7 @@ func (l *Link) session(ctx context.Context, id Identity, pods Pods) error {
 		}
 		// The server ends each watch after a while. It also ends at once when the server has gone.
 		l.Verify()
-		sleep(ctx, time.Second)
+		try.Sleep(ctx, time.Second)
 	}
 }
 
@@ -256,6 +251,6 @@ func (l *Link) check(ctx context.Context, client *Client) error {
 		if _, answered := errors.AsType[*apierrors.StatusError](err); err != nil && !answered {
 			return fmt.Errorf("the API server does not answer: %w", err)
 		}
-		sleep(ctx, checkEvery)
+		try.Sleep(ctx, checkEvery)
 	}
 }

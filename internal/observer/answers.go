@@ -58,7 +58,9 @@ func (o *observer) Health(ctx context.Context) (health view.Health, err error) {
 			Version: o.Version, Node: o.link.Node(), KubeletPID: o.health.Route.Kubelet, KubeletConnected: o.health.Route.Connected(now),
 			KubeletAwaited: o.health.Route.Awaited(now), APIConnecting: errors.Is(o.apiErr, kube.ErrConnecting),
 			RuntimeError: runtimeError(o.health.Runtime), APIError: text(o.apiErr), TracingError: text(o.spans.Exporter.Err()),
-			HistoryError: o.historyError(),
+		}
+		if o.history != nil {
+			health.HistoryError = text(o.history.Err())
 		}
 	})
 	blocked := o.inspector.runner.Blocked()

@@ -100,10 +100,8 @@ func (p *pipeline) resume(c *timeline.Clock, now time.Time) {
 
 // adoptEvents takes over the events that the predecessors could not write, once they have stopped trying.
 func (h *handover) adoptEvents(ctx context.Context, files []string) {
-	select {
-	case <-ctx.Done():
+	if !try.Sleep(ctx, predecessorGone) {
 		return // the files are left for the next observer
-	case <-time.After(predecessorGone):
 	}
 	for _, s := range slices.Backward(checkpoint.Read[savedState](files)) {
 		h.recorder.Adopt(s.Events)

@@ -55,7 +55,7 @@ type observer struct {
 }
 
 // newObserver returns one that reports to metrics only.
-func newObserver(o Options, log *slog.Logger, m *metrics.Metrics) (*observer, error) {
+func newObserver(ctx context.Context, o Options, log *slog.Logger, m *metrics.Metrics) (*observer, error) {
 	obs := &observer{
 		Options: o, log: log, relays: feed.NewRelays(), kubelet: &kubelet.Tracker{},
 		pipeline: newPipeline(o.Config, outputs{metrics: m, report: func(decide.Notification) {}, condition: &events.Condition{}, podConditions: events.NewPodConditions()}),
@@ -67,12 +67,8 @@ func newObserver(o Options, log *slog.Logger, m *metrics.Metrics) (*observer, er
 	obs.link = kube.NewLink(nodeName(o.Config), func() (kube.Identity, error) {
 		return identity(o.Config, obs.kubelet.Latest())
 	})
-	fs, err := proc.Open("/proc")
-	if err != nil {
-		return nil, err
-	}
-	stages, err := inspect.Stages(o.Config, obs.link, obs.link.Lease)
-	obs.inspector = inspector{runner: inspect.NewRunner(fs, m.Probe, stages...), orders: make(chan inspection, 1), results: make(chan inspection, 1)}
+	stages, err := inspect.Stages(ctx, o.Config, obs.link, func() (evidence.Lease, error) { return obs.link.Lease(ctx) })
+	obs.inspector = inspector{runner: inspect.NewRunner(proc.Node, m.Probe, stages...), orders: make(chan inspection, 1), results: make(chan inspection, 1)}
 	return obs, err
 }
 

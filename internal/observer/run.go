@@ -71,7 +71,7 @@ func Run(ctx context.Context, o Options) error {
 		exporter.Close(ctx)
 	}()
 
-	obs, err := newObserver(o, log, m)
+	obs, err := newObserver(ctx, o, log, m)
 	if err != nil {
 		return err
 	}
@@ -129,14 +129,14 @@ func Snapshot(ctx context.Context, cfg *config.Config, use func(admin.Source) er
 		}
 		cfg = &detected
 	}
-	obs, err := newObserver(Options{Config: cfg}, slog.New(slog.DiscardHandler), metrics.New(""))
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
+	obs, err := newObserver(ctx, Options{Config: cfg}, slog.New(slog.DiscardHandler), metrics.New(""))
+	if err != nil {
+		return err
+	}
 	running.Go(func() { obs.run(ctx) })
 	if err := obs.watchAWhile(ctx); err != nil {
 		return err
@@ -201,11 +201,4 @@ func (o *observer) keepHistory() (stop func()) {
 		o.slow.RecordRunning(time.Now())
 		o.history.Close(flushLimit)
 	}
-}
-
-func (o *observer) historyError() string {
-	if o.history == nil {
-		return ""
-	}
-	return text(o.history.Err())
 }

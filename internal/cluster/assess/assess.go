@@ -45,17 +45,13 @@ func EventUID(pod *corev1.Pod) types.UID {
 
 // ReadyOrEnded reports whether the pod's status, apart from PodStuck, shows nothing to wait for.
 func ReadyOrEnded(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && (ended(pod) || evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue)
+	return pod.DeletionTimestamp == nil && (evidence.Finished(pod) || evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue)
 }
 
 // Settled reports whether nothing can be holding the pod up.
 func (o Objects) Settled(pod *corev1.Pod) bool {
 	_, isWarned := o.conditionWarning(pod)
 	return ReadyOrEnded(pod) && !isWarned
-}
-
-func ended(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // Pod says what holds a pod up. It prefers the word of the node's crilens, unless the node has fallen silent since.
@@ -65,7 +61,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	answer.Pod = view.Pod{Ref: view.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(EventUID(pod))}, State: stateOf(pod)}
 	v := &answer.Pod
 	if o.Settled(pod) {
-		v.Finished = ended(pod)
+		v.Finished = evidence.Finished(pod)
 		return answer
 	}
 	events := o.Events[EventUID(pod)]
@@ -76,7 +72,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	}
 	lost, isLost := o.lostNode(pod, events)
 	switch {
-	case isLost && !(isWarned && warned.explainsSilence(lost.Since)) && !(ended(pod) && isProven):
+	case isLost && !(isWarned && warned.explainsSilence(lost.Since)) && !(evidence.Finished(pod) && isProven):
 		if isWarned {
 			lost.Evidence = append(lost.Evidence, fact("before that, crilens said: "+warned.message))
 		}
@@ -114,7 +110,7 @@ func stateOf(pod *corev1.Pod) evidence.PodState {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		return evidence.PodStopping
-	case ended(pod):
+	case evidence.Finished(pod):
 		return evidence.PodGone
 	case pod.Status.Phase == corev1.PodRunning:
 		return evidence.PodRunning
@@ -125,20 +121,13 @@ func stateOf(pod *corev1.Pod) evidence.PodState {
 // waitingSince is when the pod was deleted, or else ceased to be Ready, or else came to its node, or else was made.
 func waitingSince(pod *corev1.Pod) time.Time {
 	if pod.DeletionTimestamp != nil {
-		return pod.DeletionTimestamp.Add(-grace(pod))
+		return pod.DeletionTimestamp.Add(-evidence.DeletionGrace(pod))
 	}
 	since := later(pod.CreationTimestamp.Time, TrueSince(pod, corev1.PodScheduled))
 	if pod.Status.Phase == corev1.PodRunning {
 		since = later(since, evidence.Condition(pod, corev1.PodReady).LastTransitionTime.Time)
 	}
 	return since
-}
-
-func grace(pod *corev1.Pod) time.Duration {
-	if pod.DeletionGracePeriodSeconds == nil {
-		return 0
-	}
-	return time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second
 }
 
 // budget is how long a wait may last of which no crilens has said anything.
@@ -148,7 +137,7 @@ func budget(pod *corev1.Pod) time.Duration {
 	}) {
 		return step.InitContainer.Row().Budget
 	}
-	return step.KubeletWait.Row().Budget + grace(pod)
+	return step.KubeletWait.Row().Budget + evidence.DeletionGrace(pod)
 }
 
 func (o Objects) overdue(pod *corev1.Pod) bool { return o.Now.Sub(waitingSince(pod)) > budget(pod) }

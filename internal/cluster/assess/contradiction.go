@@ -20,12 +20,12 @@ func (w warning) contradictedBy(pod *corev1.Pod) bool {
 		return true
 	case name == "":
 		// Any step may be meant, but one that outlasts the containers begins after them.
-		return ended(pod) && slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+		return evidence.Finished(pod) && slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
 			return s.State.Terminated != nil && s.State.Terminated.FinishedAt.After(w.written)
 		})
 	case name == step.StopPodSandbox, name == step.VolumeTeardown, name.Is(step.Removes), name == step.KubeletWait && pod.DeletionTimestamp != nil:
 		return false // these outlast the containers
-	case ended(pod):
+	case evidence.Finished(pod):
 		return true
 	case !name.Is(step.Starts | step.Wait), w.pod.Cause.Code == "status-mismatch":
 		return false // a probe or a stop goes on beside a Ready pod, and a mismatch says that the status is wrong

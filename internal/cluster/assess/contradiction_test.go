@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -81,7 +82,7 @@ func TestWarningThatTheStatusContradictsIsNotBelieved(t *testing.T) {
 			if believed := got.Cause != nil && got.Cause.Summary == "it hangs"; believed != want {
 				t.Errorf("the %s says %s in %s, and the pod %s: got %+v", where, c.code, c.step, c.status, got.Cause)
 			}
-			if !want && (!TrueSince(s.Pod, corev1.PodReady).IsZero() || ended(s.Pod)) && !s.Settled(s.Pod) {
+			if !want && (!TrueSince(s.Pod, corev1.PodReady).IsZero() || evidence.Finished(s.Pod)) && !s.Settled(s.Pod) {
 				t.Errorf("the %s says %s in %s, and the pod %s: it is still listed", where, c.code, c.step, c.status)
 			}
 		}

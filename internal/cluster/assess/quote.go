@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/redact"
 )
 
@@ -28,7 +29,7 @@ func (o Objects) quoteEvent(pod *corev1.Pod, e *corev1.Event) string {
 		return cmp.Or(strings.Join(redact.Reasons(e.Message), ": "), "its text is quoted only on a terminal or with --logs")
 	}
 	var values []string
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+	for _, c := range evidence.Containers(pod) {
 		for _, variable := range c.Env {
 			values = append(values, variable.Value)
 		}

@@ -86,24 +86,14 @@ var errLate = errors.New("no answer in time")
 // within returns the result of read, or errLate once ctx has ended or limit has passed. As read may outlive the call,
 // it must change nothing that the caller uses.
 func within[T any](ctx context.Context, limit time.Duration, read func(context.Context) (T, error)) (T, error) {
-	type result struct {
-		value T
-		err   error
-	}
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	var one try.One[result]
-	one.Start(nil, func() (r result) {
-		r.value, r.err = read(ctx)
-		return r
-	})
-	ended := one.Wait(ctx)
-	r, _ := one.Latest()
-	if !ended || r.err != nil && ctx.Err() != nil {
-		r.err = fmt.Errorf("%w (%s)", errLate, time.Since(began).Round(time.Second))
+	value, ended, err := try.Within(ctx, func() (T, error) { return read(ctx) })
+	if !ended || err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w (%s)", errLate, time.Since(began).Round(time.Second))
 	}
-	return r.value, r.err
+	return value, err
 }
 
 // got reports whether err is nil, and otherwise notes what is missing.

@@ -16,6 +16,7 @@ import (
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/node/cri"
 	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/observer"
 	"github.com/crilens/crilens/internal/relay/control"
 )
@@ -67,7 +68,7 @@ func (g *gatherer) programs(ctx context.Context) {
 			if runtimeErr != nil {
 				return 0, runtimeErr
 			}
-			return listener(ctx, endpoint)
+			return socket.Listener(ctx, endpoint)
 		}})
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/crilens/crilens/internal/node/gomem"
 	"github.com/crilens/crilens/internal/node/goroutines"
-	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/output/markdown"
 )
 
@@ -45,6 +44,8 @@ func (g *gatherer) stacks(ctx context.Context, programs ...program) {
 func (p program) stacks(ctx context.Context) (s markdown.Stacks, err error) {
 	if s.Of.PID, err = p.find(ctx); err != nil {
 		return s, err
+	} else if s.Of.PID == 0 {
+		return s, errors.New("its process is in another PID namespace")
 	}
 	comm, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", s.Of.PID))
 	if err != nil {
@@ -62,18 +63,4 @@ func (p program) stacks(ctx context.Context) (s markdown.Stacks, err error) {
 		err = fmt.Errorf("%s: %w", s.Of, err)
 	}
 	return s, err
-}
-
-// listener returns the process that listens on a socket. The kernel answers even if that process is stopped.
-func listener(ctx context.Context, endpoint string) (int, error) {
-	conn, err := socket.Dial(ctx, endpoint)
-	if err != nil {
-		return 0, err
-	}
-	defer conn.Close()
-	pid := socket.PeerPID(conn)
-	if pid == 0 {
-		return 0, fmt.Errorf("the process behind %s is in another PID namespace", endpoint)
-	}
-	return pid, nil
 }

@@ -25,9 +25,6 @@ func Version(ctx context.Context, endpoint string) (name, version string, err er
 func Reachable(endpoint string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	conn, err := socket.Dial(ctx, endpoint)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
+	_, err := socket.Listener(ctx, endpoint)
+	return err
 }

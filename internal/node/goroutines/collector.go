@@ -161,7 +161,7 @@ func called(in evidence.Inspection, callers []evidence.Goroutine) (found []evide
 			continue
 		}
 		for _, g := range callers {
-			if _, calls := g.In(clients[kind]); !calls {
+			if !g.In(clients[kind]) {
 				continue
 			}
 			named := func(p evidence.Plugin) bool { return g.Mentions(p.Name) || g.Mentions(p.Socket) }

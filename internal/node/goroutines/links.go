@@ -69,7 +69,7 @@ func (l *links) children(i int) (found []int) {
 		}
 		startedHere := slices.ContainsFunc(waiting, func(f gomem.Frame) bool { return f.Function == child.CreatedBy })
 		isChild := child.Parent == g.ID
-		if _, watches := l.all[j].In(watchers...); watches || !isChild && !startedHere {
+		if l.all[j].In(watchers...) || !isChild && !startedHere {
 			continue
 		}
 		if isChild && startedHere || slices.ContainsFunc(child.Frames, func(f gomem.Frame) bool { return f.PointsAt(target) }) {

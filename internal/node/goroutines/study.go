@@ -55,7 +55,7 @@ func Evidence(g gomem.Goroutine) evidence.Goroutine {
 	for i, f := range g.Frames {
 		frames[i].Function = f.Function
 	}
-	return evidence.Goroutine{ID: g.ID, Parent: g.Parent, Wait: g.Wait, Frames: frames}
+	return evidence.Goroutine{ID: g.ID, Wait: g.Wait, Frames: frames}
 }
 
 // study ties goroutines to their pods, and to the goroutines that they wait for.
@@ -76,7 +76,7 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 	depths := make([]int, len(all))
 	var heads, order []int
 	for i, g := range seen.all {
-		if _, callsPlugin := g.In(pluginClients...); callsPlugin || id.role == "" {
+		if g.In(pluginClients...) || id.role == "" {
 			order = append(order, i)
 			for _, f := range g.Frames {
 				if !f.Plumbing() {
@@ -107,7 +107,7 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 		seen.work[pod] = links.follow(seen.work[pod], i)
 	}
 	for i, g := range seen.all {
-		if _, in := g.In(mainLoop); in && !strings.HasSuffix(g.Frames[g.Innermost()].Function, mainLoop) {
+		if g.In(mainLoop) && !strings.HasSuffix(g.Frames[g.Innermost()].Function, mainLoop) {
 			seen.mainLoop = links.follow(nil, i)
 		}
 	}

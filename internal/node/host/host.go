@@ -82,19 +82,17 @@ type inspection struct {
 	roots   map[string][]root // by pod UID
 	blocked blockedIndex
 
-	open       map[*process]map[int]string
-	pipes      map[string]bool
-	locks      map[proc.FileID]proc.Lock
-	peers      map[string]map[string]proc.Peer // by network namespace
-	mountTable proc.Mounts
-	mountsRead bool
-	suspended  map[string]string
+	open      map[*process]map[int]string
+	pipes     map[string]bool
+	locks     map[proc.FileID]proc.Lock
+	peers     map[string]map[string]proc.Peer // by network namespace
+	suspended map[string]string
 }
 
-// New returns a Collector for the node that it runs on.
-func New() *Collector {
+// New returns a Collector for the node that it runs on. The questions that shims leave unanswered last until ctx ends.
+func New(ctx context.Context) *Collector {
 	return &Collector{
-		table: map[int]*process{}, shims: newShims(), walks: map[string]*walk{}, findings: map[string]evidence.Host{},
+		table: map[int]*process{}, shims: &shims{ctx, map[key]*question{}}, walks: map[string]*walk{}, findings: map[string]evidence.Host{},
 
 		stats:                try.NewKeyed[int, proc.Stat](32),
 		identities:           try.NewKeyed[key, *identity](32),
@@ -114,9 +112,6 @@ func New() *Collector {
 		deviceTables:         try.NewKeyed[struct{}, map[string]string](1),
 	}
 }
-
-// Close ends the questions that shims have left unanswered. It cannot end a read that is blocked in the kernel.
-func (co *Collector) Close() { co.shims.close() }
 
 // MaxTime is the longest that Gather should be given, on a node so slow that it would otherwise reach no pod.
 func (*Collector) MaxTime() time.Duration { return 4 * time.Second }
@@ -217,9 +212,7 @@ func (ins *inspection) inspectNode(ctx context.Context) evidence.NodeHost {
 	ins.boot = proc.BootTime()
 	ins.findRuntime(ctx)
 	if ins.hierarchies == (proc.Hierarchies{}) {
-		self := os.Getpid()
-		mounts, _ := ins.mountTables.Do(ctx, self, func() proc.Mounts { return ins.view.Mounts(self) })
-		ins.hierarchies = mounts.Hierarchies()
+		ins.hierarchies = ins.mountsOf(ctx, os.Getpid()).Hierarchies()
 	}
 
 	seen := evidence.NodeHost{Kernel: kernelRelease()}

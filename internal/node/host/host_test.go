@@ -63,9 +63,8 @@ func newFakeNode(t testing.TB) *fakeNode {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n := &fakeNode{TB: t, dir: dir, collector: New()}
+	n := &fakeNode{TB: t, dir: dir, collector: New(t.Context())}
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	t.Cleanup(n.collector.Close)
 	n.node.Runtime.Socket = n.listen("unix", dir+"/runtime.sock")
 	return n
 }

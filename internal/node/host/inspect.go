@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -175,10 +174,7 @@ func lasted(since, until time.Time) time.Duration {
 }
 
 func (t thread) in(prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool {
-		has := func(frame string) bool { return strings.HasPrefix(strings.TrimLeft(frame, "_"), prefix) }
-		return has(t.Wchan) || slices.ContainsFunc(t.Stack, has)
-	})
+	return evidence.Thread{Wchan: t.Wchan, Stack: t.Stack}.In(prefixes...)
 }
 
 // sigtermDisposition reads the signal masks. While a thread waits in sigtimedwait, as in an init such as tini, they do
@@ -239,17 +235,17 @@ func (ins *inspection) ref(ctx context.Context, pid int) evidence.ProcessRef {
 	return evidence.ProcessRef{}
 }
 
-// mounts is the node's mount table, read at most once in an inspection.
+// mounts is the node's mount table, as the runtime has it.
 func (ins *inspection) mounts(ctx context.Context) proc.Mounts {
-	if !ins.mountsRead {
-		pid := os.Getpid()
-		if ins.runtime != nil {
-			pid = ins.runtime.PID
-		}
-		ins.mountTable, _ = ins.mountTables.Do(ctx, pid, func() proc.Mounts { return ins.view.Mounts(pid) })
-		ins.mountsRead = true
+	if ins.runtime == nil {
+		return ins.mountsOf(ctx, os.Getpid())
 	}
-	return ins.mountTable
+	return ins.mountsOf(ctx, ins.runtime.PID)
+}
+
+func (ins *inspection) mountsOf(ctx context.Context, pid int) proc.Mounts {
+	mounts, _ := ins.mountTables.Do(ctx, pid, func() proc.Mounts { return ins.view.Mounts(pid) })
+	return mounts
 }
 
 // descriptors is what a process has open, read at most once in an inspection.

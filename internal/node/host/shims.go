@@ -15,7 +15,6 @@ import (
 // socket, which costs no thread, and ends with the shim.
 type shims struct {
 	ctx       context.Context
-	cancel    context.CancelFunc
 	questions map[key]*question
 }
 
@@ -35,18 +34,6 @@ func (q *question) begin(method string) { q.call.Store(&call{method, time.Now()}
 type endpoint struct {
 	shimEndpoint
 	err error
-}
-
-func newShims() *shims {
-	ctx, cancel := context.WithCancel(context.Background())
-	return &shims{ctx: ctx, cancel: cancel, questions: map[key]*question{}}
-}
-
-func (s *shims) close() {
-	s.cancel()
-	for _, q := range s.questions {
-		q.Wait(context.Background())
-	}
 }
 
 // askShim starts a question about the given tasks and reports true, unless one is outstanding or the shim has no API.

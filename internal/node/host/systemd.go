@@ -25,23 +25,11 @@ const (
 // hangs up, and calls no method. At most one greeting is outstanding to each.
 type Systemd struct {
 	ctx          context.Context
-	cancel       context.CancelFunc
 	manager, bus try.One[struct{}]
 }
 
-// NewSystemd returns a collector, which must be closed.
-func NewSystemd() *Systemd {
-	co := &Systemd{}
-	co.ctx, co.cancel = context.WithCancel(context.Background())
-	return co
-}
-
-// Close ends the outstanding greetings.
-func (co *Systemd) Close() {
-	co.cancel()
-	co.manager.Wait(context.Background())
-	co.bus.Wait(context.Background())
-}
+// NewSystemd returns a collector whose greetings last until ctx ends.
+func NewSystemd(ctx context.Context) *Systemd { return &Systemd{ctx: ctx} }
 
 // Gather fills in Node.Systemd.
 func (co *Systemd) Gather(ctx context.Context, view *proc.View, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
@@ -51,13 +39,7 @@ func (co *Systemd) Gather(ctx context.Context, view *proc.View, _ evidence.Inspe
 
 // AskSystemd greets the daemons once, and waits for them until ctx ends.
 func AskSystemd(ctx context.Context) evidence.Systemd {
-	fs, err := proc.Open("/proc")
-	if err != nil {
-		return evidence.Systemd{}
-	}
-	co := NewSystemd()
-	defer co.Close()
-	return co.look(ctx, fs.View(), math.MaxInt64)
+	return NewSystemd(ctx).look(ctx, proc.Node.View(), math.MaxInt64)
 }
 
 func (co *Systemd) look(ctx context.Context, view *proc.View, patience time.Duration) evidence.Systemd {

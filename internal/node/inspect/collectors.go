@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/crilens/crilens/config"
@@ -24,7 +25,8 @@ const (
 
 // Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
 // the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is.
-func Stages(cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) ([]Stage, error) {
+// What a collector has left outstanding ends with ctx.
+func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) ([]Stage, error) {
 	runtime, err := cri.New(cfg.RuntimeEndpoint)
 	if err != nil {
 		return nil, err
@@ -45,11 +47,11 @@ func Stages(cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) 
 			{"drivers", &plugins.Drivers{}},
 		}},
 		{readLimit, []Named{
-			{"processes", host.New()},
+			{"processes", host.New(ctx)},
 			{"ports", host.NewPorts()},
-			{"volumes", volumes.New()},
+			{"volumes", volumes.New(ctx)},
 			{"limits", &resources.Limits{}},
-			{"systemd", host.NewSystemd()},
+			{"systemd", host.NewSystemd(ctx)},
 		}},
 		{stackLimit, []Named{
 			{"goroutines", goroutines.New(cfg.Probes.Goroutines)},

@@ -130,7 +130,7 @@ func TestInspectionReadsEachThingOnce(t *testing.T) {
 	f.must(err)
 	r := NewRunner(procFS, func(string, time.Duration, bool) {},
 		Stage{time.Minute, []Named{{"nri", &plugins.NRI{Endpoint: node.Runtime.Socket}}, {"credential-providers", &plugins.Credentials{}}}},
-		Stage{time.Minute, []Named{{"processes", host.New()}, {"volumes", volumes.New()}, {"limits", &resources.Limits{}}}})
+		Stage{time.Minute, []Named{{"processes", host.New(t.Context())}, {"volumes", volumes.New(t.Context())}, {"limits", &resources.Limits{}}}})
 	defer r.Close()
 	in := evidence.Inspection{Node: new(node), Steps: steps}
 	opens := f.countOpens(func() {

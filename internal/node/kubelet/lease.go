@@ -14,14 +14,12 @@ import (
 const leaseStaleAfter = 15 * time.Second
 
 // LeaseLookup reads the Lease, and fills in all but Unrenewed. It has a time limit of its own.
-type LeaseLookup func(context.Context) (evidence.Lease, error)
+type LeaseLookup func() (evidence.Lease, error)
 
 // LeaseCollector reads the node's Lease while a pod waits for the kubelet. That shows whether the kubelet gets through
 // to the API server. It is not safe for concurrent use.
 type LeaseCollector struct {
 	lookup LeaseLookup
-	closed context.Context
-	close  context.CancelFunc
 	// A request may outlast an inspection, and then serves the next.
 	request try.One[leaseReading]
 
@@ -41,13 +39,8 @@ type leaseReading struct {
 
 // NewLeaseCollector returns a LeaseCollector that asks lookup.
 func NewLeaseCollector(lookup LeaseLookup) *LeaseCollector {
-	p := &LeaseCollector{lookup: lookup}
-	p.closed, p.close = context.WithCancel(context.Background())
-	return p
+	return &LeaseCollector{lookup: lookup}
 }
-
-// Close ends the request in flight.
-func (p *LeaseCollector) Close() { p.close() }
 
 // Gather finds Node.Lease. It asks only once a renewal is due.
 func (p *LeaseCollector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
@@ -82,7 +75,7 @@ func waitsForKubelet(s evidence.Snapshot) bool {
 
 func (p *LeaseCollector) read() leaseReading {
 	r := leaseReading{asked: time.Now()}
-	r.lease, r.err = p.lookup(p.closed)
+	r.lease, r.err = p.lookup()
 	r.answered = time.Now()
 	return r
 }

@@ -51,13 +51,7 @@ type Process struct {
 //
 // Callers load the kubeconfig that the result names, as root, and a kubeconfig can run programs. So only a process
 // that is as privileged as the caller counts: see procRoot.trusted.
-func Find(peers ...int) (Process, error) {
-	fs, err := proc.Open("/proc")
-	if err != nil {
-		return Process{}, fmt.Errorf("list processes: %w", err)
-	}
-	return procRoot{fs}.find(peers)
-}
+func Find(peers ...int) (Process, error) { return procRoot{proc.Node}.find(peers) }
 
 // Alive reports whether the same process still runs.
 func (p Process) Alive() bool {
@@ -159,16 +153,11 @@ func (r procRoot) inPod(pid int) bool {
 	return strings.Contains(string(cgroups), "kubepods") || strings.Contains(string(cgroups), "/k8s.io/")
 }
 
-type fileID struct {
-	major, minor uint32
-	inode        uint64
-}
-
 // identify uses cached attributes only, as a pod's root may be on a filesystem that does not answer.
-func identify(path string) (fileID, error) {
+func identify(path string) (proc.FileID, error) {
 	var st unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
-	return fileID{st.Dev_major, st.Dev_minor, st.Ino}, err
+	return proc.FileID{Device: fmt.Sprintf("%d:%d", st.Dev_major, st.Dev_minor), Inode: st.Ino}, err
 }
 
 func (r procRoot) startTime(pid int) (time.Duration, bool) {

@@ -68,8 +68,7 @@ func (k *Tracker) noteDialled(runtimeSocket string) {
 // hasDialled reports whether the process is connected to that socket, or so old that it must have tried.
 func hasDialled(pid int, program Program, endpoint string) bool {
 	const slowestStart, maxDescriptors = 5 * time.Minute, 1024
-	fs, _ := proc.Open("/proc") // the kubelet was found there
-	view := fs.View()
+	view := proc.Node.View()
 	if stat, _ := view.Stat(pid); time.Since(proc.BootTime().Add(stat.Start)) > slowestStart {
 		return true
 	}

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/crilens/crilens/internal/node/proc"
@@ -21,10 +23,12 @@ import (
 )
 
 const (
-	maxSockets = 64
+	maxSockets, maxInfo = 64, 16 << 10
 	// answerLimit is how long a driver gets to say its name, and askAgain when one that did not is asked again.
 	answerLimit, askAgain = time.Second, 30 * time.Second
 )
+
+var kinds = map[string]evidence.PluginKind{registration.CSIPlugin: evidence.CSIDriver, registration.DRAPlugin: evidence.DRADriver}
 
 // registry reads the kubelet's plugins_registry. It remembers what each socket said, so that a driver is asked once.
 type registry struct {
@@ -34,7 +38,7 @@ type registry struct {
 // entry is one socket in the registry.
 type entry struct {
 	registrar, driver listener
-	info              info
+	info              *registration.PluginInfo // nil until it has answered
 	asked             time.Time
 }
 
@@ -84,18 +88,23 @@ func (r *registry) list(view *proc.View, root, kubeletDir string) (plugins []evi
 // read returns the driver that registers through the socket at path. It reports false if any driver may be behind it.
 func (e *entry) read(view *proc.View, root, kubeletDir, path string) (plugins []evidence.Plugin, accounted bool) {
 	if e.registrar.refresh(view, root+path) {
-		e.info, e.asked = info{}, time.Time{}
+		e.info, e.asked = nil, time.Time{}
 	}
-	if e.info.name == "" && !e.registrar.dead && time.Since(e.asked) > askAgain {
+	if e.info.GetName() == "" && !e.registrar.dead && time.Since(e.asked) > askAgain {
 		e.asked = time.Now()
-		_ = atSocket(root+path, func(ctx context.Context, address string) (err error) { // it stays without a name
-			e.info, err = getInfo(ctx, address)
+		_ = atSocket(root+path, func(ctx context.Context, address string) error { // it stays without a name
+			conn, err := socket.GRPC(address, answerLimit, maxInfo)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			e.info, err = registration.NewRegistrationClient(conn).GetInfo(ctx, &registration.InfoRequest{})
 			return err
 		})
 	}
-	if e.info.name != "" {
-		if kind, isDriver := kinds[e.info.kind]; isDriver {
-			plugins = append(plugins, e.driver.plugin(view, root, kind, e.info.name, cmp.Or(socket.Path(e.info.endpoint), path)))
+	if e.info.GetName() != "" {
+		if kind, isDriver := kinds[e.info.GetType()]; isDriver {
+			plugins = append(plugins, e.driver.plugin(view, root, kind, e.info.GetName(), cmp.Or(socket.Path(e.info.GetEndpoint()), path)))
 		}
 		return plugins, true
 	}

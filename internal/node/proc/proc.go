@@ -32,6 +32,9 @@ type FS struct {
 	lib  procfs.FS
 }
 
+// Node is the one at /proc. Where that is missing, every read finds nothing.
+var Node, _ = Open("/proc")
+
 // Open returns the proc filesystem at root.
 func Open(root string) (FS, error) {
 	lib, err := procfs.NewFS(root)

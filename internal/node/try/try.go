@@ -62,6 +62,20 @@ func (o *One[T]) Wait(ctx context.Context) bool {
 	return !o.Outstanding()
 }
 
+// Within returns the result of read, unless ctx ends first. read may then outlive the call.
+func Within[T any](ctx context.Context, read func() (T, error)) (value T, ended bool, err error) {
+	var one One[error]
+	result := new(T)
+	one.Start(nil, func() (err error) {
+		*result, err = read()
+		return err
+	})
+	if !one.Wait(ctx) {
+		return value, false, nil
+	}
+	return *result, true, one.last.value
+}
+
 // A Waiter is a One of any type.
 type Waiter interface{ Wait(context.Context) bool }
 

@@ -32,7 +32,6 @@ const (
 type Collector struct {
 	// closed ends the reads that are still able to end.
 	closed context.Context
-	close  context.CancelFunc
 	// The survey is in no pool, so that dead volumes do not keep it from running.
 	volumePool *try.Pool
 
@@ -53,15 +52,10 @@ func (r *pathRead[T]) forgotten(now time.Time) bool {
 	return !r.Outstanding() && now.Sub(r.asked) > forgetAfter
 }
 
-// New returns a Collector.
-func New() *Collector {
-	co := &Collector{volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
-	co.closed, co.close = context.WithCancel(context.Background())
-	return co
+// New returns a Collector whose reads end with ctx, but for those on a dead filesystem.
+func New(ctx context.Context) *Collector {
+	return &Collector{closed: ctx, volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
 }
-
-// Close ends the reads in flight. It does not wait for them, as one on a dead filesystem cannot end.
-func (co *Collector) Close() { co.close() }
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
 func (co *Collector) BlockedSince() time.Time { return try.Oldest(&co.survey, co.volumePool) }

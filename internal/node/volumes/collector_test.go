@@ -36,11 +36,10 @@ type kubelet struct {
 
 func newKubelet(t *testing.T, volumes ...corev1.Volume) *kubelet {
 	t.Helper()
-	k := &kubelet{t: t, collector: New()}
+	k := &kubelet{t: t, collector: New(t.Context())}
 	fs, err := proc.Open(t.TempDir())
 	must(t, err)
 	k.fs, k.process = fs, fs.Path(7, "")
-	t.Cleanup(k.collector.Close)
 	k.node = evidence.Node{Kubelet: evidence.Kubelet{PID: 7, RootDir: "/var/lib/kubelet"}, Runtime: evidence.Runtime{Listed: time.Now()}}
 	container := corev1.Container{}
 	for _, v := range volumes {

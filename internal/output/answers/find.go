@@ -2,6 +2,7 @@ package answers
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -63,11 +64,7 @@ func (n Node) near(name string) []string {
 			distance[p.Ref.String()] = levenshtein.ComputeDistance(bare, p.Ref.Name) + levenshtein.ComputeDistance(name, p.Ref.String())
 		}
 	}
-	var names []string
-	for name := range distance {
-		names = append(names, name)
-	}
-	slices.SortFunc(names, func(a, b string) int { return cmp.Or(cmp.Compare(distance[a], distance[b]), cmp.Compare(a, b)) })
+	names := slices.SortedFunc(maps.Keys(distance), func(a, b string) int { return cmp.Or(cmp.Compare(distance[a], distance[b]), cmp.Compare(a, b)) })
 	return names[:min(len(names), 3)]
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/crilens/crilens/internal/decide"
 	"github.com/crilens/crilens/internal/kube"
+	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -31,12 +32,7 @@ func (c *Condition) Set(v decide.Verdict) { c.verdict.Store(&v) }
 func (c *Condition) Run(ctx context.Context, link *kube.Link) {
 	var written *decide.Verdict
 	var next time.Time
-	for tick := time.Tick(conditionTick); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
+	for try.Sleep(ctx, conditionTick) {
 		v := c.verdict.Load()
 		client, err := link.Client()
 		changed := written != nil && v != nil && (v.Absent != written.Absent || v.Cause != written.Cause)

@@ -217,18 +217,9 @@ func within[T any](ctx context.Context, dir string, read func(advanced func()) (
 	defer cancel()
 	stalled := time.AfterFunc(stallLimit, cancel)
 	defer stalled.Stop()
-	type result struct {
-		value T
-		err   error
+	value, ended, err := try.Within(ctx, func() (T, error) { return read(func() { stalled.Reset(stallLimit) }) })
+	if !ended {
+		err = fmt.Errorf("%s did not answer in time; its disk may hang", dir)
 	}
-	var reading try.One[result]
-	reading.Start(nil, func() (r result) {
-		r.value, r.err = read(func() { stalled.Reset(stallLimit) })
-		return r
-	})
-	if !reading.Wait(ctx) {
-		return *new(T), fmt.Errorf("%s did not answer in time; its disk may hang", dir)
-	}
-	r, _ := reading.Latest()
-	return r.value, r.err
+	return value, err
 }

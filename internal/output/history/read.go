@@ -26,7 +26,7 @@ type Query struct {
 // Read lists the slow steps in dir. A directory that does not exist is an empty history. It gives up when ctx ends, or
 // the disk hangs.
 func Read(ctx context.Context, dir string, q Query) (view.History, error) {
-	var steps steps
+	steps := steps{}
 	h, err := within(ctx, dir, func(advanced func()) (h view.History, err error) {
 		h.Notes, err = scan(dir, func(line []byte) bool {
 			advanced()
@@ -80,7 +80,7 @@ func Find(ctx context.Context, dir, name string) (pods []Past, notes []string, e
 		notes []string
 	}
 	found, err := within(ctx, dir, func(advanced func()) (found result, err error) {
-		var steps steps
+		steps := steps{}
 		records := map[string][]Record{}
 		found.notes, err = scan(dir, func(line []byte) bool {
 			advanced()
@@ -96,7 +96,7 @@ func Find(ctx context.Context, dir, name string) (pods []Past, notes []string, e
 			}
 			return true
 		})
-		for uid, steps := range steps.byPod {
+		for uid, steps := range steps {
 			slices.SortStableFunc(steps, bySince)
 			found.pods = append(found.pods, Past{records[uid][len(records[uid])-1], longest(steps, records[uid]), steps})
 		}
@@ -134,29 +134,26 @@ func (r Record) timelineEnd() (end time.Time) {
 	return end
 }
 
-// steps joins the records of each step.
-type steps struct{ byPod map[string][]view.SlowStep }
+// steps joins the records of each step, by pod UID.
+type steps map[string][]view.SlowStep
 
 // lookBack is among how many of a pod's latest steps a record may find its own. It keeps a query linear.
 const lookBack = 64
 
-func (all *steps) add(s view.SlowStep) {
-	if all.byPod == nil {
-		all.byPod = map[string][]view.SlowStep{}
-	}
-	pod := all.byPod[s.Ref.UID]
+func (all steps) add(s view.SlowStep) {
+	pod := all[s.Ref.UID]
 	for i := len(pod) - 1; i >= max(len(pod)-lookBack, 0); i-- {
 		if same(pod[i], s) {
 			pod[i] = join(pod[i], s)
 			return
 		}
 	}
-	all.byPod[s.Ref.UID] = append(pod, s)
+	all[s.Ref.UID] = append(pod, s)
 }
 
-func (all *steps) sorted() []view.SlowStep {
+func (all steps) sorted() []view.SlowStep {
 	list := []view.SlowStep{}
-	for _, pod := range all.byPod {
+	for _, pod := range all {
 		list = append(list, pod...)
 	}
 	slices.SortFunc(list, bySince)
@@ -164,10 +161,7 @@ func (all *steps) sorted() []view.SlowStep {
 }
 
 func bySince(a, b view.SlowStep) int {
-	if order := a.Since.Compare(b.Since); order != 0 {
-		return order
-	}
-	return cmp.Or(cmp.Compare(a.Ref.UID, b.Ref.UID), cmp.Compare(a.Step, b.Step), cmp.Compare(a.Container, b.Container))
+	return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Ref.UID, b.Ref.UID), cmp.Compare(a.Step, b.Step), cmp.Compare(a.Container, b.Container))
 }
 
 // same reports whether a later record of a pod is of the same step as an earlier one.

@@ -39,11 +39,7 @@ func (s Stacks) write(w io.Writer) {
 	})
 	fmt.Fprintf(w, "%s: %d goroutines wait, with %d distinct stacks\n", safetext.Name(s.Of.String()), len(s.Goroutines), len(stacks))
 	for _, key := range stacks[:min(len(stacks), maxStacks)] {
-		list := strings.Join(ids[key][:min(len(ids[key]), maxIDs)], ", ")
-		if more := len(ids[key]) - maxIDs; more > 0 {
-			list += fmt.Sprintf(" and %d more", more)
-		}
-		fmt.Fprintf(w, "\ngoroutine %s [%s]\n%s", list, key.wait, key.frames)
+		fmt.Fprintf(w, "\ngoroutine %s [%s]\n%s", safetext.Some(ids[key], maxIDs), key.wait, key.frames)
 	}
 	if more := len(stacks) - maxStacks; more > 0 {
 		fmt.Fprintf(w, "\nshallower stacks left out: %d\n", more)

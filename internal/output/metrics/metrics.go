@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -136,12 +137,7 @@ func knownOutcome(o step.Outcome) step.Outcome {
 }
 
 // knownCause needs no list: codes are constants of this build, and never come from outside.
-func knownCause(code diagnose.Code) diagnose.Code {
-	if code == "" {
-		return diagnose.Unknown
-	}
-	return code
-}
+func knownCause(code diagnose.Code) diagnose.Code { return cmp.Or(code, diagnose.Unknown) }
 
 // Serve serves the metrics to the network, and nothing that names a pod.
 func (m *Metrics) Serve(ctx context.Context, l net.Listener) error {

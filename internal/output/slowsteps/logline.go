@@ -57,8 +57,5 @@ func (t *Tracker) logPhase(phase *timeline.Phase, slow []*slowStep, now time.Tim
 }
 
 func label(name step.Name, container string) string {
-	if container == "" {
-		return string(name)
-	}
-	return string(name) + "/" + container
+	return strings.TrimSuffix(string(name)+"/"+container, "/")
 }

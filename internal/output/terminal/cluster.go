@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -91,7 +92,7 @@ func (p *page) clusterStatus(st view.ClusterStatus) {
 		p.cause("Cause", group.Cause, urgency(members[0].Pod))
 		p.workloads("Pods", members, st)
 		if len(group.Nodes) > 0 {
-			p.field("Nodes", styled(plain, some(group.Nodes)))
+			p.field("Nodes", styled(plain, safetext.Some(group.Nodes, maxNames)))
 		}
 		p.advice(group.Cause)
 	}
@@ -170,12 +171,5 @@ func onNodes(nodes []string) string {
 	if len(nodes) == 0 {
 		return ""
 	}
-	return " on " + some(nodes)
-}
-
-func some(names []string) string {
-	if len(names) > maxNames {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNames], ", "), len(names)-maxNames)
-	}
-	return strings.Join(names, ", ")
+	return " on " + safetext.Some(nodes, maxNames)
 }

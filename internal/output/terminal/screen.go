@@ -6,10 +6,10 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode"
+
+	"github.com/rivo/uniseg"
 
 	"golang.org/x/term"
-	"golang.org/x/text/width"
 
 	"github.com/crilens/crilens/internal/text/safetext"
 )
@@ -171,30 +171,12 @@ func (p *page) wrap(first line, indent int, text ...run) {
 	p.add(current...)
 }
 
-func runeColumns(r rune) int {
-	if r < unicode.MaxASCII {
-		return 1
-	}
-	if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-		return 2
-	}
-	if unicode.Is(unicode.Mn, r) {
-		return 0
-	}
-	return 1
-}
-
-func columns(s string) (n int) {
-	for _, r := range s {
-		n += runeColumns(r)
-	}
-	return n
-}
+func columns(s string) int { return uniseg.StringWidth(s) }
 
 // cut splits s after as much as fits in limit columns.
 func cut(s string, limit int) (head, tail string) {
 	for i, r := range s {
-		if limit -= runeColumns(r); limit < 0 {
+		if limit -= columns(string(r)); limit < 0 {
 			return s[:i], s[i:]
 		}
 	}

@@ -2,9 +2,10 @@ package terminal
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
@@ -62,12 +63,7 @@ func urgency(pod view.Pod) style {
 	return yellow
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}
+func count(n int, noun string) string { return english.Plural(n, noun, "") }
 
 // percent is the share that is done, rounded down so that 100 means done; ok is false if the total is not known.
 func percent(p *view.Progress) (n int, ok bool) {
@@ -111,14 +107,10 @@ func progressText(p *view.Progress) string {
 }
 
 func amount(n int64, unit string) string {
-	if unit != "bytes" || n < 1024 {
-		return strings.TrimSpace(fmt.Sprintf("%d %s", n, unit))
+	if unit == "bytes" {
+		return safetext.Bytes(n)
 	}
-	size, prefixes := float64(n)/1024, "KMGTPE"
-	for size >= 1024 {
-		size, prefixes = size/1024, prefixes[1:]
-	}
-	return fmt.Sprintf("%.1f %ciB", size, prefixes[0])
+	return strings.TrimSpace(fmt.Sprintf("%d %s", n, unit))
 }
 
 // evidence adds one fact to a line. A fact's further lines are indented, so that it is plain where the next begins.

@@ -24,8 +24,7 @@ type Stacks struct {
 type Goroutine struct {
 	Of   ProcessRef
 	Role Role // empty for a plugin
-	// Parent is the goroutine that started it, or zero before Go 1.21.
-	ID, Parent uint64
+	ID   uint64
 	// Wait is its state as Go prints it, such as "select" or "sync.Mutex.Lock".
 	Wait   string
 	Frames []Frame // innermost first
@@ -55,8 +54,14 @@ type Frame struct {
 	Arguments []string
 }
 
-// In returns the innermost frame whose function contains one of the parts.
-func (g Goroutine) In(parts ...string) (Frame, bool) {
+// In reports whether one of its functions has one of the parts in its name.
+func (g Goroutine) In(parts ...string) bool {
+	_, in := g.FrameIn(parts...)
+	return in
+}
+
+// FrameIn returns the innermost such frame.
+func (g Goroutine) FrameIn(parts ...string) (Frame, bool) {
 	for _, f := range g.Frames {
 		if slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(f.Function, part) }) {
 			return f, true
@@ -121,7 +126,5 @@ func (g Goroutine) Pauses() bool {
 
 // CallsShim reports whether it waits for a shim's answer.
 func (g Goroutine) CallsShim() bool {
-	_, calls := g.In("containerd/ttrpc.(*Client).")
-	_, plugin := g.In("containerd/nri/")
-	return calls && !plugin
+	return g.In("containerd/ttrpc.(*Client).") && !g.In("containerd/nri/")
 }

@@ -72,6 +72,11 @@ func HeldByFinalizer(pod *corev1.Pod) bool {
 	return len(pod.Finalizers) > 0 && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
 }
 
+// DeletionGrace is the grace period with which the pod was deleted; zero if it was not.
+func DeletionGrace(pod *corev1.Pod) time.Duration {
+	return time.Duration(*cmp.Or(pod.DeletionGracePeriodSeconds, new(int64))) * time.Second
+}
+
 // Specs lists the containers of the API's copy of the pod.
 func (s Subject) Specs() []corev1.Container { return Containers(s.API) }
 

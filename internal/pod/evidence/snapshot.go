@@ -127,7 +127,6 @@ type Subject struct {
 	// Executable is the name of the program that an exec hook or probe runs.
 	Executable string
 
-	Attempts int
 	// Repeats counts the latest attempts that failed in the same way, and LastError is the latest failure's text.
 	Repeats   int
 	LastError string

@@ -15,7 +15,7 @@ func (t *Timeline) Subject(c *Clock) evidence.Subject {
 		Step: c.Step, Hidden: t.hidden, Since: c.Since, StartUnknown: c.StartUnknown, Granted: s.Granted,
 		Container: c.Container, ContainerID: s.ContainerID, SandboxID: s.SandboxID, Image: s.Image,
 		Failure: c.failure(), SkipCostlyCollectors: c.Expected(),
-		Attempts: c.Attempts, Repeats: c.repeats, Vanished: slices.Clone(p.vanished),
+		Repeats: c.repeats, Vanished: slices.Clone(p.vanished),
 	}
 	if calls := c.InFlight(); len(calls) > 0 {
 		subject.Call = calls[0].Start

@@ -63,8 +63,8 @@ func TestClockRunsOnAcrossFailedAttemptsAndPolls(t *testing.T) {
 		r.pass(10 * time.Second)
 	}
 	c := r.requireCurrent(step.RunPodSandbox, true)
-	if s := r.Subject(c); s.Attempts != 3 || s.Repeats != 3 || r.now.Sub(s.Since) != 36*time.Second {
-		t.Errorf("got %d attempts, %d alike, over %s", s.Attempts, s.Repeats, r.now.Sub(s.Since))
+	if s := r.Subject(c); c.Attempts != 3 || s.Repeats != 3 || r.now.Sub(s.Since) != 36*time.Second {
+		t.Errorf("got %d attempts, %d alike, over %s", c.Attempts, s.Repeats, r.now.Sub(s.Since))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/systemd"
 )
 
@@ -138,10 +139,8 @@ func (m *monitor) watch(ctx context.Context, spec observerSpec, o *observerProce
 		}
 		m.restarts.Add(1)
 		m.log.Warn("replacing the observer; calls are not affected", "reason", err, "in", backoff)
-		select {
-		case <-ctx.Done():
+		if !try.Sleep(ctx, backoff) {
 			return
-		case <-time.After(backoff):
 		}
 		backoff = min(max(2*backoff, minBackoff), maxBackoff)
 	}

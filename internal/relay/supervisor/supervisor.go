@@ -22,6 +22,7 @@ import (
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/node/socket"
+	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/proxy"
@@ -262,10 +263,7 @@ func (s *supervisor) feedWatchdog(ctx context.Context, socket string) {
 		if err != nil && ctx.Err() == nil {
 			s.Log.Error("the relay failed its own check", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(limit / 4):
-		}
+		try.Sleep(ctx, limit/4)
 	}
 }
 

@@ -2,6 +2,7 @@
 package safetext
 
 import (
+	"fmt"
 	"path"
 	"regexp"
 	"strings"
@@ -94,4 +95,24 @@ func Duration(d time.Duration) string {
 		s = strings.TrimSuffix(s, "0m")
 	}
 	return s
+}
+
+// Bytes writes a size with about three digits.
+func Bytes(n int64) string {
+	size, units := float64(n), []string{"B", "KiB", "MiB", "GiB", "TiB"}
+	for size >= 1024 && len(units) > 1 {
+		size, units = size/1024, units[1:]
+	}
+	if n < 1024 || size >= 100 {
+		return fmt.Sprintf("%.0f %s", size, units[0])
+	}
+	return fmt.Sprintf("%.1f %s", size, units[0])
+}
+
+// Some lists the first few names, and says how many more there are.
+func Some(names []string, few int) string {
+	if len(names) > few {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+	}
+	return strings.Join(names, ", ")
 }
