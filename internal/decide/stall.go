@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // several is how many pods one cause must hold up to be a problem of the node.
@@ -94,15 +94,12 @@ func (s Stall) describe() string {
 		return text
 	}
 	var names []string
-	for _, c := range s.Clocks[:min(len(s.Clocks), several)] {
+	for _, c := range s.Clocks {
 		names = append(names, c.Pod.Ref.String())
-	}
-	if len(s.Clocks) > several {
-		names = append(names, "…")
 	}
 	subject := fmt.Sprintf("%d pods are", len(s.Clocks))
 	if len(s.Clocks) == 1 {
 		subject = "1 pod is"
 	}
-	return fmt.Sprintf("%s held up in %s (%s): %s", subject, cmp.Or(s.Step(), "several steps"), strings.Join(names, ", "), text)
+	return fmt.Sprintf("%s held up in %s (%s): %s", subject, cmp.Or(s.Step(), "several steps"), safetext.Some(names, several), text)
 }

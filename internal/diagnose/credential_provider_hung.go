@@ -93,14 +93,14 @@ func providerKilled(s evidence.Snapshot, use evidence.ProviderUse) Cause {
 // providerAdvice replaces the advice to read a plugin's log: a provider has none but the kubelet's.
 func providerAdvice(plugin evidence.Plugin, halted string) string {
 	const log = "the kubelet's log has its errors"
+	lead := "check that the node reaches the provider's identity service"
 	if len(plugin.Processes) == 0 {
-		return "check that the node reaches the provider's identity service; " + log
+		return lead + "; " + log
 	}
 	c := chainOf(plugin.Processes)
 	if slices.ContainsFunc(c, evidence.Process.Halted) {
 		return halted
 	}
-	lead := "check that the node reaches the provider's identity service"
 	if c.last().Wait.Kind != 0 {
 		lead, _ = c.advice(true)
 	}

@@ -67,10 +67,8 @@ func failureFact(s evidence.Snapshot) Fact {
 	return Fact{Text: fmt.Sprintf("%s failed %s ago: %s", f.Step, safetext.Duration(s.Node.Now.Sub(f.At)), f.Error)}
 }
 
-const (
-	// maxQuoted leaves room in an event for the rest of its message.
-	maxQuoted = 240
-)
+// maxQuoted leaves room in an event for the rest of its message.
+const maxQuoted = 240
 
 var retryLoop = Kind{Code: "retry-loop", Traits: Symptom, Prove: proveRetryLoop}
 

@@ -42,6 +42,7 @@ func provePullQueued(seen evidence.Snapshot) (Cause, bool) {
 		c.OperatorAdvice = "wait, or let the kubelet pull more at once (serializeImagePulls, maxParallelImagePulls)"
 	}
 	if behindStalled(p) {
+		c.Traits = StallsNode
 		c.OperatorAdvice = "check the stalled pull's registry, or end that pull by restarting the runtime; with enforce.pullStall the proxy cuts one that stops within a layer"
 	}
 	if stalled(first) && !awaitsRegistry(first) {
@@ -49,9 +50,6 @@ func provePullQueued(seen evidence.Snapshot) (Cause, bool) {
 	}
 	c.OperatorAdvice, c.Command = c.OperatorAdvice+"; to see the pulls ahead", "crilens status"
 	c.Culprit = first.ID
-	if behindStalled(p) {
-		c.Traits = StallsNode
-	}
 
 	const maxAhead = 3
 	var facts []Fact

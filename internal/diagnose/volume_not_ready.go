@@ -79,12 +79,6 @@ func unready(volumes evidence.Volumes) []evidence.Volume {
 	return slices.Concat(silent, hostPaths, others)
 }
 
-// The functions in this file find what the API server accepts in a pod's volumes, and the kubelet can never set up.
-
-func showVolumes(s evidence.Snapshot) string {
-	return kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.volumes}")
-}
-
 // unknownContainer returns a container whose resources the volume is to show, and that the pod does not have.
 func unknownContainer(s evidence.Snapshot, volume string) (string, bool) {
 	if s.API == nil {
@@ -131,7 +125,7 @@ func claimNamedTwice(s evidence.Snapshot) (Cause, bool) {
 				Summary: fmt.Sprintf("volumes %s and %s both name claim %s, and the kubelet sets up only one of them",
 					safetext.Name(other), safetext.Name(v.Name), safetext.Name(claim)),
 				Advice:   "declare the claim as one volume, and mount that at each path",
-				Command:  showVolumes(s),
+				Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.volumes}"),
 				Evidence: append([]Fact{{Text: "no volume is missing from the pod's folder, yet the kubelet waits for its volumes"}}, workFacts(s)...),
 				Volume:   v.Name, Step: step.VolumeSetup, Since: s.Volumes.Began,
 			}, true

@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/crilens/crilens/internal/node/gomem"
 	"github.com/crilens/crilens/internal/node/goroutines"
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/output/markdown"
 )
 
@@ -47,11 +46,8 @@ func (p program) stacks(ctx context.Context) (s markdown.Stacks, err error) {
 	} else if s.Of.PID == 0 {
 		return s, errors.New("its process is in another PID namespace")
 	}
-	comm, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", s.Of.PID))
-	if err != nil {
-		return s, err
-	}
-	s.Of.Name = strings.TrimSpace(string(comm))
+	stat, _ := proc.Node.Stat(s.Of.PID) // if it has ended, the look says so
+	s.Of.Name = stat.Comm
 	err = new(gomem.Cache).Look(s.Of.PID, func(process *gomem.Process) error {
 		all, err := process.Goroutines()
 		for _, g := range all {

@@ -83,7 +83,6 @@ type inspection struct {
 	blocked blockedIndex
 
 	open      map[*process]map[int]string
-	pipes     map[string]bool
 	locks     map[proc.FileID]proc.Lock
 	peers     map[string]map[string]proc.Peer // by network namespace
 	suspended map[string]string

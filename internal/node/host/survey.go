@@ -87,26 +87,19 @@ func (ins *inspection) holdsUpRuntime(ctx context.Context, p *process) bool {
 	if ins.runtime == nil {
 		return false
 	}
+	runtime := ins.descriptors(ctx, ins.runtime, maxDaemonDescriptors)
 	for fd, target := range ins.descriptors(ctx, p, maxOwnDescriptors) {
-		// A pipe under the same number in both was merely inherited.
-		if strings.HasPrefix(target, "pipe:") && ins.runtimePipes(ctx)[target] && ins.open[ins.runtime][fd] != target {
-			return true
+		// A pipe under the same number in both was merely inherited, as were the runtime's own standard streams.
+		if !strings.HasPrefix(target, "pipe:") || runtime[fd] == target {
+			continue
 		}
-	}
-	return false
-}
-
-// runtimePipes leaves out the runtime's own standard streams.
-func (ins *inspection) runtimePipes(ctx context.Context) map[string]bool {
-	if ins.pipes == nil {
-		ins.pipes = map[string]bool{}
-		for fd, target := range ins.descriptors(ctx, ins.runtime, maxDaemonDescriptors) {
-			if fd > 2 && strings.HasPrefix(target, "pipe:") {
-				ins.pipes[target] = true
+		for own, pipe := range runtime {
+			if own > 2 && pipe == target {
+				return true
 			}
 		}
 	}
-	return ins.pipes
+	return false
 }
 
 // members lists a pod's processes, each followed by its descendants. Past maxProcesses it takes only those that are

@@ -40,7 +40,7 @@ func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease 
 			{"runtime", runtime},
 			{"snapshotters", proxies},
 			{"nri", &plugins.NRI{Endpoint: cfg.RuntimeEndpoint}},
-			{"lease", kubelet.NewLeaseCollector(nodeLease)},
+			{"lease", &kubelet.LeaseCollector{Lookup: nodeLease}},
 			{"credential-providers", &plugins.Credentials{}},
 			{"device-plugins", &plugins.Devices{}},
 			{"claims", &volumes.Claims{API: api}},

@@ -19,7 +19,7 @@ type LeaseLookup func() (evidence.Lease, error)
 // LeaseCollector reads the node's Lease while a pod waits for the kubelet. That shows whether the kubelet gets through
 // to the API server. It is not safe for concurrent use.
 type LeaseCollector struct {
-	lookup LeaseLookup
+	Lookup LeaseLookup
 	// A request may outlast an inspection, and then serves the next.
 	request try.One[leaseReading]
 
@@ -35,11 +35,6 @@ type leaseReading struct {
 	lease           evidence.Lease
 	err             error
 	asked, answered time.Time
-}
-
-// NewLeaseCollector returns a LeaseCollector that asks lookup.
-func NewLeaseCollector(lookup LeaseLookup) *LeaseCollector {
-	return &LeaseCollector{lookup: lookup}
 }
 
 // Gather finds Node.Lease. It asks only once a renewal is due.
@@ -75,7 +70,7 @@ func waitsForKubelet(s evidence.Snapshot) bool {
 
 func (p *LeaseCollector) read() leaseReading {
 	r := leaseReading{asked: time.Now()}
-	r.lease, r.err = p.lookup()
+	r.lease, r.err = p.Lookup()
 	r.answered = time.Now()
 	return r
 }

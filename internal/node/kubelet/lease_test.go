@@ -17,10 +17,10 @@ type leaseRig struct {
 
 func newLeaseRig(age time.Duration) *leaseRig {
 	r := &leaseRig{renewed: time.Now().Add(-age)}
-	r.LeaseCollector = NewLeaseCollector(func() (evidence.Lease, error) {
+	r.LeaseCollector = &LeaseCollector{Lookup: func() (evidence.Lease, error) {
 		r.requests++
 		return evidence.Lease{Renewed: r.renewed, Interval: 10 * time.Second}, nil
-	})
+	}}
 	return r
 }
 

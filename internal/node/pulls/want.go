@@ -96,8 +96,9 @@ func wantOf(node *evidence.Node, s evidence.Subject) *want {
 	if !slices.Contains([]step.Name{step.KubeletWait, step.PullQueue, step.PullImage, step.VolumeSetup, step.VolumeTeardown}, s.Step) {
 		return nil
 	}
-	sandbox, ready := readySandbox(node, s)
-	if !ready {
+	sandboxes := evidence.Snapshot{Subject: s, Node: node}.InRuntime().Sandboxes
+	ready := slices.IndexFunc(sandboxes, func(sandbox evidence.Sandbox) bool { return sandbox.Ready })
+	if ready < 0 {
 		if !s.MayHide(step.RunPodSandbox) || s.API == nil || s.API.Status.Phase != corev1.PodPending {
 			return nil
 		}
@@ -107,7 +108,7 @@ func wantOf(node *evidence.Node, s evidence.Subject) *want {
 	if w.needs = needsOf(s); len(w.needs) == 0 {
 		return nil
 	}
-	w.kind, w.since = beforeCall, lastMoved(node, s, sandbox)
+	w.kind, w.since = beforeCall, lastMoved(node, s, sandboxes[ready])
 	if s.MayHide(step.PullImage) {
 		w.kind = maybeInCall
 	}
@@ -123,15 +124,6 @@ func wantOf(node *evidence.Node, s evidence.Subject) *want {
 		return nil
 	}
 	return w
-}
-
-func readySandbox(node *evidence.Node, s evidence.Subject) (evidence.Sandbox, bool) {
-	for _, sandbox := range (evidence.Snapshot{Subject: s, Node: node}).InRuntime().Sandboxes {
-		if sandbox.Ready {
-			return sandbox, true
-		}
-	}
-	return evidence.Sandbox{}, false
 }
 
 // lastMoved is when the pod was last seen to get on. The kubelet does one thing at a time for it, so its pull began later.

@@ -78,12 +78,11 @@ func (r *round) ask(ctx context.Context, request func() error) {
 
 func (r *round) volumesOf(ctx context.Context, s evidence.Snapshot) (found map[string]evidence.PersistentVolume) {
 	for _, v := range s.API.Spec.Volumes {
-		key := claimKey{s.Pod.UID, s.API.Name + "-" + v.Name}
-		if v.PersistentVolumeClaim != nil {
-			key.name = v.PersistentVolumeClaim.ClaimName
-		} else if v.Ephemeral == nil {
+		claim, _ := describe(s.API, &v)
+		if claim.Kind != evidence.ClaimVolume {
 			continue
 		}
+		key := claimKey{s.Pod.UID, claim.Source}
 		volume := r.earlier.volumes[key]
 		if volume.Name == "" {
 			r.ask(ctx, func() (err error) { volume, err = r.API.VolumeOf(ctx, s.Pod.Namespace, key.name); return err })

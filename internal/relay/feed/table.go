@@ -1,11 +1,16 @@
 package feed
 
 import (
+	"bufio"
+	"encoding/json"
+	"io"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
@@ -198,5 +203,32 @@ func (t *Table) cut(cuts []Cut) {
 	t.mu.Unlock()
 	for _, f := range toCut {
 		f.cut(messages[f.call.ID])
+	}
+}
+
+// Serve answers one observer until it leaves, sends what is no request, or the connection is closed.
+func (t *Table) Serve(conn net.Conn) {
+	pid := socket.PeerPID(conn)
+	defer t.disconnected(pid)
+	t.serve(pid, conn)
+}
+
+func (t *Table) serve(pid int, conn io.ReadWriter) {
+	lines := bufio.NewScanner(conn)
+	lines.Buffer(nil, maxRequest)
+	out := json.NewEncoder(conn)
+	for lines.Scan() {
+		var req request
+		// Another version's fields may not fit this one's, which does not keep its number from being read.
+		if err := json.Unmarshal(lines.Bytes(), &req); err != nil || req.Version != Version {
+			if req.Version != Version {
+				_ = out.Encode(state{Version: Version}) // the observer says what is wrong
+			}
+			return
+		}
+		t.cut(req.Cuts)
+		if out.Encode(t.read(pid, req.From)) != nil {
+			return
+		}
 	}
 }
