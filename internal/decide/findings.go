@@ -27,6 +27,8 @@ type Finding struct {
 	At time.Time
 
 	hold hold
+	// inGrace is what the container last did with its stop signal, which no inspection shows once it is being killed.
+	inGrace *diagnose.Cause
 }
 
 // kill is a pod's latest stop that ran out its grace period.
@@ -57,6 +59,9 @@ func (fs *Findings) Note(c *timeline.Clock, seen evidence.Snapshot, found diagno
 		fs.clocks[c] = f
 	}
 	f.Cause, f.Seen, f.At = new(f.hold.weigh(c, f.Cause, found, at)), seen, at
+	if found.Step == step.StopContainer && found.Is(diagnose.Silent) {
+		f.inGrace = &found
+	}
 	return *f
 }
 
@@ -101,6 +106,9 @@ func (fs *Findings) StepEnded(s *timeline.Step) (cause *diagnose.Cause) {
 	}
 	ranOut := s.Name == step.StopContainer && s.Outcome == step.OK && s.Granted > 0 && s.End.Sub(s.Start) >= s.Granted
 	if ranOut && s.Pod.Ref.UID != "" {
+		if cause == nil || cause.Is(diagnose.Symptom) {
+			cause = cmp.Or(fs.Of(s.Clock).inGrace, cause)
+		}
 		cause = new(diagnose.Killed(s.Container, s.Granted, cause))
 		fs.kills[s.Pod] = kill{s, cause}
 	}

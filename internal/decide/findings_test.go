@@ -193,3 +193,16 @@ func TestCauseOfAWaitStaysWhileTheKubeletBacksOff(t *testing.T) {
 		}
 	}
 }
+
+func TestInspectionDuringTheKillLeavesTheStopItsCause(t *testing.T) {
+	call, findings := beginCall(t, "", step.StopContainer), NewFindings()
+	call.Clock.Last.Granted = 30 * time.Second
+	call.OnStepEnded = func(s *timeline.Step) { findings.StepEnded(s) }
+	findings.Note(call.Clock, evidence.Snapshot{}, diagnose.Cause{Code: "draining", Traits: diagnose.Silent, Step: step.StopContainer}, call.Now)
+	call.Pass(30 * time.Second)
+	findings.Note(call.Clock, evidence.Snapshot{}, diagnose.Cause{Code: diagnose.Unknown, Traits: diagnose.Symptom}, call.Now)
+	call.End(step.OK)
+	if killed := findings.Killed(call.Clock.Pod); killed == nil || killed.Code != "draining" {
+		t.Errorf("it is remembered as %+v", killed)
+	}
+}
