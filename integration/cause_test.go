@@ -219,12 +219,14 @@ func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 
 	runtime := n.Freeze(lab.Containerd)
 	waitNodeCause(hungPod{code: "runtime-stalled", pid: runtime.PID})
-	n.Record(pod, "runtime-stalled")
+	held := n.Create(n.Pod("held"))
+	n.WaitCause(held, "runtime-stalled")
 	runtime.Lift()
+	n.WaitRunning(held)
 
 	n.Kill(lab.Containerd)
 	waitNodeCause(hungPod{code: "runtime-down", path: lab.RuntimeSocket})
-	n.Record(pod, "runtime-down")
+	n.WaitCause(n.Create(n.Pod("orphaned")), "runtime-down")
 	n.Start(lab.Containerd)
 
 	// The new runtime's children are recognised as the old one's were.

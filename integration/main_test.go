@@ -11,11 +11,12 @@ import (
 // longestFirst has the tests that take longest, from the list at the end of a run. Begun late, they would leave the
 // machine idle while the run waits for them.
 var longestFirst = []string{
-	"TestHelmChart", "TestConditionsInEachMode", "TestPullThatIsCut", "TestHungSnapshotterAndNRIPlugin",
-	"TestNodeConditionIsSteady", "TestInstallRecovers", "TestInstallAndUninstall", "TestServiceFailsOpen",
-	"TestKubectlPlugin", "TestWhatHoldsUpTheKubelet", "TestTruthOfDrawnPods", "TestWhatReadersOfTheAPI", "TestInstallGuide",
-	"TestServiceOutlasts", "TestDriversAreNamed", "TestCauseOfTroubleOnTheWholeNode", "TestObserverBlames",
-	"TestDeadlineOfRemovePodSandbox", "TestCausesOfLimits", "TestEventfulHealthyNode", "TestUpgrade",
+	"TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestKubectlPlugin", "TestNodeConditionIsSteady",
+	"TestPullThatIsCut", "TestConditionsInEachMode", "TestServiceOutlasts", "TestWhatHoldsUpTheKubelet", "TestReloadsFailNoCall",
+	"TestDriversAreNamed", "TestSoak", "TestTruthOfDrawnPods", "TestPullsAreCut", "TestInstallAndUninstall", "TestObserverBlames",
+	"TestDeadlineOfRemovePodSandbox", "TestInstallRecovers", "TestInstallGuide", "TestImitationsBring", "TestReportIsWritten",
+	"TestCauseOf", "TestCausesOf", "TestStalledPull", "TestArm64", "TestHangsWithNoRule", "TestDeadSandbox", "TestEventfulHealthyNode",
+	"TestBypassMoves", "TestManyPods", "TestObserveMode", "TestRetriedPull", "TestImitatedK3s", "TestHistoryExplains", "TestUpgrade",
 }
 
 func TestMain(m *testing.M) { os.Exit(lab.Main(m, longestFirst...)) }

@@ -52,8 +52,8 @@ func TestDeadSandboxAndStaleStatus(t *testing.T) {
 			if proxied {
 				n.WaitPodEvent(dead, "StepOverBudget", "sandbox-not-retried", "last error", "Try: delete the pod")
 				n.WaitPodEvent(stale, "StatusMismatch", says...)
-				freeReservedName(t, n, reserved, holder)
 			}
+			freeReservedName(t, n, reserved, holder)
 
 			mend()
 			follow(t, n, dead, "kubectl")
