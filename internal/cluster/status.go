@@ -28,13 +28,15 @@ type unsettled struct {
 func newUnsettled() unsettled { return unsettled{map[types.UID]*corev1.Pod{}, map[string]time.Time{}} }
 
 func (u unsettled) note(pod *corev1.Pod) {
-	if assess.ReadyOrEnded(pod) && kube.PodStuckOf(pod).Type == "" {
+	if assess.ReadyOrEnded(pod) {
 		// A pod on the host's network runs no CNI plugin, and so shows nothing about the others.
 		if start := assess.TrueSince(pod, corev1.PodReadyToStartContainers); !pod.Spec.HostNetwork && start.After(u.lastStart[pod.Spec.NodeName]) {
 			u.lastStart[pod.Spec.NodeName] = start
 		}
-		delete(u.pods, pod.UID)
-		return
+		if kube.PodStuckOf(pod).Type == "" {
+			delete(u.pods, pod.UID)
+			return
+		}
 	}
 	pod.ManagedFields = nil
 	u.pods[pod.UID] = pod
