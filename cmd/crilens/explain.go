@@ -32,7 +32,7 @@ func explainCommand() *cobra.Command {
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "also show all that was seen, and every step")
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace`, as for kubectl")
 	q := newQuery(cmd)
-	record := cmd.Flags().String("record", "", "also save the evidence behind the answer to this `file`")
+	record := cmd.Flags().String("record", "", "also save the evidence behind the answer to this new `file`")
 	replay := cmd.Flags().String("replay", "", "answer from a `file` that --record has saved, on any machine")
 	dir := addHistoryFlag(cmd)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/install/bugreport"
 	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/view"
 )
@@ -132,22 +133,9 @@ func writeReport(ctx context.Context, o bugreport.Options, file string) (result 
 	if file == "" {
 		file = report.Time.UTC().Format("crilens-report-20060102-150405.md")
 	}
-	if err := writeNewFile(file, result.Output); err != nil {
+	if err := cli.WriteNewFile(file, result.Output); err != nil {
 		return reportResult{Error: fmt.Sprintf(`%v; give --file another name, or "-" for standard output`, err)}
 	}
 	result.Output = file + "\n"
 	return result
-}
-
-// writeNewFile replaces no file and follows no link, as root may be writing in a directory such as /tmp.
-func writeNewFile(path, text string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(text)
-	if err = errors.Join(err, f.Close()); err != nil {
-		_ = os.Remove(path) // half a report would pass for a whole one
-	}
-	return err
 }

@@ -36,7 +36,7 @@ func podHostFacts(h evidence.Host) []Fact {
 
 // nodeHostFacts lists what was seen of the runtime, the kubelet and the disks.
 func nodeHostFacts(n evidence.NodeHost) []Fact {
-	facts := blindness(n)
+	facts := asFacts(n.Blind)
 	for _, p := range []evidence.Process{n.Runtime, n.Kubelet} {
 		if p.PID != 0 {
 			facts = append(facts, processFacts(p)...)
@@ -48,11 +48,14 @@ func nodeHostFacts(n evidence.NodeHost) []Fact {
 	return facts
 }
 
-func blindness(n evidence.NodeHost) []Fact {
-	if n.Blind == "" {
-		return nil
+// asFacts leaves out the empty texts.
+func asFacts(texts ...string) (facts []Fact) {
+	for _, text := range texts {
+		if text != "" {
+			facts = append(facts, Fact{Text: text})
+		}
 	}
-	return []Fact{{Text: n.Blind}}
+	return facts
 }
 
 // hostFacts is all that /proc and the shim show for the step, starting with what the shim and the CRI disagree on.

@@ -13,7 +13,7 @@ func unknown(s evidence.Snapshot) Cause {
 		Code: Unknown, Traits: Symptom,
 		Summary:  "the runtime has not answered, and nothing that crilens can see shows why",
 		Advice:   "ask the node's operator to run crilens explain --verbose for this pod",
-		Evidence: slices.Concat(attempts(s), disagreements(s), blindness(s.Node.Host), workFacts(s), podHostFacts(s.Host)),
+		Evidence: slices.Concat(attempts(s), disagreements(s), asFacts(s.Node.Host.Blind), workFacts(s), podHostFacts(s.Host)),
 
 		OperatorAdvice: "\"crilens explain --verbose\" prints all that was seen, for a bug report; read the runtime's log",
 		Command:        runtimeLog(s, s.Pod.Name),

@@ -131,16 +131,9 @@ func goroutineFact(s evidence.Snapshot, g evidence.Goroutine) Fact {
 	return Fact{Text: text, PID: g.Of.PID}
 }
 
-func unreadFacts(s evidence.Snapshot) (facts []Fact) {
-	for _, why := range s.Node.Stacks.Blind {
-		facts = append(facts, Fact{Text: why})
-	}
-	return facts
-}
-
 // workFacts says where each of the pod's goroutines is, or why that is not known.
 func workFacts(s evidence.Snapshot) (facts []Fact) {
-	facts = unreadFacts(s)
+	facts = asFacts(s.Node.Stacks.Blind...)
 	for _, g := range s.Work {
 		if !g.Idle() {
 			facts = append(facts, goroutineFact(s, g))
@@ -151,7 +144,7 @@ func workFacts(s evidence.Snapshot) (facts []Fact) {
 
 // stackFacts is workFacts with the stacks, and with the kubelet's main loop if that is held up.
 func stackFacts(s evidence.Snapshot) (facts []Fact) {
-	facts = unreadFacts(s)
+	facts = asFacts(s.Node.Stacks.Blind...)
 	work := s.Work
 	if loop := s.Node.Stacks.MainLoop; len(loop) > 0 && loop[0].Still >= hangsAfter && (loop[0].Pod == "" || loop[0].Pod != s.Pod.UID) {
 		work = slices.Concat(work, loop)

@@ -56,9 +56,6 @@ func (c *Client) Status(ctx context.Context, all bool) (view.Status, error) {
 
 // Explain implements Source.
 func (c *Client) Explain(ctx context.Context, pod string, verbose bool) (view.Explanation, error) {
-	if err := CheckPodName(pod); err != nil {
-		return view.Explanation{}, err
-	}
 	return get[view.Explanation](ctx, c, "/v1/explain", url.Values{"pod": {pod}, "verbose": {strconv.FormatBool(verbose)}})
 }
 

@@ -59,3 +59,16 @@ func encoder(indent string) *json.Encoder {
 	e.SetIndent("", indent)
 	return e
 }
+
+// WriteNewFile replaces no file and follows no link, as root may be writing in a directory such as /tmp.
+func WriteNewFile(path, text string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(text)
+	if err = errors.Join(err, f.Close()); err != nil {
+		_ = os.Remove(path) // half a report would pass for a whole one
+	}
+	return err
+}

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -41,5 +42,28 @@ func TestRecordedIncidents(t *testing.T) {
 				t.Errorf("the answer is\n%s\nand %s has\n%s\n%v\nIf that is meant, run this test with -update.", &got, golden, want, err)
 			}
 		})
+	}
+}
+
+// TestEveryCauseIsRecordedInEachMode takes the causes from the manual's table of witnesses, which lacks none.
+func TestEveryCauseIsRecordedInEachMode(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/causes.md")
+	rows := regexp.MustCompile("(?m)^\\| (`[^|]+`) \\|[^|]+\\| ([^|]+) \\|$").FindAllStringSubmatch(string(page), -1)
+	if len(rows) == 0 {
+		t.Fatal("the manual has no table of witnesses", err)
+	}
+	for _, row := range rows {
+		sources := []string{"proxy", "observer"}
+		if row[2] == "never named" {
+			sources = sources[:1]
+		}
+		for code := range strings.SplitSeq(strings.ReplaceAll(row[1], "`", ""), ", ") {
+			for _, source := range sources {
+				// Only the guest has the systemd cgroup driver, and "make recordings" does not boot it.
+				if _, err := os.Stat("testdata/" + code + "." + source + ".json"); err != nil && code != "systemd-unresponsive" {
+					t.Error(err)
+				}
+			}
+		}
 	}
 }

@@ -8,8 +8,12 @@ import (
 	"io"
 	"os"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/output/answers"
+	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
@@ -57,8 +61,8 @@ func (r Recording) Replay(verbose bool) view.Explanation {
 	return e
 }
 
-// Save writes the recording, less all that its verbose answer does not show, to a file that only its owner can read. It
-// returns what it wrote.
+// Save writes the recording, less all that its verbose answer does not show, to a new file that only its owner can read.
+// It returns what it wrote.
 func (r Recording) Save(file string) (Recording, error) {
 	// The evidence is shared with the observer, and is changed only in a copy.
 	data, err := json.Marshal(r)
@@ -77,7 +81,7 @@ func (r Recording) Save(file string) (Recording, error) {
 	if len(data) >= maxSize {
 		return r, fmt.Errorf("the recording would be larger than the limit of %d MiB", maxSize>>20)
 	}
-	return saved, os.WriteFile(file, append(data, '\n'), 0o600)
+	return saved, cli.WriteNewFile(file, string(data)+"\n")
 }
 
 // Load reads a recording, which may come from anybody.
@@ -87,7 +91,7 @@ func Load(file string) (r Recording, err error) {
 		return r, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxSize+1))
 	if err != nil {
 		return r, err
 	}
@@ -116,8 +120,13 @@ func (r Recording) check() (err error) {
 			err = errors.New("its evidence is incomplete")
 		}
 	}()
-	if r.Replay(true).Ref.Name == "" {
+	switch shown, _ := json.Marshal(r.Replay(true)); { // what was decoded always encodes
+	case r.Answer.Ref.Name == "":
 		return errors.New("it names no pod")
+	case r.Diagnosed && r.Evidence == nil:
+		return errors.New("its evidence is missing")
+	case safetext.Line(string(shown), len(shown)) != string(shown):
+		return errors.New("it has characters that cannot be printed")
 	}
 	return nil
 }

@@ -2,6 +2,8 @@ package recording
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -80,13 +82,15 @@ func TestBadRecordingIsRefusedWithTheReason(t *testing.T) {
 	file, whole := saved(t, hungMount())
 	changed := func(old, replacement string) string { return strings.Replace(string(whole), old, replacement, 1) }
 	for name, c := range map[string]struct{ content, says string }{
-		"empty":      {"", "is damaged, or is no recording"},
-		"cut short":  {string(whole[:len(whole)/2]), "is damaged"},
-		"other JSON": {`{"schemaVersion": 1}`, "is not a recording"},
-		"newer":      {`{"answer": [], "recordingVersion": 2}`, "has format version 2, and this crilens reads up to 1"},
-		"oversized":  {string(whole) + strings.Repeat(" ", maxSize), "larger than the limit of 4 MiB"},
-		"no node":    {changed(`"Node":`, `"Gone":`), "its evidence is incomplete"},
-		"no pod":     {`{"recordingVersion": 1}`, "it names no pod"},
+		"empty":       {"", "is damaged, or is no recording"},
+		"cut short":   {string(whole[:len(whole)/2]), "is damaged"},
+		"other JSON":  {`{"schemaVersion": 1}`, "is not a recording"},
+		"newer":       {`{"answer": [], "recordingVersion": 2}`, "has format version 2, and this crilens reads up to 1"},
+		"oversized":   {string(whole) + strings.Repeat(" ", maxSize), "larger than the limit of 4 MiB"},
+		"no node":     {changed(`"Node":`, `"Gone":`), "its evidence is incomplete"},
+		"no evidence": {changed(`"evidence":{`, `"gone":{`), "its evidence is missing"},
+		"control":     {changed(`"name":"`, `"name":"\u202e`), "cannot be printed"},
+		"no pod":      {`{"recordingVersion": 1}`, "it names no pod"},
 	} {
 		if err := os.WriteFile(file, []byte(c.content), 0o600); err != nil {
 			t.Fatal(err)
@@ -97,5 +101,19 @@ func TestBadRecordingIsRefusedWithTheReason(t *testing.T) {
 	}
 	if _, err := Load("/dev/zero"); err == nil {
 		t.Error("an endless file was taken")
+	}
+}
+
+func TestRecordingReadsTheSameAfterAnEditorAndIsNotOverwritten(t *testing.T) {
+	file, whole := saved(t, hungMount())
+	if err := os.WriteFile(file, append([]byte("\ufeff"), whole...), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	r, err := Load(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := r.Save(file); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("saving over a file gives %v", err)
 	}
 }
