@@ -48,7 +48,9 @@ func TestRecordedIncidents(t *testing.T) {
 // TestEveryCauseIsRecordedInEachMode takes the causes from the manual's table of witnesses, which lacks none.
 func TestEveryCauseIsRecordedInEachMode(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/causes.md")
-	rows := regexp.MustCompile("(?m)^\\| (`[^|]+`) \\|[^|]+\\| ([^|]+) \\|$").FindAllStringSubmatch(string(page), -1)
+	_, table, _ := strings.Cut(string(page), "### Witnesses")
+	table, _, _ = strings.Cut(table, "\n## ")
+	rows := regexp.MustCompile("(?m)^\\| (`[^|]+`) \\|[^|]+\\| ([^|]+) \\|$").FindAllStringSubmatch(table, -1)
 	if len(rows) == 0 {
 		t.Fatal("the manual has no table of witnesses", err)
 	}
