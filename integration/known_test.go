@@ -51,7 +51,11 @@ overrides: [{match: {labels: {cut: "yes"}}, budgets: {PostStartHook: 2s}, enforc
 	n.Debug(debugged, "debugger", tools.Ref)
 
 	requireSays(t, n.WaitCause(drains, "draining"), "handles SIGTERM", "is left")
-	if e := n.WaitExplain(sleeps, "its hook", func(e lab.Explanation) bool { return e.Step == "PreStopHook" }); e.Cause.Code != "" || !strings.Contains(e.Doing, "a sleep of 20s") {
+	// The step is known from the deletion at once, and the hook only when an inspection has found its witness.
+	witnessed := func(e lab.Explanation) bool {
+		return e.Step == "PreStopHook" && (strings.Contains(e.Doing, "a sleep of 20s") || e.Cause.Code != "" && e.Cause.Code != "unknown")
+	}
+	if e := n.WaitExplain(sleeps, "its hook", witnessed); e.Cause.Code != "" {
 		t.Errorf("a declared sleep shows as %+v", e.PodReport)
 	}
 	if e := n.WaitExplain(debugged, "a download", func(e lab.Explanation) bool { return e.Progress.Done > 0 }); e.State != "running" || e.Container != "debugger" {
