@@ -1,6 +1,8 @@
 package diagnose
 
 import (
+	"slices"
+
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -22,10 +24,8 @@ func stopNotBegun(s evidence.Snapshot) bool {
 
 // podWorker returns the kubelet's goroutine for the pod, if that was seen.
 func podWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
-	for _, g := range s.Work {
-		if g.In(".podWorkerLoop") && !g.Holds {
-			return g, true
-		}
+	if i := slices.IndexFunc(s.Work, func(g evidence.Goroutine) bool { return g.In(".podWorkerLoop") && !g.Holds }); i >= 0 {
+		return s.Work[i], true
 	}
 	return evidence.Goroutine{}, false
 }

@@ -24,8 +24,7 @@ func proveStepFailed(s evidence.Snapshot) (Cause, bool) {
 			return withError(s, Cause{Summary: "CreateContainer failed, and the kubelet will try again", Evidence: kubeletSays(s, reason)}, ""), true
 		}
 	}
-	justRetried := s.Step == f.Step && !s.Call.IsZero() && s.Node.Now.Sub(s.Call) < ProvenWithin
-	if f.Outcome != step.Error || !f.Step.Is(step.Retried) || !afterFailure(s, evidence.RetryWindow) && !justRetried {
+	if f.Outcome != step.Error || !f.Step.Is(step.Retried) || !afterFailure(s, evidence.RetryWindow) && !justRetried(s) {
 		return Cause{}, false
 	}
 	// Under restartPolicy Never the kubelet makes no new sandbox once a container exists.
@@ -33,7 +32,7 @@ func proveStepFailed(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	next := "will try"
-	if justRetried {
+	if justRetried(s) {
 		next = "is trying"
 	}
 	return withError(s, Cause{
@@ -50,6 +49,11 @@ func afterFailure(s evidence.Snapshot, within time.Duration) bool {
 	f := s.Failure
 	return s.Call.IsZero() && (s.Step == f.Step || s.Step == step.KubeletWait) && s.Node.Now.Sub(f.At) < within &&
 		(!s.Deleting || !f.Step.Is(step.Starts))
+}
+
+// justRetried reports whether the call that failed is being made again, and is too young to show that it fares better.
+func justRetried(s evidence.Snapshot) bool {
+	return s.Step == s.Failure.Step && !s.Call.IsZero() && s.Node.Now.Sub(s.Call) < ProvenWithin
 }
 
 // keepsFailing reports whether the step's attempts fail alike, and any that is in flight may yet do the same.

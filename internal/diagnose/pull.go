@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -45,12 +46,7 @@ func withoutUnwitnessedPull(s evidence.Snapshot) evidence.Snapshot {
 
 // behindStalled reports whether the pull waits for others, none of which is getting anywhere.
 func behindStalled(p evidence.Pull) bool {
-	for _, ahead := range p.Ahead {
-		if !stalled(ahead) && !behindStalled(ahead) {
-			return false
-		}
-	}
-	return len(p.Ahead) > 0
+	return len(p.Ahead) > 0 && !slices.ContainsFunc(p.Ahead, func(ahead evidence.Pull) bool { return !stalled(ahead) && !behindStalled(ahead) })
 }
 
 func stalled(p evidence.Pull) bool {

@@ -54,7 +54,8 @@ func provePullFailed(s evidence.Snapshot) (Cause, bool) {
 	// That reason stays in the status while a retry is queued or under way.
 	waiting = waiting && !awaitsPull(s)
 	f := s.Failure
-	failed := f.Step == step.PullImage && f.Outcome == step.Error && afterFailure(s, longestBackOff) && !awaitsPull(s)
+	failed := f.Step == step.PullImage && f.Outcome == step.Error &&
+		(afterFailure(s, longestBackOff) && !awaitsPull(s) || justRetried(s) && len(s.Pull.Layers) == 0)
 	if !waiting && !failed {
 		return Cause{}, false
 	}

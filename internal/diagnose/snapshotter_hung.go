@@ -101,9 +101,8 @@ func awaitsSnapshotter(s evidence.Snapshot, work []evidence.Goroutine, p evidenc
 		var keeps func(evidence.Goroutine) bool
 		switch {
 		case queuesIn(waiter, "bbolt.(*DB).beginRWTx", databaseWrite):
-			lock, keeps = "the lock on containerd's database", func(g evidence.Goroutine) bool {
-				return g.In(databaseWrite) && waiter.In(databaseWrite)
-			}
+			lock = "the lock on containerd's database"
+			keeps = func(g evidence.Goroutine) bool { return g.In(databaseWrite) && waiter.In(databaseWrite) }
 		case queuesIn(waiter, snapshotRecords):
 			// The garbage collector takes this lock alone, and all wait behind it while it waits for any other call.
 			lock, keeps = "containerd's lock on the snapshotter", func(g evidence.Goroutine) bool {

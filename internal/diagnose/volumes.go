@@ -16,9 +16,8 @@ func volumeTitle(v evidence.Volume) string {
 		return fmt.Sprintf("%s (%s %s)", title, v.Kind, safetext.Name(v.Source))
 	case v.Kind != "":
 		return fmt.Sprintf("%s (%s)", title, v.Kind)
-	default:
-		return title
 	}
+	return title
 }
 
 // allVolumeFacts lists all that was seen of the volumes, whether or not it proves anything.
