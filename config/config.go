@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 const (
@@ -39,7 +40,7 @@ type Config struct {
 
 	policy    *Policy
 	overrides []override
-	// blanks warn of the keys that the file leaves empty.
+	// blanks has a warning for each key that the file leaves empty.
 	blanks []string
 }
 
@@ -51,8 +52,10 @@ type Tracing struct {
 
 // Events says what is written to the API server.
 type Events struct {
-	Pod, Node, NodeCondition bool
-	PodCondition             bool
+	Pod           bool `yaml:"pod"`
+	Node          bool `yaml:"node"`
+	NodeCondition bool `yaml:"nodeCondition"`
+	PodCondition  bool `yaml:"podCondition"`
 }
 
 // History says how much is kept on disk of what was slow or stuck.
@@ -61,10 +64,10 @@ type History struct {
 	MaxSize int64
 }
 
-// Probes says which sources of evidence are read.
+// Probes says which collectors may run.
 type Probes struct {
 	// Goroutines allows reading the memory of the kubelet, the runtime, shims and plugins.
-	Goroutines bool
+	Goroutines bool `yaml:"goroutines"`
 }
 
 // Default returns the configuration of an empty file.
@@ -85,7 +88,7 @@ func Parse(name string, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(c.checkSockets(), c.checkMode()); err != nil {
+	if err := c.check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return c, nil
@@ -95,12 +98,15 @@ func Parse(name string, data []byte) (*Config, error) {
 // The zero Pod, for a call that belongs to no pod, matches no override.
 func (c *Config) For(pod Pod) *Policy {
 	for i := range c.overrides {
-		if o := &c.overrides[i]; o.match.selects(pod) {
+		if o := &c.overrides[i]; o.Match.selects(pod) {
 			return o.policy
 		}
 	}
 	return c.policy
 }
+
+// check refuses settings that are valid alone, but not together.
+func (c *Config) check() error { return errors.Join(c.checkSockets(), c.checkMode()) }
 
 // checkSockets refuses the combinations that would have crilens dial itself, or replace another socket.
 func (c *Config) checkSockets() error {
@@ -118,4 +124,46 @@ func (c *Config) checkSockets() error {
 		}
 	}
 	return nil
+}
+
+// Mode says whether crilens is in the kubelet's path.
+type Mode string
+
+// The modes.
+const (
+	// Proxy relays the kubelet's calls, and so can time and cut each of them.
+	Proxy Mode = "proxy"
+	// Observe leaves the kubelet alone, and infers the steps from the API server and the runtime.
+	Observe Mode = "observe"
+)
+
+func modeName(s string) (string, error) {
+	if mode := Mode(strings.ToLower(s)); mode == Proxy || mode == Observe {
+		return string(mode), nil
+	}
+	return "", fmt.Errorf("%s is neither proxy nor observe", quote(s))
+}
+
+// checkMode refuses enforce in observe mode, where no call passes through crilens.
+func (c *Config) checkMode() error {
+	const problem = "enforce: in observe mode crilens is not in the kubelet's path, and can cut no call; remove it, or use mode proxy"
+	if c.Mode != Observe {
+		return nil
+	}
+	if c.policy.enforces() {
+		return errors.New(problem)
+	}
+	if i := slices.IndexFunc(c.overrides, func(o override) bool { return o.policy.enforces() }); i >= 0 {
+		return fmt.Errorf("overrides[%d].%s", i, problem)
+	}
+	return nil
+}
+
+func (p *Policy) enforces() bool {
+	for _, deadline := range p.deadlines {
+		if deadline > 0 {
+			return true
+		}
+	}
+	return p.PullStall > 0 || p.CancelOnDelete || p.ReportOnly
 }

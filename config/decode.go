@@ -7,9 +7,9 @@ import (
 	"io"
 	"maps"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -112,64 +112,64 @@ func pasteHint(data []byte) string {
 
 func (d *decoder) config(root value, c *Config) {
 	var general changes
-	top := fields{
-		"budgets": func(v value) { general.budgets = d.limits(v, noBudget) },
-		"enforce": func(v value) { d.enforce(v, &general) },
-		"tracing": func(v value) {
-			d.fields(v, fields{
-				"endpoint": d.text(&c.Tracing.Endpoint, collectorAddress),
-				"protocol": d.text(&c.Tracing.Protocol, otlpProtocol),
-			})
-		},
-		"events": func(v value) {
-			d.fields(v, fields{
-				"pod":           func(v value) { c.Events.Pod = d.boolean(v) },
-				"node":          func(v value) { c.Events.Node = d.boolean(v) },
-				"nodeCondition": func(v value) { c.Events.NodeCondition = d.boolean(v) },
-				"podCondition":  func(v value) { c.Events.PodCondition = d.boolean(v) },
-			})
-		},
-		"probes": func(v value) {
-			d.fields(v, fields{"goroutines": func(v value) { c.Probes.Goroutines = d.boolean(v) }})
-		},
-		"history": func(v value) {
-			d.fields(v, fields{"maxSize": func(v value) { c.History.MaxSize = read(d, v, parseHistorySize) }})
-		},
-		"overrides": func(v value) {
-			d.items(v, func(v value) { c.overrides = append(c.overrides, d.override(v)) })
-		},
+	top := d.changes(&general)
+	top["events"] = d.switches(&c.Events)
+	top["probes"] = d.switches(&c.Probes)
+	top["history"] = d.section(fields{"maxSize": func(v value) { c.History.MaxSize = read(d, v, parseHistorySize) }})
+	top["tracing"] = d.section(fields{
+		"endpoint": d.text(&c.Tracing.Endpoint, collectorAddress),
+		"protocol": d.text(&c.Tracing.Protocol, otlpProtocol),
+	})
+	top["overrides"] = func(v value) {
+		d.items(v, func(v value) { c.overrides = append(c.overrides, d.override(v)) })
 	}
 	for _, s := range c.settings() {
 		if s.key != "" {
 			top[s.key] = d.text(s.value, s.check)
 		}
 	}
-	d.fields(root, top)
+	d.keys(root, top, "key")
 	c.blanks = d.blanks
+
 	c.policy = c.policy.with(general)
 	for i := range c.overrides {
-		c.overrides[i].policy = c.policy.with(c.overrides[i].changes)
+		c.overrides[i].policy = c.policy.with(c.overrides[i].Changes)
 	}
 }
 
-func (d *decoder) enforce(v value, c *changes) {
-	d.fields(v, fields{
-		"deadlines":      func(v value) { c.deadlines = d.limits(v, noDeadline) },
-		"pullStall":      func(v value) { c.pullStall = new(d.limit(v)) },
-		"cancelOnDelete": func(v value) { c.cancelOnDelete = new(d.boolean(v)) },
-		"reportOnly":     func(v value) { c.reportOnly = new(d.boolean(v)) },
-	})
+// section reads a mapping with these keys.
+func (d *decoder) section(known fields) func(value) {
+	return func(v value) { d.keys(v, known, "key") }
+}
+
+// switches reads a section into a struct of booleans, whose tags are the keys.
+func (d *decoder) switches(dst any) func(value) {
+	known := fields{}
+	for field, to := range reflect.ValueOf(dst).Elem().Fields() {
+		known[field.Tag.Get("yaml")] = func(v value) { to.SetBool(read(d, v, parseBool)) }
+	}
+	return d.section(known)
+}
+
+// changes has the keys that the top of the file and an override share.
+func (d *decoder) changes(c *changes) fields {
+	return fields{
+		"budgets": func(v value) { c.Budgets = d.limits(v, noBudget) },
+		"enforce": d.section(fields{
+			"deadlines":      func(v value) { c.Enforce.Deadlines = d.limits(v, noDeadline) },
+			"pullStall":      func(v value) { c.Enforce.PullStall = new(read(d, v, parseLimit)) },
+			"cancelOnDelete": func(v value) { c.Enforce.CancelOnDelete = new(read(d, v, parseBool)) },
+			"reportOnly":     func(v value) { c.Enforce.ReportOnly = new(read(d, v, parseBool)) },
+		}),
+	}
 }
 
 func (d *decoder) override(v value) override {
 	var o override
-	before := len(d.errs)
-	d.fields(v, fields{
-		"match":   func(v value) { o.match = d.match(v) },
-		"budgets": func(v value) { o.changes.budgets = d.limits(v, noBudget) },
-		"enforce": func(v value) { d.enforce(v, &o.changes) },
-	})
-	if m := o.match; len(d.errs) == before && m.namespaces == nil && m.runtimeHandler == "" && m.labels == nil {
+	before, known := len(d.errs), d.changes(&o.Changes)
+	known["match"] = func(v value) { o.Match = d.match(v) }
+	d.keys(v, known, "key")
+	if m := o.Match; len(d.errs) == before && m.namespaces == nil && m.runtimeHandler == "" && m.labels == nil {
 		d.fail(v, "an override needs a match on namespaces, runtimeHandler or labels")
 	}
 	return o
@@ -186,7 +186,7 @@ func (d *decoder) match(v value) match {
 		}
 		m.namespaces = append(m.namespaces, pattern)
 	}
-	d.fields(v, fields{
+	d.keys(v, fields{
 		"runtimeHandler": func(v value) {
 			if m.runtimeHandler = d.scalar(v); m.runtimeHandler == "" {
 				d.blank(v, "it is empty, so it matches every handler, not just the default one")
@@ -219,7 +219,7 @@ func (d *decoder) match(v value) match {
 				}
 			})
 		},
-	})
+	}, "key")
 	return m
 }
 
@@ -236,7 +236,7 @@ func (d *decoder) limits(v value, refuse func(step.Name) string) limits {
 			if found == nil {
 				found = limits{}
 			}
-			found[name] = d.limit(v)
+			found[name] = read(d, v, parseLimit)
 		}
 	}
 	d.keys(v, known, "step")
@@ -265,8 +265,6 @@ func noDeadline(name step.Name) string {
 	}
 	return "cannot have a deadline: " + why
 }
-
-func (d *decoder) fields(v value, known fields) { d.keys(v, known, "key") }
 
 // keys hands each value of a mapping to its field. Letter case does not matter, and a key with no value is absent.
 func (d *decoder) keys(v value, known fields, noun string) {
@@ -340,10 +338,6 @@ func (d *decoder) collection(v value, kind yaml.Kind, maxNodes int, want string)
 }
 
 func (d *decoder) scalar(v value) string { return read(d, v, plainText) }
-
-func (d *decoder) boolean(v value) bool { return read(d, v, parseBool) }
-
-func (d *decoder) limit(v value) time.Duration { return read(d, v, parseLimit) }
 
 // text reads a value into dst. An empty one leaves the default, so that a template may fill in nothing.
 func (d *decoder) text(dst *string, valid check) func(value) {

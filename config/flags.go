@@ -75,7 +75,7 @@ func (f *Flags) Load() (*Config, error) {
 			}
 		}
 	}
-	if err := errors.Join(c.checkSockets(), c.checkMode()); err != nil {
+	if err := c.check(); err != nil {
 		return nil, err
 	}
 	return c, nil

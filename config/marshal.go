@@ -21,68 +21,37 @@ func (c *Config) Marshal() []byte {
 		quoted(c.Tracing.Endpoint, "the OTEL_* variables, or else off"),
 		quoted(c.Tracing.Protocol, "the OTEL_* variables, or else what the endpoint suggests"),
 	})
-	out.section("events", struct {
-		Pod, Node     bool
-		NodeCondition bool `yaml:"nodeCondition"`
-		PodCondition  bool `yaml:"podCondition"`
-	}(c.Events))
+	out.section("events", c.Events)
 	out.section("probes", c.Probes)
-	out.section("history", struct {
-		MaxSize string `yaml:"maxSize"`
-	}{formatSize(c.History.MaxSize)})
+	out.section("history", map[string]string{"maxSize": formatSize(c.History.MaxSize)})
 	p := c.policy
 	out.section("budgets", p.budgets)
-	out.section("enforce", enforceBlock{&p.ReportOnly, p.deadlines, formatLimit(p.PullStall), &p.CancelOnDelete})
+	out.section("enforce", enforce{&p.ReportOnly, p.deadlines, new(limit(p.PullStall)), &p.CancelOnDelete})
 	if len(c.overrides) > 0 {
 		out.section("overrides", c.overrides)
 	}
 	return out.Bytes()
 }
 
-type enforceBlock struct {
-	ReportOnly     *bool  `yaml:"reportOnly,omitempty"`
-	Deadlines      limits `yaml:"deadlines,omitempty"`
-	PullStall      string `yaml:"pullStall,omitempty"`
-	CancelOnDelete *bool  `yaml:"cancelOnDelete,omitempty"`
-}
-
-// MarshalYAML writes only the keys that the override sets. The encoder calls it for one override at a time.
-func (o override) MarshalYAML() (any, error) {
+// MarshalYAML writes only the conditions that are set.
+func (m match) MarshalYAML() (any, error) {
 	var block struct {
-		Match struct {
-			Namespaces     []*yaml.Node `yaml:"namespaces,omitempty"`
-			RuntimeHandler *yaml.Node   `yaml:"runtimeHandler,omitempty"`
-			Labels         yaml.Node    `yaml:"labels,omitempty"`
-		}
-		Budgets limits       `yaml:"budgets,omitempty"`
-		Enforce enforceBlock `yaml:"enforce,omitempty"`
+		Namespaces     []*yaml.Node `yaml:"namespaces,omitempty"`
+		RuntimeHandler *yaml.Node   `yaml:"runtimeHandler,omitempty"`
+		Labels         yaml.Node    `yaml:"labels,omitempty"`
 	}
-	m, c := &block.Match, o.changes
-	for _, pattern := range o.match.namespaces {
-		m.Namespaces = append(m.Namespaces, quoted(pattern, ""))
+	for _, pattern := range m.namespaces {
+		block.Namespaces = append(block.Namespaces, quoted(pattern, ""))
 	}
-	if o.match.runtimeHandler != "" {
-		m.RuntimeHandler = quoted(o.match.runtimeHandler, "")
+	if m.runtimeHandler != "" {
+		block.RuntimeHandler = quoted(m.runtimeHandler, "")
 	}
 	// Keys are quoted too: the library would write a label "<<" bare, which reads back as a merge key.
-	for _, key := range slices.Sorted(maps.Keys(o.match.labels)) {
-		m.Labels.Kind = yaml.MappingNode
-		m.Labels.Content = append(m.Labels.Content, quoted(key, ""), quoted(o.match.labels[key], ""))
-	}
-	block.Budgets, block.Enforce = c.budgets, enforceBlock{c.reportOnly, c.deadlines, "", c.cancelOnDelete}
-	if c.pullStall != nil {
-		block.Enforce.PullStall = formatLimit(*c.pullStall)
+	for _, key := range slices.Sorted(maps.Keys(m.labels)) {
+		block.Labels.Kind = yaml.MappingNode
+		block.Labels.Content = append(block.Labels.Content, quoted(key, ""), quoted(m.labels[key], ""))
 	}
 	return block, nil
-}
-
-// MarshalYAML writes durations as parseLimit reads them.
-func (l limits) MarshalYAML() (any, error) {
-	texts := make(map[string]string, len(l))
-	for name, d := range l {
-		texts[string(name)] = formatLimit(d)
-	}
-	return texts, nil
 }
 
 // quoted returns value in double quotes. If it is empty, unset follows as a comment that says what applies instead.

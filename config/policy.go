@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
@@ -13,7 +15,7 @@ const (
 	// defaultCall is the key in budgets for every CRI method that has no entry of its own.
 	defaultCall step.Name = "defaultCall"
 	// never is a limit that is switched off.
-	never time.Duration = -1
+	never limit = -1
 )
 
 // Pod is what an override can match on.
@@ -35,13 +37,16 @@ type Policy struct {
 	budgets, deadlines limits
 }
 
-type limits map[step.Name]time.Duration
+// A limit is a budget or a deadline: a positive duration, or never.
+type limit time.Duration
+
+type limits map[step.Name]limit
 
 func defaultPolicy() *Policy {
-	budgets := limits{defaultCall: step.DefaultCallBudget}
+	budgets := limits{defaultCall: limit(step.DefaultCallBudget)}
 	for _, row := range step.Table {
 		if row.Budget != 0 {
-			budgets[row.Name] = row.Budget
+			budgets[row.Name] = limit(row.Budget)
 		}
 	}
 	return &Policy{deadlines: limits{}, budgets: budgets}
@@ -52,7 +57,7 @@ func defaultPolicy() *Policy {
 // For StopContainer, ExecSync and PostStartHook, d counts from the end of the time that was granted. For PreStopHook,
 // zero means the pod's grace period. A step that this build does not know gets the budget of an ordinary call.
 func (p *Policy) Budget(name string) (d time.Duration, ok bool) {
-	d, set := p.budgets[step.Name(name)]
+	budget, set := p.budgets[step.Name(name)]
 	switch {
 	case set:
 	case step.Name(name) == step.PreStopHook:
@@ -60,45 +65,47 @@ func (p *Policy) Budget(name string) (d time.Duration, ok bool) {
 	case step.Name(name).Is(step.Endless):
 		return 0, false
 	default:
-		d = p.budgets[defaultCall]
+		budget = p.budgets[defaultCall]
 	}
-	return max(d, 0), d != never
+	return time.Duration(max(budget, 0)), budget != never
 }
 
 // Deadline returns how long the named step may take before it is cut; ok is false if it never is.
 func (p *Policy) Deadline(name string) (d time.Duration, ok bool) {
-	d = p.deadlines[step.Name(name)]
+	d = time.Duration(p.deadlines[step.Name(name)])
 	return max(d, 0), d > 0
 }
 
 // with returns a copy of p with the changes applied.
 func (p *Policy) with(c changes) *Policy {
-	q := *p
-	q.budgets, q.deadlines = maps.Clone(p.budgets), maps.Clone(p.deadlines)
-	maps.Copy(q.budgets, c.budgets)
-	maps.Copy(q.deadlines, c.deadlines)
-	if c.pullStall != nil {
-		q.PullStall = max(*c.pullStall, 0)
+	q := &Policy{
+		PullStall:      max(time.Duration(ptr.Deref(c.Enforce.PullStall, limit(p.PullStall))), 0),
+		CancelOnDelete: ptr.Deref(c.Enforce.CancelOnDelete, p.CancelOnDelete),
+		ReportOnly:     ptr.Deref(c.Enforce.ReportOnly, p.ReportOnly),
+		budgets:        maps.Clone(p.budgets),
+		deadlines:      maps.Clone(p.deadlines),
 	}
-	if c.cancelOnDelete != nil {
-		q.CancelOnDelete = *c.cancelOnDelete
-	}
-	if c.reportOnly != nil {
-		q.ReportOnly = *c.reportOnly
-	}
-	return &q
+	maps.Copy(q.budgets, c.Budgets)
+	maps.Copy(q.deadlines, c.Enforce.Deadlines)
+	return q
 }
 
 // changes are the budgets and enforce blocks as they were written: nil is what they do not mention.
 type changes struct {
-	budgets, deadlines         limits
-	pullStall                  *time.Duration
-	cancelOnDelete, reportOnly *bool
+	Budgets limits  `yaml:"budgets,omitempty"`
+	Enforce enforce `yaml:"enforce,omitempty"`
+}
+
+type enforce struct {
+	ReportOnly     *bool  `yaml:"reportOnly,omitempty"`
+	Deadlines      limits `yaml:"deadlines,omitempty"`
+	PullStall      *limit `yaml:"pullStall,omitempty"`
+	CancelOnDelete *bool  `yaml:"cancelOnDelete,omitempty"`
 }
 
 type override struct {
-	match   match
-	changes changes
+	Match   match   `yaml:"match"`
+	Changes changes `yaml:",inline"`
 	policy  *Policy
 }
 

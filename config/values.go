@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -120,12 +121,12 @@ func parseBool(s string) (bool, error) {
 }
 
 // parseLimit reads a positive duration, or "never".
-func parseLimit(s string) (time.Duration, error) {
+func parseLimit(s string) (limit, error) {
 	if strings.EqualFold(s, "never") {
 		return never, nil
 	}
 	number, notNumber := strconv.ParseFloat(s, 64)
-	d, err := time.ParseDuration(joinUnits(s))
+	d, err := time.ParseDuration(spacedUnit.ReplaceAllString(s, "$1"))
 	switch {
 	case d < 0 || number < 0:
 		return 0, fmt.Errorf("%s is negative; write never to switch it off", quote(s))
@@ -136,32 +137,22 @@ func parseLimit(s string) (time.Duration, error) {
 	case err != nil:
 		return 0, fmt.Errorf("%s is not a duration; write one such as 30s, 5m or 1h30m, or never", quote(s))
 	}
-	return d, nil
+	return limit(d), nil
 }
 
-// joinUnits turns "1 m 30 s" into "1m30s". It keeps a space between digits, so that "1 30s" stays an error.
-func joinUnits(s string) string {
-	var joined strings.Builder
-	afterDigit := false
-	for _, part := range strings.Fields(s) {
-		if afterDigit && part[0] <= '9' {
-			joined.WriteByte(' ')
-		}
-		joined.WriteString(part)
-		afterDigit = part[len(part)-1] <= '9'
-	}
-	return joined.String()
-}
+// spacedUnit matches the spaces around a unit, as in "1 m 30 s". One between digits, as in "1 30s", stays an error.
+var spacedUnit = regexp.MustCompile(`\s*(\pL+)\s*`)
 
-// formatLimit is the inverse of parseLimit.
-func formatLimit(d time.Duration) string {
+// MarshalYAML is the inverse of parseLimit.
+func (l limit) MarshalYAML() (any, error) {
+	d := time.Duration(l)
 	if d <= 0 {
-		return "never"
+		return "never", nil
 	}
 	if exact, err := time.ParseDuration(safetext.Duration(d)); err == nil && exact == d {
-		return safetext.Duration(d)
+		return safetext.Duration(d), nil
 	}
-	return d.String()
+	return d.String(), nil
 }
 
 // parseHistorySize reads a number of bytes, with a unit as Kubernetes writes it or with a B after that.

@@ -35,7 +35,7 @@ func (c *Config) WarningsFor(requestTimeout time.Duration) []string {
 	general := c.policy.warnings(requestTimeout)
 	all := slices.Concat(c.blanks, general)
 	for i, o := range c.overrides {
-		for _, w := range slices.Concat(o.match.hiddenBy(c.overrides[:i]), o.warnings(), o.policy.warnings(requestTimeout)) {
+		for _, w := range slices.Concat(o.Match.hiddenBy(c.overrides[:i]), o.warnings(), o.policy.warnings(requestTimeout)) {
 			if !slices.Contains(general, w) {
 				all = append(all, fmt.Sprintf("overrides[%d]: %s", i, w))
 			}
@@ -78,7 +78,7 @@ func (p *Policy) warnings(requestTimeout time.Duration) []string {
 	return found
 }
 
-// kubeletEndsFirst returns the end of a sentence if the kubelet gives up on the call by its deadline, and otherwise "".
+// kubeletEndsFirst explains that the kubelet's own timeout comes before the deadline, or returns "" if it does not.
 // For StopContainer, both count from the end of the grace period.
 func kubeletEndsFirst(name step.Name, deadline, requestTimeout time.Duration) string {
 	limit, source := cmp.Or(requestTimeout, defaultRequestTimeout), "its runtimeRequestTimeout"
@@ -100,16 +100,16 @@ func kubeletEndsFirst(name step.Name, deadline, requestTimeout time.Duration) st
 // warnings lists the parts of an override that can apply to no pod.
 func (o override) warnings() []string {
 	var found []string
-	if handler := o.match.runtimeHandler; handler != "" && !handlerName.MatchString(handler) {
+	if handler := o.Match.runtimeHandler; handler != "" && !handlerName.MatchString(handler) {
 		found = append(found, fmt.Sprintf("it matches no pod: a runtime handler has only small letters, digits and dashes, unlike %s", quote(handler)))
 	}
-	for _, key := range slices.Sorted(maps.Keys(o.match.labels)) {
-		if value := o.match.labels[key]; !labelValue.MatchString(value) {
+	for _, key := range slices.Sorted(maps.Keys(o.Match.labels)) {
+		if value := o.Match.labels[key]; !labelValue.MatchString(value) {
 			found = append(found, fmt.Sprintf("it matches no pod: labels are compared exactly, and %s cannot have the value %s", quote(key), quote(value)))
 		}
 	}
 	for _, name := range nodeCalls {
-		if _, set := o.changes.budgets[name]; set {
+		if _, set := o.Changes.Budgets[name]; set {
 			found = append(found, fmt.Sprintf("its budget for %s has no effect: that call belongs to no pod, so set it at the top of the file", name))
 		}
 	}
@@ -124,7 +124,7 @@ func (m *match) hiddenBy(earlier []override) []string {
 	}
 	var hiding []string
 	for _, pattern := range patterns {
-		i := slices.IndexFunc(earlier, func(o override) bool { return o.match.covers(m, pattern) })
+		i := slices.IndexFunc(earlier, func(o override) bool { return o.Match.covers(m, pattern) })
 		if i < 0 {
 			return nil
 		}
