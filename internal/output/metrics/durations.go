@@ -3,7 +3,6 @@ package metrics
 import (
 	"encoding/hex"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,63 +13,50 @@ import (
 var durationDesc = prometheus.NewDesc("crilens_step_duration_seconds",
 	"How long finished steps took.", []string{"step", "outcome"}, nil)
 
-// durations is a histogram that, unlike the library's, can also take whole buckets from the relay.
-type durations struct {
-	mu     sync.Mutex
-	series map[durationKey]*histogram
-}
-
 type durationKey struct {
 	step    step.Name
 	outcome step.Outcome
 }
 
+// histogram stands in for the library's, which cannot take whole buckets from the relay.
 type histogram struct {
 	seconds   float64 // a time.Duration would overflow after 292 years of calls, which many at once can reach
 	buckets   [len(step.Bounds) + 1]uint64
 	exemplars [len(step.Bounds) + 1]prometheus.Exemplar // the latest of each bucket
 }
 
-func newDurations() *durations { return &durations{series: map[durationKey]*histogram{}} }
-
-func (ds *durations) histogram(name step.Name, o step.Outcome) *histogram {
+func (m *Metrics) histogram(name step.Name, o step.Outcome) *histogram {
 	key := durationKey{knownStep(name), knownOutcome(o)}
-	if ds.series[key] == nil {
-		ds.series[key] = &histogram{}
+	if m.durations[key] == nil {
+		m.durations[key] = &histogram{}
 	}
-	return ds.series[key]
+	return m.durations[key]
 }
 
-func (ds *durations) observe(name step.Name, o step.Outcome, d time.Duration, traceID string) {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	h := ds.histogram(name, o)
-	i, _ := slices.BinarySearch(step.Bounds[:], d.Seconds())
+// Step counts a finished step. traceID may be empty.
+func (m *Metrics) Step(name step.Name, o step.Outcome, d time.Duration, traceID string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	h, seconds := m.histogram(name, o), max(d, 0).Seconds()
+	i, _ := slices.BinarySearch(step.Bounds[:], seconds)
 	h.buckets[i]++
-	h.seconds += d.Seconds()
+	h.seconds += seconds
 	// One bad exemplar would fail the whole scrape.
 	if id, err := hex.DecodeString(traceID); err == nil && len(id) == 16 {
 		h.exemplars[i] = prometheus.Exemplar{
-			Value: d.Seconds(), Timestamp: time.Now(), Labels: prometheus.Labels{"trace_id": traceID},
+			Value: seconds, Timestamp: time.Now(), Labels: prometheus.Labels{"trace_id": traceID},
 		}
 	}
 }
 
-func (ds *durations) merge(t step.Tally) {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	h := ds.histogram(t.Method, t.Outcome)
+// Tally counts finished calls in bulk.
+func (m *Metrics) Tally(t step.Tally) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	h := m.histogram(t.Method, t.Outcome)
 	h.seconds += t.Sum.Seconds()
 	for i, n := range t.Buckets {
 		h.buckets[i] += n
-	}
-}
-
-func (ds *durations) collect(out chan<- prometheus.Metric) {
-	ds.mu.Lock()
-	defer ds.mu.Unlock()
-	for key, h := range ds.series {
-		out <- h.metric(key)
 	}
 }
 

@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"iter"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -57,21 +56,12 @@ var (
 		"Times that the relay has replaced an observer that died or stopped answering.", nil, nil)
 )
 
-// gauges keeps a series at zero once it has been seen, so that a graph shows trouble ending rather than a gap.
-type gauges struct {
-	mu     sync.Mutex
-	latest Gauges
-	stalls map[diagnose.Code]bool // all that have been seen
-}
-
-func newGauges() *gauges {
-	return &gauges{latest: Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}}, stalls: map[diagnose.Code]bool{}}
-}
-
-func (gs *gauges) set(g Gauges) {
-	gs.mu.Lock()
-	defer gs.mu.Unlock()
-	flights, stuck := zeroed(gs.latest.InFlight), zeroed(gs.latest.Stuck)
+// Set replaces the gauges, and does not keep g's maps. A series that has been seen stays at zero, so that a graph shows
+// trouble ending rather than a gap.
+func (m *Metrics) Set(g Gauges) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	flights, stuck := zeroed(m.gauges.InFlight), zeroed(m.gauges.Stuck)
 	for method, f := range g.InFlight {
 		flights[knownStep(method)] = flights[knownStep(method)].plus(f)
 	}
@@ -79,10 +69,10 @@ func (gs *gauges) set(g Gauges) {
 		stuck[Stuck{knownStep(way.Step), knownCause(way.Cause)}] += pods
 	}
 	if g.Stall != "" {
-		gs.stalls[g.Stall] = true
+		m.stalls[g.Stall] = true
 	}
 	g.InFlight, g.Stuck = flights, stuck
-	gs.latest = g
+	m.gauges = g
 }
 
 func zeroed[K comparable, V any](series map[K]V) map[K]V {
@@ -92,17 +82,21 @@ func zeroed[K comparable, V any](series map[K]V) map[K]V {
 	return series
 }
 
-func (gs *gauges) collect(out chan<- prometheus.Metric) {
-	gs.mu.Lock()
-	defer gs.mu.Unlock()
+// collect gives the registry the series that Metrics keeps by itself.
+func (m *Metrics) collect(out chan<- prometheus.Metric) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for key, h := range m.durations {
+		out <- h.metric(key)
+	}
 	gauge := func(desc *prometheus.Desc, v float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, v, labels...)
 	}
-	out <- prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(gs.latest.ObserverRestarts))
-	if !gs.latest.Observing {
-		gauge(connectedDesc, oneIf(gs.latest.KubeletConnected))
+	out <- prometheus.MustNewConstMetric(restartsDesc, prometheus.CounterValue, float64(m.gauges.ObserverRestarts))
+	if !m.gauges.Observing {
+		gauge(connectedDesc, oneIf(m.gauges.KubeletConnected))
 	}
-	for method, f := range gs.latest.InFlight {
+	for method, f := range m.gauges.InFlight {
 		var age time.Duration
 		if f.Calls > 0 && !f.Oldest.IsZero() {
 			age = max(time.Since(f.Oldest), 0)
@@ -110,11 +104,11 @@ func (gs *gauges) collect(out chan<- prometheus.Metric) {
 		gauge(inFlightDesc, float64(f.Calls), string(method))
 		gauge(oldestDesc, age.Seconds(), string(method))
 	}
-	for way, pods := range gs.latest.Stuck {
+	for way, pods := range m.gauges.Stuck {
 		gauge(stuckDesc, float64(pods), string(way.Step), string(way.Cause))
 	}
-	for cause := range gs.stalls {
-		gauge(stalledDesc, oneIf(cause == gs.latest.Stall), string(cause))
+	for cause := range m.stalls {
+		gauge(stalledDesc, oneIf(cause == m.gauges.Stall), string(cause))
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package metrics serves what crilens sees to Prometheus. No label names a pod, and no caller can mint a label's value.
+// Package metrics serves what crilens sees to Prometheus. No label names a pod, and each label has a fixed set of values.
 package metrics
 
 import (
@@ -22,7 +22,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-// DropKind says what crilens let go of rather than make a call wait.
+// DropKind says what crilens dropped rather than make a call wait.
 type DropKind string
 
 // The kinds.
@@ -38,13 +38,16 @@ const (
 // Metrics is safe for concurrent use.
 type Metrics struct {
 	handler        http.Handler
-	durations      *durations
-	gauges         *gauges
 	overBudget     *prometheus.CounterVec
 	cut            *prometheus.CounterVec
 	dropped        *prometheus.CounterVec
 	probeDurations *prometheus.HistogramVec
 	probeFailures  *prometheus.CounterVec
+
+	mu        sync.Mutex
+	durations map[durationKey]*histogram
+	gauges    Gauges
+	stalls    map[diagnose.Code]bool // all that have been seen
 }
 
 // New returns the metrics of a crilens of this version.
@@ -55,8 +58,9 @@ func New(version string) *Metrics {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	m := &Metrics{
-		durations:     newDurations(),
-		gauges:        newGauges(),
+		durations:     map[durationKey]*histogram{},
+		gauges:        Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}},
+		stalls:        map[diagnose.Code]bool{},
 		overBudget:    counter("crilens_steps_over_budget_total", "Steps that passed their budget.", "step", "cause"),
 		cut:           counter("crilens_calls_cut_total", "Calls that were cut, or would have been.", "step", "report_only"),
 		dropped:       counter("crilens_dropped_total", "What crilens dropped rather than make a call wait.", "kind"),
@@ -74,7 +78,7 @@ func New(version string) *Metrics {
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
 	}).Set(1)
 	// A registry gathers all metrics before it writes any, so a slow scraper holds no collector's lock.
-	registry.MustRegister(prometheus.CollectorFunc(m.durations.collect), prometheus.CollectorFunc(m.gauges.collect),
+	registry.MustRegister(prometheus.CollectorFunc(m.collect),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true, MaxRequestsInFlight: 8})
 	return m
@@ -82,14 +86,6 @@ func New(version string) *Metrics {
 
 // Handler serves the metrics, with exemplars to a scraper that asks for OpenMetrics.
 func (m *Metrics) Handler() http.Handler { return m.handler }
-
-// Step counts a finished step. traceID may be empty.
-func (m *Metrics) Step(name step.Name, o step.Outcome, d time.Duration, traceID string) {
-	m.durations.observe(name, o, max(d, 0), traceID)
-}
-
-// Tally counts finished calls in bulk.
-func (m *Metrics) Tally(t step.Tally) { m.durations.merge(t) }
 
 // OverBudget counts a step that passed its budget.
 func (m *Metrics) OverBudget(name step.Name, cause diagnose.Code) {
@@ -101,7 +97,7 @@ func (m *Metrics) Cut(name step.Name, reportOnly bool) {
 	m.cut.WithLabelValues(string(knownStep(name)), strconv.FormatBool(reportOnly)).Inc()
 }
 
-// Probe counts a run of a probe. One that was skipped took no time.
+// Probe counts a run of a collector, which the metrics' names call a probe. One that was skipped took no time.
 func (m *Metrics) Probe(name string, took time.Duration, failed bool) {
 	if failures := m.probeFailures.WithLabelValues(name); failed {
 		failures.Inc()
@@ -115,9 +111,6 @@ func (m *Metrics) Probe(name string, took time.Duration, failed bool) {
 func (m *Metrics) Dropped(kind DropKind, n uint64) {
 	m.dropped.WithLabelValues(string(kind)).Add(float64(n))
 }
-
-// Set replaces the gauges. It does not keep g's maps.
-func (m *Metrics) Set(g Gauges) { m.gauges.set(g) }
 
 var steps = sync.OnceValue(step.Known)
 
