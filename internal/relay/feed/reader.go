@@ -104,12 +104,12 @@ func (r *Reader) apply(s state) Batch {
 		}
 	}
 
-	horizon := s.Uptime // a call that was missed had ended by then
+	endedBy := s.Uptime // a call that was missed had ended by then
 	for i, c := range s.Finished {
 		if c.End == nil {
 			continue
 		}
-		horizon = min(horizon, c.End.At)
+		endedBy = min(endedBy, c.End.At)
 		begin(c, i < s.Replayed)
 		at := r.epoch.Add(max(c.End.At, r.inFlight[c.ID].Start))
 		delete(r.inFlight, c.ID)
@@ -122,7 +122,7 @@ func (r *Reader) apply(s state) Batch {
 		}
 		for id, c := range r.inFlight {
 			if !present[id] {
-				b.Changes = append(b.Changes, r.lose(c, r.epoch.Add(max(horizon, c.Start))))
+				b.Changes = append(b.Changes, r.endUnseen(c, r.epoch.Add(max(endedBy, c.Start))))
 			}
 		}
 	}
@@ -138,12 +138,12 @@ func (r *Reader) Close() []step.Change {
 	var changes []step.Change
 	now := time.Now()
 	for _, c := range r.inFlight {
-		changes = append(changes, r.lose(c, now))
+		changes = append(changes, r.endUnseen(c, now))
 	}
 	return changes
 }
 
-func (r *Reader) lose(c step.Call, at time.Time) step.Change {
+func (r *Reader) endUnseen(c step.Call, at time.Time) step.Change {
 	delete(r.inFlight, c.ID)
 	c.End = &step.End{Outcome: step.Error, Error: "crilens did not see how this call ended"}
 	return step.Change{Key: step.CallKey{Relay: r.relay, ID: c.ID}, Call: c, At: at, Lost: true}

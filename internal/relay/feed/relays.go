@@ -31,12 +31,12 @@ type Relays struct {
 	followed map[int]*cuts // by PID
 }
 
-// Read is what one relay said. The last one, after it has gone, ends its calls.
+// Read is one relay's reply. When the relay has exited, a last one with Gone set ends its calls.
 type Read struct {
 	Batch
 	Relay int
 	Gone  bool
-	// Asked is when the question left. Every call that had ended by then is known to have.
+	// Asked is when the request was sent. The reply covers every call that had ended by then.
 	Asked time.Time
 }
 
@@ -59,14 +59,14 @@ func (r *Relays) Cut(call step.CallKey, message string) {
 	}
 }
 
-// Rest has the relays read at RestPace, or no longer.
+// Rest switches between polling the relays at step.RestPace and at step.Pace.
 func (r *Relays) Rest(resting bool) {
 	if was := r.resting.Swap(resting); was && !resting {
 		r.Wake()
 	}
 }
 
-// Wake has the relays read now rather than at their pace.
+// Wake polls the relays now.
 func (r *Relays) Wake() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -2,11 +2,13 @@ package feed
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"io"
 	"maps"
 	"net"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 
@@ -26,7 +28,7 @@ type Table struct {
 	capacity int // of the ring
 
 	mu       sync.Mutex
-	flights  Flight      // the sentinel of a circular list, in order of ID
+	flights  []*Flight   // in order of ID
 	ring     []step.Call // finished call number n, from 0, is at n % capacity
 	cursor   cursor
 	shown    uint64 // calls up to this ID may have been seen in flight
@@ -44,19 +46,16 @@ type tallyKey struct {
 
 // Flight is a call's place in the table.
 type Flight struct {
-	call       step.Call
-	cut        func(message string)
-	prev, next *Flight
+	call step.Call
+	cut  func(message string)
 }
 
 // NewTable returns an empty table.
 func NewTable() *Table {
-	t := &Table{
+	return &Table{
 		epoch: time.Now(), capacity: ringSize,
 		tallies: map[tallyKey]*step.Tally{}, peers: map[int]int{}, lastRead: map[int]time.Time{},
 	}
-	t.flights.prev, t.flights.next = &t.flights, &t.flights
-	return t
 }
 
 // Begin enters a call, setting its ID and start. The call and its target must not change afterwards. cut is nil for a
@@ -67,8 +66,7 @@ func (t *Table) Begin(c step.Call, cut func(message string)) *Flight {
 	defer t.mu.Unlock()
 	t.cursor.Begun++
 	f.call.ID, f.call.Start = t.cursor.Begun, time.Since(t.epoch)
-	f.prev, f.next = t.flights.prev, &t.flights
-	f.prev.next, f.next.prev = f, f
+	t.flights = append(t.flights, f)
 	if c.Method == step.ListPodSandbox || c.Method == "StreamPodSandboxes" {
 		t.relist = f.call.Start
 	}
@@ -79,7 +77,8 @@ func (t *Table) Begin(c step.Call, cut func(message string)) *Flight {
 func (t *Table) Finish(f *Flight, end step.End) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f.prev.next, f.next.prev = f.next, f.prev
+	i, _ := t.find(f.call.ID)
+	t.flights = slices.Delete(t.flights, i, i+1)
 	end.At = time.Since(t.epoch)
 
 	if took := end.At - f.call.Start; f.call.ID > t.shown && took < f.call.Granted()+quickPoll && f.call.Poll() && end.Expected() {
@@ -135,12 +134,17 @@ func (t *Table) Unread() bool {
 	return len(t.lastRead) > 0 && t.handled < t.cursor.Finished
 }
 
-func (t *Table) since(id uint64) []step.Call {
-	var calls []step.Call
-	for f := t.flights.prev; f != &t.flights && f.call.ID > id; f = f.prev {
+// find returns the index of a call in t.flights.
+func (t *Table) find(id uint64) (int, bool) {
+	return slices.BinarySearchFunc(t.flights, id, func(f *Flight, id uint64) int { return cmp.Compare(f.call.ID, id) })
+}
+
+// since copies the calls in flight that began after the one with that ID.
+func (t *Table) since(id uint64) (calls []step.Call) {
+	next := sort.Search(len(t.flights), func(i int) bool { return t.flights[i].call.ID > id })
+	for _, f := range t.flights[next:] {
 		calls = append(calls, f.call)
 	}
-	slices.Reverse(calls)
 	return calls
 }
 
@@ -185,24 +189,16 @@ func (t *Table) disconnected(pid int) {
 	delete(t.lastRead, pid)
 }
 
-func (t *Table) cut(cuts []Cut) {
-	if len(cuts) == 0 {
-		return
-	}
-	messages := make(map[uint64]string, len(cuts))
-	for _, c := range cuts {
-		messages[c.ID] = c.Message
-	}
-	var toCut []*Flight
+// cut ends the call, if it is still in flight and can be cut.
+func (t *Table) cut(c Cut) {
+	var cut func(string)
 	t.mu.Lock()
-	for f := t.flights.next; f != &t.flights; f = f.next {
-		if _, ok := messages[f.call.ID]; ok && f.cut != nil {
-			toCut = append(toCut, f)
-		}
+	if i, ok := t.find(c.ID); ok {
+		cut = t.flights[i].cut
 	}
 	t.mu.Unlock()
-	for _, f := range toCut {
-		f.cut(messages[f.call.ID])
+	if cut != nil {
+		cut(c.Message)
 	}
 }
 
@@ -226,7 +222,9 @@ func (t *Table) serve(pid int, conn io.ReadWriter) {
 			}
 			return
 		}
-		t.cut(req.Cuts)
+		for _, c := range req.Cuts {
+			t.cut(c)
+		}
 		if out.Encode(t.read(pid, req.From)) != nil {
 			return
 		}
