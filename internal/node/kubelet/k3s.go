@@ -129,6 +129,6 @@ func (k k3s) settings(cwd string) Settings {
 		args = slices.Concat(args, []string{"--serialize-image-pulls=false", "--container-runtime-endpoint=" + cmp.Or(endpoint, k3sEndpoint)}, extra)
 	}
 	s := ReadSettings(args, cwd)
-	s.doubt(k.err)
+	s.markIncomplete(k.err)
 	return s
 }

@@ -28,6 +28,6 @@ func kubeliteSettings(args, environ []string, cwd string) Settings {
 		}
 	}
 	s := ReadSettings(flags, cwd)
-	s.doubt(err)
+	s.markIncomplete(err)
 	return s
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// leaseStaleAfter is how long a reading stands in for a later one that has not ended.
+// leaseStaleAfter is how long the last reading is used while the next request hangs.
 const leaseStaleAfter = 15 * time.Second
 
 // LeaseLookup reads the Lease, and fills in all but Unrenewed. It has a time limit of its own.

@@ -45,7 +45,7 @@ type Settings struct {
 
 	// ConfigFile and ConfigDir are the values of --config and --config-dir.
 	ConfigFile, ConfigDir string
-	// RuntimeFrom and ImageFrom say where the winning values stand.
+	// RuntimeFrom and ImageFrom say which flag or file set the endpoints.
 	RuntimeFrom, ImageFrom Origin
 	// ConfigErr is set when a config file could not be read, so that the endpoints may be wrong.
 	ConfigErr error
@@ -103,8 +103,8 @@ func ReadSettings(args []string, cwd string) Settings {
 	return s
 }
 
-// doubt takes back the values that flags which could not be read may have changed.
-func (s *Settings) doubt(err error) {
+// markIncomplete notes that some flags could not be read, and forgets the values that they may have changed.
+func (s *Settings) markIncomplete(err error) {
 	if err != nil {
 		s.ConfigErr, s.PullLimit, s.RequestTimeout = errors.Join(s.ConfigErr, err), evidence.UnknownPullLimit, 0
 	}
@@ -133,15 +133,16 @@ func (s *Settings) readFile(path string, pulls *pullSettings) error {
 		return err
 	}
 	var file struct {
-		Runtime *string  `yaml:"containerRuntimeEndpoint"`
-		Image   *string  `yaml:"imageServiceEndpoint"`
-		Pulls   pullKeys `yaml:",inline"`
-		Timeout *string  `yaml:"runtimeRequestTimeout"`
+		Runtime *string `yaml:"containerRuntimeEndpoint"`
+		Image   *string `yaml:"imageServiceEndpoint"`
+		Timeout *string `yaml:"runtimeRequestTimeout"`
 	}
 	if err := yaml.Unmarshal(data, &file); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	pulls.merge(file.Pulls)
+	if yaml.Unmarshal(data, pulls) != nil {
+		pulls.invalid = true
+	}
 	if file.Runtime != nil {
 		s.RuntimeEndpoint, s.RuntimeFrom = *file.Runtime, Origin{File: path}
 	}
