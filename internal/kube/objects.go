@@ -56,7 +56,11 @@ func (l *Link) VolumeOf(ctx context.Context, namespace, claim string) (evidence.
 
 // Unattached returns the CSI volumes that the kubelet has asked to have attached, and that are not.
 func (l *Link) Unattached(ctx context.Context) (volumes []evidence.CSIVolume, err error) {
-	node, err := get[corev1.Node](ctx, l, "/api/v1", "", "nodes", l.Node())
+	client, err := l.Client()
+	if err != nil {
+		return nil, err
+	}
+	node, err := client.Node(ctx)
 	for _, name := range node.Status.VolumesInUse {
 		id, isCSI := strings.CutPrefix(string(name), "kubernetes.io/csi/")
 		if isCSI && !slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return v.Name == name }) {
