@@ -64,6 +64,11 @@ func explainCommand() *cobra.Command {
 				return view.Explanation{}, cli.Usage(errors.New("give the namespace once: with --namespace, or as NAMESPACE/POD"))
 			}
 		}
+		if *record != "" {
+			if err := cli.CheckNewFile(*record); err != nil {
+				return view.Explanation{}, err
+			}
+		}
 		var r recording.Recording
 		err := q.ask(ctx, func(source admin.Source) (err error) {
 			if *record == "" {

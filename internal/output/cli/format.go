@@ -72,3 +72,11 @@ func WriteNewFile(path, text string) error {
 	}
 	return err
 }
+
+// CheckNewFile returns the error that WriteNewFile would, so that a command can fail before it does slow work.
+func CheckNewFile(path string) error {
+	if err := WriteNewFile(path, ""); err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
