@@ -36,11 +36,11 @@ func agentCommand() *cobra.Command {
 			if mode != config.Observe || err != nil {
 				cfg = configOrDefault(cmd, addConfigFlags(cmd))
 			}
-			a.Apply = func(ctx context.Context) error { return agent.Uninstall(ctx, withNode(o, cmd, cfg), mode) }
+			a.Apply = func(ctx context.Context) error { return agent.Uninstall(ctx, withConfig(o, cmd, cfg), mode) }
 		case mode == config.Observe:
-			observeInPod(a, withNode(o, cmd, config.Default()), flags, text)
+			observeInPod(a, withConfig(o, cmd, config.Default()), flags, text)
 		default:
-			o = withNode(o, cmd, cfg)
+			o = withConfig(o, cmd, cfg)
 			a.Check = o.CheckKubelet
 			a.Apply = func(ctx context.Context) error {
 				if err != nil {
@@ -75,7 +75,7 @@ func observeInPod(a *agent.Agent, node install.Options, flags *config.Flags, tex
 	}
 	a.Then = func(ctx context.Context) error {
 		_ = os.WriteFile("/proc/self/comm", []byte("crilens"), 0) // joining the node has named it "exe"
-		return runObserver(ctx, supervisor.Options{Load: flags.Load, Version: version, Log: a.Log})
+		return supervisor.RunObserver(ctx, supervisorOptions(flags, a.Log))
 	}
 	a.Check = func(ctx context.Context) error {
 		_, err := admin.NewClient(cfg.AdminSocket).Health(ctx)

@@ -31,7 +31,7 @@ func explainCommand() *cobra.Command {
 	}
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "also show all that was seen, and every step")
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace`, as for kubectl")
-	q := newQuery(cmd)
+	q := newQuery(cmd, snapshotFlags...)
 	record := cmd.Flags().String("record", "", "also save the evidence behind the answer to this new `file`")
 	replay := cmd.Flags().String("replay", "", "answer from a `file` that --record has saved, on any machine")
 	dir := addHistoryFlag(cmd)
@@ -78,7 +78,7 @@ func explainCommand() *cobra.Command {
 			}
 			return err
 		})
-		if r.Answer, err = recall(ctx, string(*dir), pod, r.Answer, err); err == nil && *record != "" {
+		if r.Answer, err = addHistory(ctx, string(*dir), pod, r.Answer, err); err == nil && *record != "" {
 			r, err = r.Save(*record)
 		}
 		return r.Replay(*verbose), err
@@ -93,19 +93,19 @@ func explainCommand() *cobra.Command {
 	return cmd
 }
 
-// A disk that hangs may delay the answer for a pod that the node has by no more than recallLimit.
-const recallLimit = 2 * time.Second
+// historyLimit is how long a hung disk may delay an answer that the node has already given.
+const historyLimit = 2 * time.Second
 
-// recall completes what the node said of a pod, or failed to say, from the history in dir.
-func recall(ctx context.Context, dir, pod string, e view.Explanation, nodeErr error) (view.Explanation, error) {
+// addHistory adds what the history in dir has on a pod to the node's answer, or answers from it if the node could not.
+func addHistory(ctx context.Context, dir, pod string, e view.Explanation, nodeErr error) (view.Explanation, error) {
 	name := pod
 	if nodeErr == nil {
-		limited, cancel := context.WithTimeout(ctx, recallLimit)
+		limited, cancel := context.WithTimeout(ctx, historyLimit)
 		defer cancel()
 		ctx, name = limited, e.Ref.String()
 	}
 	pods, notes, err := history.Find(ctx, dir, name)
-	if err != nil && !errors.Is(err, fs.ErrPermission) { // who may not read it may not ask the node either
+	if err != nil && !errors.Is(err, fs.ErrPermission) { // a user without root is told so by the node's error
 		notes = append(notes, "The history cannot be read: "+err.Error())
 	}
 	if nodeErr == nil {

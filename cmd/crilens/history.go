@@ -25,10 +25,10 @@ func historyCommand() *cobra.Command {
 		Example: "  sudo crilens history --since 24h\n  sudo crilens history -n shop -o json",
 		Args:    cobra.NoArgs,
 	}
-	var since moment
+	var since sinceFlag
 	cmd.Flags().Var(&since, "since", "leave out what ended before this: an age such as 90m or 7d, or a time such as \"2026-03-01 02:00\"")
 	namespace := cmd.Flags().StringP("namespace", "n", "", "list only the pods of this `namespace`")
-	q := newQueryWith(cmd, "config", "admin-socket")
+	q := newQuery(cmd, "config", "admin-socket")
 	dir := addHistoryFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := q.load()
@@ -51,31 +51,31 @@ func historyCommand() *cobra.Command {
 	return cmd
 }
 
-// directory is the value of --history-dir. Unlike the default, one that was asked for must exist.
-type directory string
+// historyDirFlag is the value of --history-dir. Unlike the default, one that was asked for must exist.
+type historyDirFlag string
 
-func addHistoryFlag(cmd *cobra.Command) *directory {
-	dir := directory(history.Dir())
+func addHistoryFlag(cmd *cobra.Command) *historyDirFlag {
+	dir := historyDirFlag(history.Dir())
 	cmd.Flags().Var(&dir, "history-dir", "read the history from here, such as from a copy")
 	return &dir
 }
 
-func (f *directory) String() string { return string(*f) }
-func (*directory) Type() string     { return "folder" }
+func (f *historyDirFlag) String() string { return string(*f) }
+func (*historyDirFlag) Type() string     { return "folder" }
 
-func (f *directory) Set(s string) error {
-	*f = directory(s)
+func (f *historyDirFlag) Set(s string) error {
+	*f = historyDirFlag(s)
 	_, err := os.Stat(s)
 	return err
 }
 
-// moment is the value of --since.
-type moment struct{ time.Time }
+// sinceFlag is the value of --since.
+type sinceFlag struct{ time.Time }
 
-func (*moment) String() string { return "" }
-func (*moment) Type() string   { return "time" }
+func (*sinceFlag) String() string { return "" }
+func (*sinceFlag) Type() string   { return "time" }
 
-func (m *moment) Set(s string) error {
+func (m *sinceFlag) Set(s string) error {
 	if age, err := time.ParseDuration(s); err == nil && age >= 0 {
 		m.Time = time.Now().Add(-age)
 		return nil

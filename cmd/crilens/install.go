@@ -47,7 +47,7 @@ func installCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("nothing was changed: %w", err)
 		}
-		return install.Install(cmd.Context(), withNode(o, cmd, cfg))
+		return install.Install(cmd.Context(), withConfig(o, cmd, cfg))
 	}
 	return cmd
 }
@@ -85,7 +85,7 @@ func uninstallCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show the plan and change nothing")
 	cmd.Flags().BoolVar(&o.NoRestart, "no-restart", false, "leave the kubelet running, on a link to the runtime that lasts until the next boot")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return install.Uninstall(cmd.Context(), withNode(o, cmd, configOrDefault(cmd, addConfigFlags(cmd))))
+		return install.Uninstall(cmd.Context(), withConfig(o, cmd, configOrDefault(cmd, addConfigFlags(cmd))))
 	}
 	return cmd
 }
@@ -106,7 +106,7 @@ func bypassCommand() *cobra.Command {
 		if err := checkTimeout(*timeout); err != nil {
 			return err
 		}
-		o := withNode(install.Options{Timeout: *timeout}, cmd, configOrDefault(cmd, addConfigFlags(cmd)))
+		o := withConfig(install.Options{Timeout: *timeout}, cmd, configOrDefault(cmd, addConfigFlags(cmd)))
 		if args[0] == "on" {
 			return install.BypassOn(cmd.Context(), o)
 		}
@@ -117,7 +117,7 @@ func bypassCommand() *cobra.Command {
 	return cmd
 }
 
-// retireCommand is also what the units run once the kubelet's link has failed open.
+// retireCommand is also run by the fail-open unit, after it has pointed the kubelet's symlink at the runtime.
 func retireCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "retire",
@@ -138,7 +138,7 @@ func checkTimeout(d time.Duration) error {
 	return nil
 }
 
-func withNode(o install.Options, cmd *cobra.Command, cfg *config.Config) install.Options {
+func withConfig(o install.Options, cmd *cobra.Command, cfg *config.Config) install.Options {
 	o.Config, o.Out = cfg, cmd.OutOrStdout()
 	return o
 }

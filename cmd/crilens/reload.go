@@ -49,7 +49,7 @@ func reloadCommand() *cobra.Command {
 	return cmd
 }
 
-// addConfigFlags is for commands on which only some of the configuration's flags have a bearing.
+// addConfigFlags gives cmd only the named flags of the configuration. The file and the variables still apply.
 func addConfigFlags(cmd *cobra.Command, names ...string) *config.Flags {
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags := config.AddFlags(all)

@@ -41,11 +41,11 @@ func reportCommand() *cobra.Command {
 			return errors.New("name one pod, as POD or NAMESPACE/POD, or none")
 		},
 	}
-	o := bugreport.Options{Version: versionLine(), HistoryDir: history.Dir(), Recall: recall}
+	o := bugreport.Options{Version: versionLine(), HistoryDir: history.Dir(), AddHistory: addHistory}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().BoolVar(&o.Anonymize, "anonymize", false, "replace the names of pods, namespaces, nodes and images, and addresses")
 	file := cmd.Flags().StringP("file", "f", "", "the new `file` to write, or - for standard output (default: crilens-report-TIME.md)")
-	q := &query{cmd: cmd, flags: addConfigFlags(cmd, "config", "admin-socket", "runtime-endpoint", "image-endpoint", "kubeconfig", "node-name")}
+	q := &query{cmd: cmd, flags: addConfigFlags(cmd, snapshotFlags...)}
 	o.Load = func() (cfg *config.Config, broken, err error) {
 		if cfg, broken = q.flags.Load(); broken != nil {
 			cfg, err = q.load()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -31,12 +32,12 @@ func runCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		log, flush := events.NewLog(os.Stderr, func() {})
 		defer flush()
-		options := supervisor.Options{Load: flags.Load, Version: version, Log: log}
+		options := supervisorOptions(flags, log)
 		// A successor stays a relay, to tell its predecessor why the mode cannot change. Run reports a broken config.
-		if cfg, err := flags.Load(); err == nil && cfg.Mode == config.Observe && !supervisor.Succeeds() {
+		if cfg, err := flags.Load(); err == nil && cfg.Mode == config.Observe && !supervisor.IsSuccessor() {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 			defer stop()
-			return runObserver(ctx, options)
+			return supervisor.RunObserver(ctx, options)
 		}
 		// A call passes through five goroutines that each do little. With one thread to run them, none has to wake
 		// another, and a large node pays no more than a small one.
@@ -64,9 +65,8 @@ func observeCommand() *cobra.Command {
 	}
 }
 
-// runObserver is observe mode, in which the observer is the only process.
-func runObserver(ctx context.Context, options supervisor.Options) error {
-	return supervisor.RunObserver(ctx, options, supervisor.Observer{Run: observe, Retire: install.Retire})
+func supervisorOptions(flags *config.Flags, log *slog.Logger) supervisor.Options {
+	return supervisor.Options{Load: flags.Load, Version: version, Log: log, Observe: observe, Retire: install.Retire}
 }
 
 func observe(ctx context.Context, a supervisor.ObserverOptions) error {

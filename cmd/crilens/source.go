@@ -23,11 +23,10 @@ type query struct {
 	output cli.Format
 }
 
-func newQuery(cmd *cobra.Command) *query {
-	return newQueryWith(cmd, "config", "admin-socket", "runtime-endpoint", "image-endpoint", "kubeconfig", "node-name")
-}
+// snapshotFlags are the config flags of a command that takes a snapshot where crilens is not running.
+var snapshotFlags = []string{"config", "admin-socket", "runtime-endpoint", "image-endpoint", "kubeconfig", "node-name"}
 
-func newQueryWith(cmd *cobra.Command, configFlags ...string) *query {
+func newQuery(cmd *cobra.Command, configFlags ...string) *query {
 	q := &query{cmd: cmd, output: cli.Text}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().VarP(&q.output, "output", "o", "text or json")

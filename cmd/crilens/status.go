@@ -28,7 +28,7 @@ func statusCommand() *cobra.Command {
 	}
 	all := cmd.Flags().BoolP("all", "A", false, "also list the pods that have settled")
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the list up to date until interrupted")
-	q := newQuery(cmd)
+	q := newQuery(cmd, snapshotFlags...)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
 		if *watch {

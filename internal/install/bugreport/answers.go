@@ -38,7 +38,7 @@ func (g *gatherer) answers(ctx context.Context) error {
 		if err == nil {
 			e, err = within(ctx, gatherLimit, func(ctx context.Context) (view.Explanation, error) { return source.Explain(ctx, pod, true) })
 		}
-		return g.Recall(ctx, g.HistoryDir, pod, e, err)
+		return g.AddHistory(ctx, g.HistoryDir, pod, e, err)
 	}
 	if g.Pod != "" {
 		e, err := explain(g.Pod)

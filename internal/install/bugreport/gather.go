@@ -39,8 +39,8 @@ type Options struct {
 	// Load returns the configuration. If the file is broken and the defaults stand in for it, broken says how.
 	Load       func() (cfg *config.Config, broken, err error)
 	HistoryDir string
-	// Recall completes from the history what the node said of a pod, or failed to say.
-	Recall func(ctx context.Context, dir, pod string, e view.Explanation, nodeErr error) (view.Explanation, error)
+	// AddHistory adds the history of a pod to the node's answer, or answers from it if the node could not.
+	AddHistory func(ctx context.Context, dir, pod string, e view.Explanation, nodeErr error) (view.Explanation, error)
 }
 
 // A gatherer gets the parts side by side, each into fields of its own. All I/O goes through within.

@@ -48,9 +48,12 @@ type monitor struct {
 	lastRead func(pid int) time.Time
 	restarts atomic.Uint64
 
-	cancelWatch context.CancelFunc // ends the current watch
-	watching    sync.WaitGroup
-	noFlush     atomic.Bool
+	// terminate asks the current observer to exit.
+	terminate context.CancelFunc
+	watching  sync.WaitGroup
+	// skipFlush ends mayFlush. Observers that are exiting are then killed at once.
+	mayFlush  context.Context
+	skipFlush context.CancelFunc
 }
 
 type observerProcess struct {
@@ -100,20 +103,10 @@ func (m *monitor) replace(spec observerSpec) error {
 // supervise stops the current observer and monitors o, or a new one if o is nil. It does not wait for either.
 func (m *monitor) supervise(spec observerSpec, o *observerProcess) {
 	m.terminate()
-	ctx, cancelWatch := context.WithCancel(context.Background())
-	m.cancelWatch = cancelWatch
+	ctx, cancel := context.WithCancel(context.Background())
+	m.terminate = cancel
 	m.watching.Go(func() { m.watch(ctx, spec, o) })
 }
-
-// terminate asks the current observer to exit.
-func (m *monitor) terminate() {
-	if m.cancelWatch != nil {
-		m.cancelWatch()
-	}
-}
-
-// skipFlush kills terminating observers without waiting for them to flush.
-func (m *monitor) skipFlush() { m.noFlush.Store(true) }
 
 // close returns when every observer has ended or has been killed.
 func (m *monitor) close() {
@@ -162,18 +155,12 @@ func (m *monitor) await(ctx context.Context, o *observerProcess) error {
 			}
 		case <-ctx.Done():
 			_ = o.cmd.Process.Signal(syscall.SIGTERM)
-			m.awaitExit(o)
+			select {
+			case <-o.exited:
+			case <-m.mayFlush.Done():
+			case <-time.After(flushLimit):
+			}
 			return ctx.Err()
-		}
-	}
-}
-
-func (m *monitor) awaitExit(o *observerProcess) {
-	for deadline := time.Now().Add(flushLimit); time.Now().Before(deadline) && !m.noFlush.Load(); {
-		select {
-		case <-o.exited:
-			return
-		case <-time.After(pollPause):
 		}
 	}
 }

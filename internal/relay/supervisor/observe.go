@@ -47,26 +47,34 @@ func Observe(run func(context.Context, ObserverOptions) error) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 
-	a := ObserverOptions{Restarts: first.Restarts, Ready: func() { _ = send(relay, report{}) }}
-	if a.Config, err = config.Parse("the relay's configuration", first.Config); err != nil {
+	cfg, err := config.Parse("the relay's configuration", first.Config)
+	if err != nil {
 		return err
 	}
-	a.FeedDir = feedDir(a.Config.AdminSocket)
-	if a.Admin, err = inheritedListener(adminFD); err != nil {
-		return err
-	}
+	own := sockets{admin: inherited(adminFD)}
 	if first.Metrics {
-		if a.Metrics, err = inheritedListener(metricsFD); err != nil {
-			return err
-		}
+		own.metrics = inherited(metricsFD)
 	}
-	return run(ctx, a)
+	o, err := own.observerOptions(cfg)
+	own.close()
+	if err != nil {
+		return err
+	}
+	o.FeedDir, o.Restarts = feedDir(cfg.AdminSocket), first.Restarts
+	o.Ready = func() { _ = send(relay, report{}) }
+	return run(ctx, o)
 }
 
-func inheritedListener(fd int) (net.Listener, error) {
-	f := inherited(fd)
-	defer f.Close()
-	return net.FileListener(f)
+// observerOptions gives an observer listeners of its own on the admin and metrics sockets.
+func (s *sockets) observerOptions(cfg *config.Config) (o ObserverOptions, err error) {
+	o.Config = cfg
+	if o.Admin, err = net.FileListener(s.admin); err != nil || s.metrics == nil {
+		return o, err
+	}
+	if o.Metrics, err = net.FileListener(s.metrics); err != nil {
+		_ = o.Admin.Close()
+	}
+	return o, err
 }
 
 // survivePipeErrors turns a write to a closed standard error into an error. Children would inherit SIG_IGN.

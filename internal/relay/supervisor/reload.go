@@ -18,7 +18,7 @@ import (
 	"github.com/crilens/crilens/tracing"
 )
 
-// predecessorWait is how long a swap waits for an older relay's short calls before it is refused.
+// predecessorWait is how long a hand-over waits for an older relay's short calls before it is refused.
 const predecessorWait = 2 * time.Second
 
 // execute carries out a reload or a release. If it fails, nothing has changed.
@@ -26,13 +26,13 @@ func (s *supervisor) execute(request control.Request) control.Reply {
 	_ = systemd.Extend(2 * successorReadyLimit)
 	if request.Op == control.Release {
 		// A hand-over to a copy of this relay makes every client dial again, which is all that a release is for.
-		return s.outcome(s.swap(selfExe, s.cfg.Marshal()))
+		return s.finishReload(s.handOver(selfExe, s.cfg.Marshal()))
 	}
-	return s.outcome(s.reload(request.Force))
+	return s.finishReload(s.reload(request.Force))
 }
 
-// outcome logs how a reload went, and returns the reply to it.
-func (s *supervisor) outcome(successor int, err error) control.Reply {
+// finishReload logs how a reload went, and returns the reply to it.
+func (s *supervisor) finishReload(successor int, err error) control.Reply {
 	switch {
 	case err != nil:
 		s.Log.Error("reload failed; carrying on as before", "error", err)
@@ -68,7 +68,7 @@ func (s *supervisor) reload(force bool) (successor int, err error) {
 			return 0, err
 		}
 	}
-	return s.swap(s.binary, nil)
+	return s.handOver(s.binary, nil)
 }
 
 // loadChange reads the config for a reload, and refuses one that this process cannot move to.

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"sync"
 	"time"
 
-	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/relay/control"
@@ -19,25 +17,17 @@ import (
 // The observer is asked for its health every checkEvery. After missedChecks in a row, the process gives up.
 const checkEvery, missedChecks = 10 * time.Second, 3
 
-// Observer is what RunObserver runs.
-type Observer struct {
-	Run func(context.Context, ObserverOptions) error
-	// Retire takes the observer's conditions off the node and its pods.
-	Retire func(context.Context, *config.Config) error
-}
-
-// standalone is "crilens run" in observe mode. With no call at stake it needs no second process: if the observer hangs,
+// standalone is "crilens run" in observe mode. It relays no calls, so it needs no second process: if the observer hangs,
 // the process exits, and systemd or the kubelet starts another. It uses those parts of a supervisor that need no relay.
 type standalone struct {
 	*supervisor
-	observer Observer
 	// stopObserver returns once the current observer has left its checkpoint.
 	stopObserver func()
 }
 
 // RunObserver observes without a relay until ctx ends. SIGHUP and "crilens reload" apply a new configuration.
-func RunObserver(ctx context.Context, opts Options, observer Observer) (err error) {
-	s := &standalone{supervisor: newSupervisor(opts), observer: observer}
+func RunObserver(ctx context.Context, opts Options) (err error) {
+	s := &standalone{supervisor: newSupervisor(opts)}
 	s.binary = ownPath()
 	// The kubelet would wait on that socket for ever. After a failed start, the units send it to the runtime.
 	if l, err := systemd.Listener(); l != nil || err != nil {
@@ -64,26 +54,21 @@ func RunObserver(ctx context.Context, opts Options, observer Observer) (err erro
 		return err
 	}
 	s.stopObserver()
-	// Nothing says that another observer will come, and a condition that nobody keeps would soon be false.
-	return observer.Retire(context.WithoutCancel(ctx), s.cfg)
+	// No observer may follow, and conditions that nobody updates would go stale.
+	return s.Retire(context.WithoutCancel(ctx), s.cfg)
 }
 
-func (s *standalone) startObserver() (err error) {
-	o := ObserverOptions{Config: s.cfg}
-	if o.Admin, err = net.FileListener(s.sockets.admin); err != nil {
+func (s *standalone) startObserver() error {
+	o, err := s.sockets.observerOptions(s.cfg)
+	if err != nil {
 		return err
-	}
-	if s.sockets.metrics != nil {
-		if o.Metrics, err = net.FileListener(s.sockets.metrics); err != nil {
-			return errors.Join(err, o.Admin.Close())
-		}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
 	// An observer that hangs is not waited for.
 	go func() {
 		defer close(ended)
-		if err := s.observer.Run(ctx, o); ctx.Err() == nil {
+		if err := s.Observe(ctx, o); ctx.Err() == nil {
 			s.failed <- err
 		}
 	}()
@@ -111,10 +96,10 @@ func (s *standalone) serve(ctx context.Context) error {
 			if c.Op == control.Release {
 				c.reply <- control.Reply{} // it has no client to send away
 			} else {
-				c.reply <- s.outcome(0, s.reload())
+				c.reply <- s.finishReload(0, s.reload())
 			}
 		case <-s.hangups:
-			s.outcome(0, s.reload())
+			s.finishReload(0, s.reload())
 		case <-check.C:
 			if _, err := admin.NewClient(s.cfg.AdminSocket).Health(ctx); err == nil {
 				missed = 0

@@ -114,9 +114,9 @@ func (s *supervisor) drain(forward bool) {
 	s.close()
 }
 
-// follow keeps the original process alive for a shell or an init system other than systemd that waits on it. It passes
+// forwardSignals keeps the original process alive for a shell or an init system other than systemd that waits on it. It passes
 // signals to the relay that serves, and ends when none does.
-func (s *supervisor) follow() error {
+func (s *supervisor) forwardSignals() error {
 	pause := time.Second
 	// Relays are asked one by one, so one pass can miss a hand-over between two of them.
 	for misses := 0; misses < 2; {

@@ -37,13 +37,16 @@ const (
 	maxCallsShown = 10
 )
 
-// Options are what the command gives Run.
+// Options are what the command gives Run and RunObserver.
 type Options struct {
 	// Load reads the configuration afresh.
 	Load    func() (*config.Config, error)
 	Version string
 	// Log must never block.
 	Log *slog.Logger
+	// Observe and Retire are for RunObserver. Retire removes the observer's conditions from the node and its pods.
+	Observe func(context.Context, ObserverOptions) error
+	Retire  func(context.Context, *config.Config) error
 }
 
 type supervisor struct {
@@ -83,13 +86,15 @@ func newSupervisor(opts Options) *supervisor {
 		stops: make(chan os.Signal, 2), hangups: make(chan os.Signal, 1), failed: make(chan error, 1),
 	}
 	s.stopOrdered, s.orderStop = context.WithCancel(context.Background())
+	s.monitor.terminate = func() {}
+	s.monitor.mayFlush, s.monitor.skipFlush = context.WithCancel(context.Background())
 	survivePipeErrors()
 	signal.Notify(s.hangups, syscall.SIGHUP)
 	return s
 }
 
-// Succeeds reports whether a relay has started this process to take over from it.
-func Succeeds() bool { return os.Getenv(successorVar) != "" }
+// IsSuccessor reports whether a relay has started this process to take over from it.
+func IsSuccessor() bool { return os.Getenv(successorVar) != "" }
 
 // Run serves until SIGTERM or SIGINT, or until a successor has taken over and the last call has ended.
 func Run(opts Options) error {
@@ -97,8 +102,8 @@ func Run(opts Options) error {
 	renice(0, relayNice)
 	signal.Notify(s.stops, syscall.SIGTERM, syscall.SIGINT)
 
-	first := !Succeeds()
-	start := s.succeed
+	first := !IsSuccessor()
+	start := s.takeOver
 	if first {
 		start = s.startFirst
 	}
@@ -116,7 +121,7 @@ func Run(opts Options) error {
 	// A stop that came during the hand-over was meant for the service, not just for this process.
 	s.drain(stay || len(s.stops) > 0)
 	if stay {
-		return s.follow()
+		return s.forwardSignals()
 	}
 	return nil
 }

@@ -42,8 +42,8 @@ type handover struct {
 	Config []byte `json:"config,omitempty"`
 }
 
-// swap starts program as the next relay and returns its PID once it has taken over.
-func (s *supervisor) swap(program string, cfg []byte) (int, error) {
+// handOver starts program as the next relay and returns its PID once it has taken over.
+func (s *supervisor) handOver(program string, cfg []byte) (int, error) {
 	var out bytes.Buffer
 	cmd := &exec.Cmd{
 		Path: selfExe, Args: append([]string{s.binary, "detach", program, s.binary}, os.Args[1:]...),
@@ -112,8 +112,8 @@ func Detach(args []string) error {
 	return nil
 }
 
-// succeed takes over from the relay that started this process.
-func (s *supervisor) succeed() error {
+// takeOver replaces the relay that started this process.
+func (s *supervisor) takeOver() error {
 	var h handover
 	_ = os.Unsetenv(successorVar)
 	old, err := parentLink(&h)
