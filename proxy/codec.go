@@ -1,33 +1,24 @@
 package proxy
 
 import (
-	"fmt"
-
 	"google.golang.org/grpc/mem"
 )
 
 // message is a gRPC message in the buffers that it arrived in. Whoever receives one frees it.
 type message struct{ mem.BufferSlice }
 
-// rawCodec moves messages without copying or decoding them.
+// rawCodec moves messages without copying or decoding them. The relay sends and receives nothing but a *message.
 type rawCodec struct{}
 
 func (rawCodec) Marshal(v any) (mem.BufferSlice, error) {
-	m, ok := v.(*message)
-	if !ok {
-		return nil, fmt.Errorf("cannot relay a %T", v)
-	}
+	m := v.(*message)
 	m.Ref() // gRPC frees what it is given
 	return m.BufferSlice, nil
 }
 
 func (rawCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	m, ok := v.(*message)
-	if !ok {
-		return fmt.Errorf("cannot relay a %T", v)
-	}
 	data.Ref() // gRPC frees data on return
-	m.BufferSlice = data
+	v.(*message).BufferSlice = data
 	return nil
 }
 

@@ -2,6 +2,7 @@
 package tracing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -65,12 +66,10 @@ func New(o Options) (*Exporter, error) {
 		abort()
 		return nil, err
 	}
-	e := &Exporter{queue: make(chan Span, queueSize), dropped: o.Dropped, log: o.Log, abort: abort, done: make(chan struct{})}
+	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	e := &Exporter{queue: make(chan Span, queueSize), dropped: o.Dropped, log: log, abort: abort, done: make(chan struct{})}
 	if e.dropped == nil {
 		e.dropped = func(uint64) {}
-	}
-	if e.log == nil {
-		e.log = slog.New(slog.DiscardHandler)
 	}
 	if to.ignored {
 		e.log.Warn("the OTLP endpoint's query or login is not sent; put credentials in OTEL_EXPORTER_OTLP_HEADERS", "endpoint", to.url)

@@ -39,7 +39,7 @@ func undoable(paths []string, change func() error) error {
 		// A hard link keeps the inode, by which the running relay recognises its own binary.
 		previous := backupOf(path)
 		_ = os.Remove(previous)
-		if err := ignoreAbsent(os.Link(path, previous)); err != nil {
+		if err := os.Link(path, previous); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		defer os.Remove(previous)
@@ -63,11 +63,4 @@ func undoable(paths []string, change func() error) error {
 
 func backupOf(path string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".previous")
-}
-
-func ignoreAbsent(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -3,6 +3,7 @@ package pulls
 import (
 	_ "crypto/sha256" // digests are computed with whichever hashes are linked in
 	"encoding/json"
+	"slices"
 
 	"github.com/opencontainers/image-spec/identity"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
@@ -22,8 +23,8 @@ type manifest struct {
 }
 
 type layer struct {
-	digest string
-	size   int64
+	Digest string `json:"digest"`
+	Size   int64  `json:"size"`
 	// chain names the snapshot that the layer is unpacked into. It comes from the image's config.
 	chain string
 }
@@ -31,22 +32,13 @@ type layer struct {
 // parseManifest returns an empty manifest for a document that is none, or that is past the limits.
 func parseManifest(document []byte) *manifest {
 	var parsed struct {
-		Layers []struct {
-			Digest string `json:"digest"`
-			Size   int64  `json:"size"`
-		} `json:"layers"`
+		Layers []layer `json:"layers"`
 	}
-	m := &manifest{}
-	if json.Unmarshal(document, &parsed) != nil || len(parsed.Layers) > maxLayers {
-		return m
+	badSize := func(l layer) bool { return l.Size < 0 || l.Size > maxLayerSize }
+	if json.Unmarshal(document, &parsed) != nil || len(parsed.Layers) > maxLayers || slices.ContainsFunc(parsed.Layers, badSize) {
+		return &manifest{}
 	}
-	for _, l := range parsed.Layers {
-		if l.Size < 0 || l.Size > maxLayerSize {
-			return &manifest{}
-		}
-		m.layers = append(m.layers, layer{digest: l.Digest, size: l.Size})
-	}
-	return m
+	return &manifest{layers: parsed.Layers}
 }
 
 // configure takes the layers' chain IDs from the image's config, and nothing else: it also holds the environment.

@@ -123,7 +123,7 @@ func unpacking(l evidence.Layer) bool { return l.Unpacking }
 func (l *lease) preparing(all []*lease) bool {
 	for _, m := range l.manifests {
 		busy := func(x layer) bool {
-			return x.chain == "" || slices.ContainsFunc(all, func(other *lease) bool { return other.holds(x.digest) || slices.Contains(other.extracting, x.chain) })
+			return x.chain == "" || slices.ContainsFunc(all, func(other *lease) bool { return other.holds(x.Digest) || slices.Contains(other.extracting, x.chain) })
 		}
 		if len(m.layers) == 0 || slices.ContainsFunc(m.layers, busy) {
 			return false
@@ -136,7 +136,7 @@ func (l *lease) preparing(all []*lease) bool {
 // other images.
 func (l *lease) first(m *manifest) int {
 	return slices.IndexFunc(m.layers, func(x layer) bool {
-		return l.blobs[x.digest] != nil || slices.Contains(l.extracting, x.chain) || l.holds(x.digest)
+		return l.blobs[x.Digest] != nil || slices.Contains(l.extracting, x.chain) || l.holds(x.Digest)
 	})
 }
 
@@ -153,23 +153,23 @@ func (l *lease) layers(m *manifest, ingests map[string]*content.Status) []eviden
 	first := l.first(m)
 	if first < 0 {
 		// It has taken up none, so it waits for the config, or for another pull that is at work on the same layers.
-		first = max(slices.IndexFunc(m.layers, func(x layer) bool { return ingests[x.digest] != nil }), 0)
+		first = max(slices.IndexFunc(m.layers, func(x layer) bool { return ingests[x.Digest] != nil }), 0)
 	}
 	var layers []evidence.Layer
 	for _, x := range m.layers[first:] {
-		found := evidence.Layer{Digest: x.digest, Size: x.size, Held: l.holds(x.digest)}
-		if blob := l.blobs[x.digest]; blob != nil {
+		found := evidence.Layer{Digest: x.Digest, Size: x.Size, Held: l.holds(x.Digest)}
+		if blob := l.blobs[x.Digest]; blob != nil {
 			if blob.GetCreatedAt().AsTime().Before(l.created) {
 				found.Size = 0 // it was on the node, and only needs unpacking
 			}
 			// Without chain IDs, any extraction may be this layer's.
 			found.Done, found.Unpacking = found.Size, slices.Contains(l.extracting, x.chain) || x.chain == "" && len(l.extracting) > 0
 		} else {
-			found.Done = min(ingests[x.digest].GetOffset(), x.size)
-			found.Inherited = found.Done > 0 && ingests[x.digest].GetUpdatedAt().AsTime().Before(l.created)
+			found.Done = min(ingests[x.Digest].GetOffset(), x.Size)
+			found.Inherited = found.Done > 0 && ingests[x.Digest].GetUpdatedAt().AsTime().Before(l.created)
 		}
 		// An image may repeat a layer, which is fetched once.
-		if at := slices.IndexFunc(layers, func(seen evidence.Layer) bool { return seen.Digest == x.digest }); at >= 0 {
+		if at := slices.IndexFunc(layers, func(seen evidence.Layer) bool { return seen.Digest == x.Digest }); at >= 0 {
 			layers[at].Unpacking = layers[at].Unpacking || found.Unpacking
 			continue
 		}

@@ -18,7 +18,8 @@ func Listener(ctx context.Context, endpoint string) (pid int, err error) {
 	return PeerPID(conn), nil
 }
 
-// PeerPID returns the process at the other end; zero if the connection is no unix socket, or the peer is in a PID namespace that cannot be seen from here.
+// PeerPID returns the process at the other end of a unix socket. It is zero for any other connection, and for a peer in
+// a PID namespace that cannot be seen from here.
 func PeerPID(conn net.Conn) int {
 	unixConn, ok := conn.(*net.UnixConn)
 	if !ok {

@@ -3,7 +3,6 @@ package socket
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -45,21 +44,9 @@ type codec struct{}
 
 func (codec) Name() string { return "" } // so that the content type stays application/grpc
 
-func (codec) Marshal(v any) ([]byte, error) {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return nil, fmt.Errorf("cannot encode a %T", v)
-	}
-	return proto.Marshal(m)
-}
+func (codec) Marshal(v any) ([]byte, error) { return proto.Marshal(v.(proto.Message)) }
 
-func (codec) Unmarshal(data []byte, v any) error {
-	m, ok := v.(proto.Message)
-	if !ok {
-		return fmt.Errorf("cannot decode a %T", v)
-	}
-	return proto.Unmarshal(data, m)
-}
+func (codec) Unmarshal(data []byte, v any) error { return proto.Unmarshal(data, v.(proto.Message)) }
 
 // SameFile reports whether both paths lead to one existing file.
 func SameFile(a, b string) bool {

@@ -7,6 +7,7 @@ package try
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -117,11 +118,11 @@ type Pool struct {
 	limit int
 
 	mu    sync.Mutex
-	began map[*time.Time]struct{}
+	began []time.Time // of each outstanding read, oldest first
 }
 
 // NewPool returns a pool with room for limit reads.
-func NewPool(limit int) *Pool { return &Pool{limit: limit, began: map[*time.Time]struct{}{}} }
+func NewPool(limit int) *Pool { return &Pool{limit: limit} }
 
 func (p *Pool) acquire() (release func(), ok bool) {
 	if p == nil {
@@ -132,12 +133,13 @@ func (p *Pool) acquire() (release func(), ok bool) {
 	if len(p.began) >= p.limit {
 		return nil, false
 	}
-	now := new(time.Now())
-	p.began[now] = struct{}{}
+	now := time.Now()
+	p.began = append(p.began, now)
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		delete(p.began, now)
+		i := slices.Index(p.began, now)
+		p.began = slices.Delete(p.began, i, i+1)
 	}, true
 }
 
@@ -149,13 +151,10 @@ func (p *Pool) Full() bool {
 }
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (p *Pool) BlockedSince() (oldest time.Time) {
+func (p *Pool) BlockedSince() time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for began := range p.began {
-		oldest = earlier(oldest, *began)
-	}
-	return oldest
+	return cmp.Or(p.began...)
 }
 
 // A Blocker can leave reads behind in the kernel. BlockedSince is when the oldest began, or zero.
@@ -164,15 +163,9 @@ type Blocker interface{ BlockedSince() time.Time }
 // Oldest returns when the oldest outstanding read of any of them began; zero if there is none.
 func Oldest(blockers ...Blocker) (oldest time.Time) {
 	for _, b := range blockers {
-		oldest = earlier(oldest, b.BlockedSince())
+		if began := b.BlockedSince(); oldest.IsZero() || !began.IsZero() && began.Before(oldest) {
+			oldest = began
+		}
 	}
 	return oldest
-}
-
-// earlier takes the zero time for no time at all.
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -22,7 +22,7 @@ const (
 	maxPodName     = 64 + safetext.MaxName
 	maxHeaderBytes = 4 << 10
 	maxConnections = 64
-	// answerTimeout is well past the time in which a Source answers whatever hangs.
+	// answerTimeout is well above the time that a Source needs, even on a node where collectors hang.
 	answerTimeout = 4 * time.Second
 )
 
@@ -52,21 +52,19 @@ func Serve(ctx context.Context, l net.Listener, s Source, metrics http.Handler) 
 		WriteTimeout:   answerTimeout + 5*time.Second,
 		IdleTimeout:    5 * time.Second,
 	}
-	stopped := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		defer close(stopped)
-		// Answers that are under way get a moment, so that a reload fails no command.
-		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_ = server.Shutdown(grace)
-		_ = server.Close()
-	})
-	err := server.Serve(netutil.LimitListener(l, maxConnections))
-	if stop() {
-		_ = server.Close()
+	defer server.Close()
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(netutil.LimitListener(l, maxConnections)) }()
+	select {
+	case err := <-served:
 		return fmt.Errorf("admin socket: %w", err)
+	case <-ctx.Done():
 	}
-	<-stopped
+	// Answers that are under way get a moment, so that a reload fails no command.
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = server.Shutdown(grace)
+	<-served
 	return nil
 }
 
@@ -78,7 +76,7 @@ func routes(s Source, metrics http.Handler) http.Handler {
 	mux.Handle("GET /v1/explain", answer(func(ctx context.Context, r *http.Request) (view.Explanation, error) {
 		query := r.URL.Query()
 		if err := CheckPodName(query.Get("pod")); err != nil {
-			return view.Explanation{}, refusal{err}
+			return view.Explanation{}, badRequest{err}
 		}
 		return s.Explain(ctx, query.Get("pod"), query.Get("verbose") == "true")
 	}))
@@ -97,8 +95,8 @@ func routes(s Source, metrics http.Handler) http.Handler {
 	return mux
 }
 
-// A refusal is an error that is the asker's fault.
-type refusal struct{ error }
+// A badRequest is an error that is the client's fault.
+type badRequest struct{ error }
 
 // CheckPodName says why name can be no pod's name or UID, if it cannot.
 func CheckPodName(name string) error {
@@ -131,7 +129,7 @@ func answer[T any](ask func(context.Context, *http.Request) (T, error)) http.Han
 		switch {
 		case errors.As(err, &body.NoSuchPod):
 			status = http.StatusNotFound
-		case errors.As(err, new(refusal)):
+		case errors.As(err, new(badRequest)):
 			status = http.StatusBadRequest
 		case ctx.Err() != nil:
 			status = http.StatusGatewayTimeout
@@ -140,7 +138,7 @@ func answer[T any](ask func(context.Context, *http.Request) (T, error)) http.Han
 	}
 }
 
-func reply[T any](w http.ResponseWriter, status int, body T) {
+func reply(w http.ResponseWriter, status int, body any) {
 	data, err := json.Marshal(body)
 	if err != nil {
 		reply(w, http.StatusInternalServerError, failure{Error: err.Error()})
@@ -148,5 +146,5 @@ func reply[T any](w http.ResponseWriter, status int, body T) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_, _ = w.Write(data) // the asker has left
+	_, _ = w.Write(data) // the client has left
 }

@@ -29,7 +29,7 @@ func (t *Tracker) logPhase(phase *timeline.Phase, slow []*slowStep, now time.Tim
 		outcome = "interrupted"
 	}
 	var steps, causes []string
-	for _, s := range answers.StepViews(stepsOf(phase), now) {
+	for _, s := range answers.StepViews(timeline.StepsOf(phase), now) {
 		if s.Step != step.KubeletWait || s.Seconds >= minKubeletWait {
 			steps = append(steps, fmt.Sprintf("%s:%.3f:%s", label(s.Step, s.Container), s.Seconds, cmp.Or(s.Outcome, "running")))
 		}

@@ -172,21 +172,13 @@ func (t *Tracker) record(s *slowStep, p *timeline.Pod, now time.Time) {
 		r.State = p.State()
 	}
 	if phases := s.shown(p); phases != nil {
-		if r.Timeline = answers.StepViews(stepsOf(phases...), now); t.Traced {
+		if r.Timeline = answers.StepViews(timeline.StepsOf(phases...), now); t.Traced {
 			r.TraceID = s.Phase.String()
 		}
 	} else if s.Step.Is(step.Lifecycle) {
 		r.Timeline = answers.StepViews(p.Steps(), now)
 	}
 	t.Record(r)
-}
-
-func stepsOf(phases ...*timeline.Phase) (steps []*timeline.Step) {
-	for _, phase := range phases {
-		steps = append(steps, phase.Steps...)
-	}
-	slices.SortStableFunc(steps, func(a, b *timeline.Step) int { return a.Start.Compare(b.Start) })
-	return steps
 }
 
 // Advance logs the phases whose slow steps are over, and lets go of the steps whose timelines are complete.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -38,7 +39,7 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 	} else if !p.deleting() {
 		p.Deleted = at
 		if before == nil {
-			p.Deleted = earlier(at, pod.DeletionTimestamp.Add(-wholeSeconds(deref(pod.DeletionGracePeriodSeconds))))
+			p.Deleted = earlier(at, pod.DeletionTimestamp.Add(-wholeSeconds(ptr.Deref(pod.DeletionGracePeriodSeconds, 0))))
 		}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -151,11 +152,4 @@ func earlier(a, b time.Time) time.Time {
 		return a
 	}
 	return b
-}
-
-func deref[T any](p *T) (value T) {
-	if p != nil {
-		value = *p
-	}
-	return value
 }

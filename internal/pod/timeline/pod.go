@@ -113,12 +113,17 @@ func (p *Pod) InAPI() bool { return p.API != nil && !p.removed }
 
 // Steps returns the latest phase's steps in order of their start, after those of a phase that it interrupted.
 func (p *Pod) Steps() []*Step {
-	var steps []*Step
-	if n := len(p.Phases); n > 0 {
-		if n > 1 && p.Phases[n-2].Interrupted {
-			steps = slices.Clone(p.Phases[n-2].Steps)
-		}
-		steps = append(steps, p.Phases[n-1].Steps...)
+	n := len(p.Phases)
+	if n > 1 && p.Phases[n-2].Interrupted {
+		return StepsOf(p.Phases[n-2:]...)
+	}
+	return StepsOf(p.Phases[max(n-1, 0):]...)
+}
+
+// StepsOf returns the steps of the phases in order of their start.
+func StepsOf(phases ...*Phase) (steps []*Step) {
+	for _, phase := range phases {
+		steps = append(steps, phase.Steps...)
 	}
 	slices.SortStableFunc(steps, func(a, b *Step) int { return a.Start.Compare(b.Start) })
 	return steps

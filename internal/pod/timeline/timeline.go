@@ -146,20 +146,16 @@ func (t *Timeline) Pod(uid string) *Pod { return t.pods[uid] }
 // Clocks yields all running clocks, in no order.
 func (t *Timeline) Clocks() iter.Seq[*Clock] {
 	return func(yield func(*Clock) bool) {
-		all := func(p *Pod) bool {
-			for _, c := range p.clocks {
-				if !yield(c) {
-					return false
-				}
+		for _, c := range t.node.clocks {
+			if !yield(c) {
+				return
 			}
-			return true
-		}
-		if !all(t.node) {
-			return
 		}
 		for _, p := range t.pods {
-			if !all(p) {
-				return
+			for _, c := range p.clocks {
+				if !yield(c) {
+					return
+				}
 			}
 		}
 	}

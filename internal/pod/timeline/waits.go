@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -158,7 +159,7 @@ func (p *Pod) waitForInit(spec *corev1.Container) wait {
 	status, shown := c.status()
 	switch {
 	case c.runs():
-		if evidence.Sidecar(spec) && (spec.StartupProbe == nil || shown && deref(status.Started)) {
+		if evidence.Sidecar(spec) && (spec.StartupProbe == nil || shown && ptr.Deref(status.Started, false)) {
 			return wait{}
 		}
 		return wait{name: step.InitContainer, container: spec.Name}

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/crilens/crilens/internal/node/try"
 )
 
 // stateLimit is how long a relay may take to describe itself before it counts as silent.
@@ -76,7 +78,7 @@ func (d Dir) Relays(ctx context.Context) ([]State, error) {
 // Do sends a request to the serving relay, following it through a hand-over, and returns its refusal as an error.
 func (d Dir) Do(ctx context.Context, request Request) (Reply, error) {
 	const pause, tries = 100 * time.Millisecond, 20
-	for try := 1; ; try++ {
+	for attempt := 1; ; attempt++ {
 		relays, err := d.Relays(ctx)
 		if err != nil {
 			return Reply{}, err
@@ -86,18 +88,16 @@ func (d Dir) Do(ctx context.Context, request Request) (Reply, error) {
 			if err == nil && reply.Error != "" {
 				err = errors.New(reply.Error)
 			}
-			if !reply.Retry || try == tries {
+			if !reply.Retry || attempt == tries {
 				return reply, err
 			}
 		} else if relay, ok := Find(relays, Silent); ok {
 			return Reply{}, fmt.Errorf("relay %d does not answer; it may be frozen", relay.PID)
-		} else if len(relays) == 0 || try == tries {
+		} else if len(relays) == 0 || attempt == tries {
 			return Reply{}, fmt.Errorf("%w: no relay serves in %s", ErrNotRunning, d)
 		}
-		select {
-		case <-ctx.Done():
+		if !try.Sleep(ctx, pause) {
 			return Reply{}, ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }
