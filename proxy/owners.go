@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// generation is how many IDs are learnt before those unused in that time are forgotten. The observer asks the
+	// generation is how many IDs are added before those that went unused meanwhile are dropped. The observer asks the
 	// runtime about an ID that the relay does not know.
 	generation = 4096
 	// hookWindow is how soon after a container's creation a hook is more likely its postStart than its preStop.

@@ -71,7 +71,7 @@ func observeInPod(a *agent.Agent, node install.Options, flags *config.Flags, tex
 		if cfg, err = flags.Load(); err != nil {
 			return err
 		}
-		return agent.MakeWay(ctx, node)
+		return agent.RemoveProxy(ctx, node)
 	}
 	a.Then = func(ctx context.Context) error {
 		_ = os.WriteFile("/proc/self/comm", []byte("crilens"), 0) // joining the node has named it "exe"

@@ -105,7 +105,7 @@ func addHistory(ctx context.Context, dir, pod string, e view.Explanation, nodeEr
 		ctx, name = limited, e.Ref.String()
 	}
 	pods, notes, err := history.Find(ctx, dir, name)
-	if err != nil && !errors.Is(err, fs.ErrPermission) { // a user without root is told so by the node's error
+	if err != nil && !errors.Is(err, fs.ErrPermission) { // a user who may not read it cannot ask the node either
 		notes = append(notes, "The history cannot be read: "+err.Error())
 	}
 	if nodeErr == nil {

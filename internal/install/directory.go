@@ -11,8 +11,8 @@ import (
 	"github.com/crilens/crilens/internal/node/proc"
 )
 
-// nearest returns dir, or else the closest directory above it that exists.
-func nearest(dir string) string {
+// nearestExisting returns dir, or else the closest directory above it that exists.
+func nearestExisting(dir string) string {
 	for !exists(dir) {
 		dir = filepath.Dir(dir)
 	}
@@ -21,17 +21,17 @@ func nearest(dir string) string {
 
 func writable(dir string) bool {
 	// A dry run without root should still show root's plan.
-	err := unix.Access(nearest(dir), unix.W_OK)
+	err := unix.Access(nearestExisting(dir), unix.W_OK)
 	return err == nil || errors.Is(err, unix.EACCES)
 }
 
 func executable(dir string) bool {
 	var fs unix.Statfs_t
-	return unix.Statfs(nearest(dir), &fs) != nil || fs.Flags&unix.ST_NOEXEC == 0
+	return unix.Statfs(nearestExisting(dir), &fs) != nil || fs.Flags&unix.ST_NOEXEC == 0
 }
 
-// otherPrefix refuses a place for the binary, and names one that would do.
-func otherPrefix(reason string) error {
+// refusePrefix refuses a place for the binary, and names one that would do.
+func refusePrefix(reason string) error {
 	advice := "name a directory that is writable and not noexec with --prefix, or the chart's value prefix"
 	for _, prefix := range []string{"/home/kubernetes", "/opt"} { // the first is GKE's
 		if dir := filepath.Dir(BinaryIn(prefix)); exists(prefix) && writable(dir) && executable(dir) {

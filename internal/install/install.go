@@ -61,9 +61,9 @@ func Install(ctx context.Context, o Options) error {
 	return o.installProxy(ctx, h, r, err != nil)
 }
 
-// installProxy takes fresh to mean that the proxy is not installed yet.
+// installProxy installs or upgrades the proxy. fresh means that it is not installed yet.
 func (o Options) installProxy(ctx context.Context, h host, r *record, fresh bool) error {
-	// A kubelet that an earlier install has redirected stays crilens's to look after.
+	// A kubelet that an earlier install has redirected needs no check.
 	if !o.ServiceOnly && r.KubeletUnit == "" {
 		if err := h.checkRedirect(); err != nil {
 			return err
@@ -74,10 +74,10 @@ func (o Options) installProxy(ctx context.Context, h host, r *record, fresh bool
 		return err
 	}
 	restart := !o.NoRestart && !o.ServiceOnly && !exists(systemd.BypassFile)
-	if _, err := kubelet.Find(); restart && (!booted() || err != nil && fresh) {
+	if _, err := kubelet.Find(); restart && (!systemdRunning() || err != nil && fresh) {
 		return errors.New("no kubelet is running under systemd, so its calls cannot be checked; use --no-restart to install all the same")
 	}
-	if !fresh && booted() {
+	if !fresh && systemdRunning() {
 		if err := o.checkEndpoints(ctx, r.Node, p.node); err != nil {
 			return fmt.Errorf("nothing was changed: %w", err)
 		}
@@ -160,7 +160,7 @@ func (o Options) printNextSteps(p *plan) {
 func (o Options) installService(ctx context.Context, r *record, p *plan) error {
 	// A reload looks for a new binary only where the old one was, and keeps the endpoints that were detected.
 	moved := r.Binary != p.node.Binary || r.Runtime != p.node.Runtime || r.Image != p.node.Image
-	if r.Observe && booted() {
+	if r.Observe && systemdRunning() {
 		if err := o.stopService(ctx); err != nil {
 			return err
 		}
@@ -170,7 +170,7 @@ func (o Options) installService(ctx context.Context, r *record, p *plan) error {
 		return err
 	}
 	// Under a running systemd this reloads the units too.
-	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !booted() {
+	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !systemdRunning() {
 		return err
 	}
 	switch active := UnitState(ctx, systemd.Service) == "active"; {
@@ -204,7 +204,7 @@ func redirectKubelet(ctx context.Context, r *record, p *plan) error {
 			return fmt.Errorf("after the change the kubelet would dial %s, and %s for images", l.RuntimeEndpoint, l.ImageEndpoint)
 		}
 	}
-	if !booted() {
+	if !systemdRunning() {
 		return nil
 	}
 	return systemctl(ctx, "daemon-reload")
@@ -215,7 +215,7 @@ func (o Options) rollBack(ctx context.Context, r *record, cause error) error {
 	if err := o.remove(context.WithoutCancel(ctx), r); err != nil {
 		return fmt.Errorf(`%w; the rollback failed too, and "crilens uninstall" tries it again: %w`, cause, err)
 	}
-	if booted() {
+	if systemdRunning() {
 		cause = errors.Join(cause, Retire(context.WithoutCancel(ctx), o.Config))
 	}
 	return fmt.Errorf("the install was rolled back: %w", cause)

@@ -42,7 +42,7 @@ type layout struct {
 	ownUnitDir string
 }
 
-// readLayout takes running, the settings of the live kubelet if there is one, only where a wrapper hides the flags.
+// readLayout reads the kubelet's unit. If a wrapper script hides the flags, it uses running: the live kubelet's settings.
 func readLayout(dirs []string, running *kubelet.Settings) (*layout, error) {
 	s, err := kubelet.ReadService(dirs, kubeletUnit)
 	if err != nil {

@@ -23,8 +23,8 @@ const (
 	answerLimit = 10 * time.Second
 )
 
-// booted is false in an image build.
-func booted() bool { return exists("/run/systemd/system") }
+// systemdRunning is false in an image build.
+func systemdRunning() bool { return exists("/run/systemd/system") }
 
 // stillBooting is true in the early boot. The service starts after that, which may be waiting for this command, as for
 // cloud-init's bootcmd.
@@ -136,7 +136,8 @@ func poll(ctx context.Context, limit time.Duration, check func(context.Context) 
 	var last error
 	if wait.PollUntilContextTimeout(ctx, pollPause, limit, true, func(ctx context.Context) (bool, error) {
 		err := check(ctx)
-		// A check that the limit interrupted says less than the one before. A dial sees the deadline before ctx.Err does.
+		// The error of a check that the limit interrupted is less useful than the previous one.
+		// A dial sees the deadline before ctx.Err does.
 		if deadline, _ := ctx.Deadline(); last == nil || ctx.Err() == nil && time.Now().Before(deadline) {
 			last = err
 		}

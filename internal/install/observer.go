@@ -22,7 +22,7 @@ func (o Options) installObserver(ctx context.Context, h host, r *record) error {
 	}
 	proxied := r.Link != ""
 	if proxied {
-		if err := o.checkOwnRedirect(ctx, r); err != nil {
+		if err := o.refuseManualRedirect(ctx, r); err != nil {
 			return err
 		}
 	}
@@ -35,7 +35,7 @@ func (o Options) installObserver(ctx context.Context, h host, r *record) error {
 		return nil
 	}
 	if proxied {
-		if err := o.leaveKubeletsPath(ctx, r); err != nil {
+		if err := o.removeProxy(ctx, r); err != nil {
 			return err
 		}
 	}
@@ -49,8 +49,8 @@ func (o Options) installObserver(ctx context.Context, h host, r *record) error {
 	return nil
 }
 
-// observing returns the same node in observe mode.
-func observing(n systemd.Node) systemd.Node {
+// inObserveMode returns the same node in observe mode.
+func inObserveMode(n systemd.Node) systemd.Node {
 	return systemd.Node{Binary: n.Binary, UnitDir: n.UnitDir, Runtime: n.Runtime, Observe: true}
 }
 
@@ -58,7 +58,7 @@ func (o Options) startObserver(ctx context.Context, r *record, p *plan) error {
 	if err := r.write(p); err != nil {
 		return err
 	}
-	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !booted() {
+	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !systemdRunning() {
 		return err
 	}
 	if stillBooting(ctx) {
@@ -74,10 +74,10 @@ func (o Options) startObserver(ctx context.Context, r *record, p *plan) error {
 	})
 }
 
-// leaveKubeletsPath undoes the install of the proxy, all but its binary, without failing a call or restarting the
-// kubelet. That goes on dialling the link, which leads to the runtime until the next boot.
-func (o Options) leaveKubeletsPath(ctx context.Context, r *record) error {
-	if booted() && exists(systemd.Script) {
+// removeProxy undoes the install of the proxy, except for its binary, without failing a call or restarting the kubelet.
+// The kubelet keeps dialling the symlink, which points to the runtime until the next boot.
+func (o Options) removeProxy(ctx context.Context, r *record) error {
+	if systemdRunning() && exists(systemd.Script) {
 		if err := o.goDirect(ctx); err != nil {
 			return err
 		}
@@ -96,7 +96,7 @@ func (o Options) leaveKubeletsPath(ctx context.Context, r *record) error {
 	r.removeEmptyDirs()
 	absent := func(path string) bool { return !exists(path) }
 	r.Own, r.Dirs = slices.DeleteFunc(r.Own, absent), slices.DeleteFunc(r.Dirs, absent)
-	r.Edits, r.Node = nil, observing(r.Node)
+	r.Edits, r.Node = nil, inObserveMode(r.Node)
 	return r.save()
 }
 
@@ -105,7 +105,7 @@ func (o Options) checkDrained(ctx context.Context) error {
 	return errors.Join(err, checkIdle(relays), ctx.Err())
 }
 
-// checkIdle takes a relay that does not answer for a busy one.
+// checkIdle counts a relay that does not answer as busy.
 func checkIdle(relays []control.State) error {
 	for _, relay := range relays {
 		if len(relay.Calls) > 0 {
@@ -127,16 +127,16 @@ func Withdraw(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
-	if err := o.checkOwnRedirect(ctx, r); err != nil {
+	if err := o.refuseManualRedirect(ctx, r); err != nil {
 		return err
 	}
-	if err := o.leaveKubeletsPath(ctx, r); err != nil {
+	if err := o.removeProxy(ctx, r); err != nil {
 		return err
 	}
 	return o.remove(ctx, r)
 }
 
-// backToObserver follows a switch to the proxy that was rolled back, which has taken the observer away too.
+// backToObserver installs the observer again after a switch to the proxy was rolled back, which removes both.
 func (o Options) backToObserver(ctx context.Context, h host, before systemd.Node, failure error) error {
 	if failure == nil || exists(recordFile) {
 		return failure

@@ -54,7 +54,7 @@ func makePlan(o Options, h host, earlier *record) (*plan, error) {
 		return nil, err
 	}
 	if o.Config.Mode == config.Observe {
-		p.node = observing(p.node)
+		p.node = inObserveMode(p.node)
 	}
 	if p.own, err = p.node.Files(); err != nil {
 		return nil, err
@@ -101,13 +101,13 @@ func (p *plan) placeBinary(prefix string) error {
 	}
 	dir := filepath.Dir(p.node.Binary)
 	if !executable(dir) {
-		return otherPrefix(dir + " is mounted noexec")
+		return refusePrefix(dir + " is mounted noexec")
 	}
 	if there, _ := os.ReadFile(p.node.Binary); bytes.Equal(ours, there) {
 		return nil
 	}
 	if !writable(dir) {
-		return otherPrefix(dir + " cannot be written to")
+		return refusePrefix(dir + " cannot be written to")
 	}
 	p.binary = ours
 	return nil
@@ -116,7 +116,7 @@ func (p *plan) placeBinary(prefix string) error {
 func (p *plan) redirect(o Options) error {
 	l, err := currentLayout()
 	if err != nil {
-		return byHand(err)
+		return refuseUnknownLayout(err)
 	}
 	n := &p.node
 	n.KubeletUnit = kubeletUnit
@@ -128,7 +128,7 @@ func (p *plan) redirect(o Options) error {
 	n.Link = linkFor(n.Runtime)
 	if l.RuntimeEndpoint != n.Link {
 		if err := l.redirect(p.kubelet, runtimeEndpoint, l.RuntimeFrom, n.Link); err != nil {
-			return byHand(err)
+			return refuseUnknownLayout(err)
 		}
 	}
 	if l.ImageFrom == (kubelet.Origin{}) {
@@ -136,10 +136,10 @@ func (p *plan) redirect(o Options) error {
 	} else if !IsOwn(l.ImageEndpoint) {
 		n.Image = l.ImageEndpoint
 		if err := l.redirect(p.kubelet, imageEndpoint, l.ImageFrom, systemd.ImageLink); err != nil {
-			return byHand(err)
+			return refuseUnknownLayout(err)
 		}
 	}
-	return p.host.checkLasting(p.kubelet)
+	return p.host.checkSurvivesBoot(p.kubelet)
 }
 
 func currentLayout() (*layout, error) {

@@ -45,7 +45,7 @@ func rancher(name string, units ...string) distribution {
      Do not use the --container-runtime-endpoint of %[1]s itself: that switches off its containerd.`, name, linkFlag)}
 }
 
-// sealedSystems run no service of the user's, by their ID in os-release.
+// sealedSystems cannot run a service that a user adds. The key is the ID in os-release.
 var sealedSystems = map[string]string{"bottlerocket": "Bottlerocket", "talos": "Talos"}
 
 const (
@@ -92,7 +92,7 @@ func (h host) checkRedirect() error {
 	if h.kubelet.Unit == kubeletUnit {
 		return nil // any marker is left over, or belongs to another cluster
 	}
-	// The running kubelet's word comes first: it also finds a distribution whose directories were moved.
+	// The running kubelet is checked before the markers: it also shows a distribution whose directories were moved.
 	i := slices.IndexFunc(distributions, func(d distribution) bool {
 		return slices.Contains(d.units, h.kubelet.Unit) || d.name == string(h.kubelet.Program)
 	})
@@ -113,8 +113,9 @@ func (h host) checkRedirect() error {
 // resetsEtc is true of Container-Optimized OS, which GKE's nodes run.
 func (h host) resetsEtc() bool { return h.system == "cos" }
 
-// checkLasting refuses a change that would outlast the units, and leave the kubelet with no link after a boot.
-func (h host) checkLasting(changes drafts) error {
+// checkSurvivesBoot refuses to edit a kubelet file that survives a boot on a node where the units do not. The kubelet
+// would dial a symlink that is gone.
+func (h host) checkSurvivesBoot(changes drafts) error {
 	for _, path := range slices.Sorted(maps.Keys(changes)) {
 		if h.resetsEtc() && !strings.HasPrefix(path, "/etc/") {
 			return fmt.Errorf("this node resets /etc when it boots, but %s could go on naming crilens, so nothing was changed. "+
@@ -124,8 +125,8 @@ func (h host) checkLasting(changes drafts) error {
 	return nil
 }
 
-// byHand refuses a layout of no known distribution.
-func byHand(reason error) error {
+// refuseUnknownLayout gives the manual steps for a kubelet of no known distribution.
+func refuseUnknownLayout(reason error) error {
 	const step = "Set the kubelet's containerRuntimeEndpoint, or --container-runtime-endpoint, to the link that step 1 prints."
 	return manualSteps(reason, step, "the unit that starts the kubelet")
 }

@@ -43,10 +43,10 @@ func TestPlatformsThatAreRefused(t *testing.T) {
 func TestNoChangeOutlastsTheUnits(t *testing.T) {
 	inEtc, inHome := drafts{"/etc/default/kubelet": ""}, drafts{"/home/kubernetes/kubelet-config.yaml": ""}
 	cos, ubuntu := host{system: "cos"}, host{system: "ubuntu"}
-	if err := cmp.Or(cos.checkLasting(inEtc), ubuntu.checkLasting(inHome)); err != nil {
+	if err := cmp.Or(cos.checkSurvivesBoot(inEtc), ubuntu.checkSurvivesBoot(inHome)); err != nil {
 		t.Error(err)
 	}
-	if cos.checkLasting(inHome) == nil {
+	if cos.checkSurvivesBoot(inHome) == nil {
 		t.Error("after a boot the kubelet would dial a link that nothing makes")
 	}
 }

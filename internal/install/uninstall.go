@@ -27,7 +27,7 @@ func Uninstall(ctx context.Context, o Options) error {
 		return err
 	}
 	defer unlock()
-	if err := o.checkOwnRedirect(ctx, r); err != nil {
+	if err := o.refuseManualRedirect(ctx, r); err != nil {
 		return err
 	}
 	if o.DryRun {
@@ -54,27 +54,28 @@ func Uninstall(ctx context.Context, o Options) error {
 		o.say("warning: the history stays in %s: %v", history.Dir(), err)
 	}
 	o.say("crilens is uninstalled, and the kubelet goes straight to the runtime.")
-	if !booted() {
+	if !systemdRunning() {
 		return nil // an image has no Node
 	}
 	return Retire(ctx, o.Config)
 }
 
-// checkOwnRedirect asks the running kubelet, as checkUnused cannot see flags that a wrapper script sets.
-func (o Options) checkOwnRedirect(ctx context.Context, r *record) error {
+// refuseManualRedirect fails if someone else pointed the kubelet at crilens. It asks the running kubelet, as checkUnused
+// cannot see flags that a wrapper script sets.
+func (o Options) refuseManualRedirect(ctx context.Context, r *record) error {
 	if k, err := kubelet.Find(); !r.Observe && len(r.Edits) == 0 && (err == nil && IsOwn(k.RuntimeEndpoint) || o.CheckKubelet(ctx) == nil) {
 		return errors.New("the kubelet dials crilens, and crilens did not set that up; change it back and restart the kubelet first")
 	}
 	return nil
 }
 
-// remove keeps the history, as a rollback or a switch of mode must.
+// remove undoes the install but keeps the history, for a rollback or a switch of mode.
 func (o Options) remove(ctx context.Context, r *record) error {
 	keepLink, err := o.takeOutOfService(ctx, r)
 	if err != nil {
 		return err
 	}
-	if err := r.erase(); err != nil || !booted() {
+	if err := r.erase(); err != nil || !systemdRunning() {
 		return err
 	}
 	if !keepLink {
@@ -102,7 +103,7 @@ func (o Options) takeOutOfService(ctx context.Context, r *record) (keepLink bool
 		return false, err
 	}
 	keepLink = exists(systemd.Link) || exists(systemd.CRIOLink)
-	if booted() {
+	if systemdRunning() {
 		if err := systemctl(ctx, "daemon-reload"); err != nil {
 			return false, err
 		}

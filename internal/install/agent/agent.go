@@ -60,7 +60,7 @@ func (a *Agent) Run(ctx context.Context, l net.Listener) error {
 	a.mu.Lock()
 	a.applied = err
 	a.mu.Unlock()
-	// An install has read two binaries, and from here on the agent allocates too little for a collection.
+	// An install has read two binaries, and the idle agent would never allocate enough to start a garbage collection.
 	debug.FreeOSMemory()
 
 	if err == nil && a.Then != nil {

@@ -115,7 +115,7 @@ func TestUndoable(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		err := undoable(paths, func() error {
+		err := restoreOnFailure(paths, func() error {
 			return errors.Join(writeConfig("replaced", []byte("new")), writeConfig("added", []byte("new\n")), os.Remove("removed"), failure)
 		})
 		if got := contents(t, "."); !errors.Is(err, failure) || !maps.Equal(got, want) {

@@ -23,7 +23,7 @@ func Install(ctx context.Context, o install.Options, text []byte) error {
 	}
 	// This removes the directory only if it is empty, as after a first install that failed.
 	defer os.Remove(filepath.Dir(config.DefaultFile))
-	return undoable([]string{config.DefaultFile, install.BinaryIn(o.Prefix)}, func() error {
+	return restoreOnFailure([]string{config.DefaultFile, install.BinaryIn(o.Prefix)}, func() error {
 		if err := writeConfig(config.DefaultFile, text); err != nil {
 			return err
 		}
@@ -35,7 +35,7 @@ func Install(ctx context.Context, o install.Options, text []byte) error {
 func Uninstall(ctx context.Context, o install.Options, mode config.Mode) error {
 	remove := install.Uninstall
 	if mode == config.Observe {
-		remove = MakeWay // it runs on all nodes, also on those where the install is not the chart's
+		remove = RemoveProxy // it runs on all nodes, also on those where the install is not the chart's
 	}
 	if err := remove(ctx, o); err != nil {
 		return err
@@ -44,13 +44,13 @@ func Uninstall(ctx context.Context, o install.Options, mode config.Mode) error {
 	return errors.Join(removeConfig(config.DefaultFile), history.Remove(ctx, history.Dir()), os.RemoveAll(checkpoint.OfChart), install.Retire(ctx, o.Config))
 }
 
-// MakeWay takes off the node what the chart has installed in proxy mode, so that the pod can observe in its place.
-// Another install is not the chart's to remove, and two observers would undo each other's conditions.
-func MakeWay(ctx context.Context, o install.Options) error {
+// RemoveProxy uninstalls the proxy that the chart installed, so that the pod can observe in its place. It refuses a node
+// that was installed by hand: two observers would overwrite each other's conditions.
+func RemoveProxy(ctx context.Context, o install.Options) error {
 	if _, err := install.Installed(); errors.Is(err, install.ErrNotInstalled) {
 		return nil
 	}
-	if !isCharts(config.DefaultFile) {
+	if !writtenByChart(config.DefaultFile) {
 		return errors.New(`crilens is installed on this node already; run "crilens uninstall" there, or leave it out of the nodeSelector`)
 	}
 	if err := install.Withdraw(ctx, o); err != nil {

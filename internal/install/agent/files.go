@@ -10,31 +10,32 @@ import (
 	"github.com/crilens/crilens/internal/install"
 )
 
-// banner marks a configuration file as the chart's, and so as the chart's to remove.
+// banner marks a configuration file that the chart wrote, and so may remove.
 const banner = "# Written from the values of the crilens Helm chart. An edit here lasts until its pod next starts.\n"
 
-// writeConfig replaces the configuration file atomically. A symlink there is replaced, so that undoable can restore it.
+// writeConfig replaces the configuration file atomically. A symlink there is replaced, so that restoreOnFailure can
+// restore it.
 func writeConfig(path string, text []byte) error {
 	return install.ReplaceFile(path, []byte(banner+string(bytes.TrimRight(text, "\n"))+"\n"), 0o644, -1, -1)
 }
 
 // removeConfig removes the file if writeConfig wrote it, and then its directory if that is empty.
 func removeConfig(path string) (err error) {
-	if isCharts(path) {
+	if writtenByChart(path) {
 		err = os.Remove(path)
 	}
 	_ = os.Remove(filepath.Dir(path))
 	return err
 }
 
-func isCharts(path string) bool {
+func writtenByChart(path string) bool {
 	text, _ := os.ReadFile(path) // a file that cannot be read is left alone
 	return bytes.HasPrefix(text, []byte(banner))
 }
 
-// undoable calls change, which replaces files by renaming, and puts these back as they were if it fails. A failed
+// restoreOnFailure calls change, which replaces files by renaming, and puts these back as they were if it fails. A failed
 // upgrade thus leaves nothing on disk for the service's next start to trip over. A file that change removed stays so.
-func undoable(paths []string, change func() error) error {
+func restoreOnFailure(paths []string, change func() error) error {
 	for _, path := range paths {
 		// A hard link keeps the inode, by which the running relay recognises its own binary.
 		previous := backupOf(path)

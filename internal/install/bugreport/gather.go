@@ -43,7 +43,7 @@ type Options struct {
 	AddHistory func(ctx context.Context, dir, pod string, e view.Explanation, nodeErr error) (view.Explanation, error)
 }
 
-// A gatherer gets the parts side by side, each into fields of its own. All I/O goes through within.
+// A gatherer reads the parts concurrently, each into fields of its own. All I/O goes through within.
 type gatherer struct {
 	Options
 	cfg    *config.Config
@@ -55,7 +55,7 @@ type gatherer struct {
 }
 
 // Gather returns within gatherLimit, and leaves behind the reads that hang. It fails only for wrong input. With a
-// *view.NoSuchPod it still returns the report, as it may be the node that has lost sight of the pod.
+// *view.NoSuchPod it still returns the report, since the missing pod may be the bug.
 func Gather(ctx context.Context, o Options) (markdown.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, gatherLimit)
 	defer cancel()

@@ -46,7 +46,7 @@ func (p program) stacks(ctx context.Context) (s markdown.Stacks, err error) {
 	} else if s.Of.PID == 0 {
 		return s, errors.New("its process is in another PID namespace")
 	}
-	stat, _ := proc.Node.Stat(s.Of.PID) // if it has ended, the look says so
+	stat, _ := proc.Node.Stat(s.Of.PID) // if it has ended, Look fails
 	s.Of.Name = stat.Comm
 	err = new(gomem.Cache).Look(s.Of.PID, func(process *gomem.Process) error {
 		all, err := process.Goroutines()

@@ -202,8 +202,8 @@ func checkProbes(n *node) finding {
 		return found(warning, "%s, so some evidence is missing", strings.Join(stuck, "; ")).
 			try(`"crilens status" may name a filesystem that does not answer; the probe goes on once that does`)
 	}
-	if len(n.blind) > 0 {
-		return found(warning, "they cannot see %s", strings.Join(n.blind, ", ")).
+	if len(n.unreadable) > 0 {
+		return found(warning, "they cannot see %s", strings.Join(n.unreadable, ", ")).
 			try(`run crilens as root on the host, with the unit that "crilens install" writes; until then more causes come out as unknown`)
 	}
 	return found(good, "they see processes, kernel stacks, locks and volumes")

@@ -68,8 +68,8 @@ type node struct {
 	historySize int64
 	historyErr  error
 
-	// blind lists what the collectors cannot see.
-	blind []string
+	// unreadable lists what the collectors cannot see.
+	unreadable []string
 }
 
 var checks = []struct {

@@ -48,7 +48,7 @@ func TestEachFaultIsBlamedOnItsOwnCheckWithARemedy(t *testing.T) {
 		"pulls go past":     {func(n *node) { n.kubelet.ImageEndpoint = containerd }, []string{"warn kubelet"}},
 		"API server":        {func(n *node) { n.health.APIError = "refused" }, []string{"FAIL API server"}},
 		"collector":         {func(n *node) { n.health.TracingError = "refused" }, []string{"FAIL collector"}},
-		"blind":             {func(n *node) { n.blind = []string{"kernel stacks"} }, []string{"warn probes"}},
+		"blind":             {func(n *node) { n.unreadable = []string{"kernel stacks"} }, []string{"warn probes"}},
 		"history's disk":    {func(n *node) { n.historyErr = broken }, []string{"warn history"}},
 		"history's writer":  {func(n *node) { n.health.HistoryError = "hung" }, []string{"warn history"}},
 		"no history":        {func(n *node) { n.historyErr, n.cfg.History.MaxSize = broken, 0 }, nil},

@@ -31,7 +31,7 @@ const (
 	askLimit = 4500 * time.Millisecond
 )
 
-// gather asks all parts side by side. Each question fills in fields of its own.
+// gather runs its queries concurrently. Each fills in fields of its own.
 func gather(ctx context.Context, cfg *config.Config) (*node, error) {
 	ctx, cancel := context.WithTimeout(ctx, gatherLimit)
 	defer cancel()
@@ -61,7 +61,7 @@ func gather(ctx context.Context, cfg *config.Config) (*node, error) {
 		return nil, err
 	}
 	if n.relay, _ = control.Find(n.relays, control.Serving); n.relay.PID != 0 {
-		// Without a relay there is no call: on a socket that systemd holds, it would start one.
+		// Ping only a running relay: a connection to the socket that systemd holds would start one.
 		if !n.relay.Observes {
 			ask(func(ctx context.Context) { _, n.pingErr = proxy.Ping(ctx, n.relay.Listen) })
 		}
@@ -70,12 +70,13 @@ func gather(ctx context.Context, cfg *config.Config) (*node, error) {
 	n.kubelet, n.kubeletErr = kubelet.Find()
 	ask(func(ctx context.Context) {
 		n.askRuntime(ctx)
-		n.lookForBlindSpots()
+		n.checkAccess()
 	})
 	return n, nil
 }
 
-// askObserver gives one that has just started, as after a reload, the time to reach the API server and see the kubelet.
+// askObserver waits for an observer that has just started, as after a reload, to reach the API server and see the
+// kubelet.
 func (n *node) askObserver(ctx context.Context) {
 	client := admin.NewClient(n.cfg.AdminSocket)
 	n.health, n.healthErr = client.Health(ctx)
@@ -97,35 +98,35 @@ func (n *node) askRuntime(ctx context.Context) {
 	n.runtimeName, n.runtimeVersion, n.runtimeErr = cri.Version(ctx, n.runtime)
 }
 
-// lookForBlindSpots goes by the rights of the relay, whose observer has the same, and not by the doctor's own.
-func (n *node) lookForBlindSpots() {
+// checkAccess lists what the collectors cannot read. It checks the relay's capabilities, which its observer inherits.
+func (n *node) checkAccess() {
 	pid := cmp.Or(n.relay.PID, os.Getpid())
 	if process, err := procfs.NewProc(pid); err == nil {
 		status, _ := process.NewStatus()
 		for _, need := range []struct {
-			anyOf uint64
-			blind string
+			anyOf      uint64
+			unreadable string
 		}{
 			{1 << unix.CAP_SYS_PTRACE, "other processes (no CAP_SYS_PTRACE)"},
 			{1 << unix.CAP_SYS_ADMIN, "kernel stacks (no CAP_SYS_ADMIN)"},
 			{1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_DAC_OVERRIDE, "the volumes of pods (no CAP_DAC_READ_SEARCH)"},
 		} {
 			if status.CapEff&need.anyOf == 0 {
-				n.blind = append(n.blind, need.blind)
+				n.unreadable = append(n.unreadable, need.unreadable)
 			}
 		}
 	}
 	for _, file := range [][2]string{{"self/stack", "kernel stacks"}, {"self/syscall", "blocked system calls"}, {"locks", "file locks"}} {
 		if _, err := os.Stat("/proc/" + file[0]); err != nil {
-			n.blind = append(n.blind, fmt.Sprintf("%s (this kernel has no /proc/%s)", file[1], file[0]))
+			n.unreadable = append(n.unreadable, fmt.Sprintf("%s (this kernel has no /proc/%s)", file[1], file[0]))
 		}
 	}
 	if n.kubeletErr == nil {
 		if _, err := os.Stat(fmt.Sprintf("/proc/%d/root%s/pods", pid, n.kubelet.RootDir)); err != nil {
-			n.blind = append(n.blind, "the kubelet's directory "+n.kubelet.RootDir)
+			n.unreadable = append(n.unreadable, "the kubelet's directory "+n.kubelet.RootDir)
 		}
 	}
 	if n.runtimeErr == nil && n.runtimeName != "containerd" {
-		n.blind = append(n.blind, "shims and the progress of pulls (only containerd shows them)")
+		n.unreadable = append(n.unreadable, "shims and the progress of pulls (only containerd shows them)")
 	}
 }

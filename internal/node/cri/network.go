@@ -20,7 +20,7 @@ const (
 )
 
 // network follows the runtime's view of the pod network. For Status, containerd takes the lock of its CNI library and
-// runs the plugins, and goes on with that when its caller has left. So a try is never given up, and none is added.
+// runs the plugins, even after its caller has left. So a call is never cancelled, and only one runs at a time.
 type network struct {
 	status try.One[runtimeStatus]
 	gap    time.Duration

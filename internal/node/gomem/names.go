@@ -6,9 +6,9 @@ import (
 
 const (
 	minName, maxString = 3, 512
-	// uniqueFrom is the length of a name that is no part of another by chance, such as a UID.
+	// A name of uniqueFrom bytes or more, such as a UID, also matches inside a longer word.
 	uniqueFrom = 32
-	// maxObject is the size from which an object is not looked into. It is a stack, a buffer or a hub that leads to all.
+	// Objects of maxObject bytes or more are skipped: they are stacks, buffers, or managers that point to every pod.
 	maxObject   = 2048
 	maxMentions = 64
 )

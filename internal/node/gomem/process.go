@@ -20,7 +20,7 @@ const (
 	maxPrograms = 16
 	// maxReads bounds the reads of the heap in one look, each of which takes a few microseconds.
 	maxReads = 8_000
-	// retryAfter is for how long an executable is not searched again in vain. Its program may only have been starting.
+	// retryAfter is how soon a failed search for an executable's layout is repeated. Its program may have been starting.
 	retryAfter = 5 * time.Second
 )
 
@@ -45,7 +45,7 @@ type program struct {
 	searched time.Time
 }
 
-// A Process is one look at a running program. Any of its methods can block in the kernel.
+// A Process reads a running program for the length of one Cache.Look. Any of its methods can block in the kernel.
 type Process struct {
 	*layout
 	file, memory io.ReaderAt

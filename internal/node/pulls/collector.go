@@ -1,7 +1,7 @@
 // Package pulls finds out how far image pulls have come, and which pods wait behind them.
 //
-// containerd tells nobody about a pull, but it holds all that one pull has fetched or is fetching under a lease of its
-// own. The package reads those leases, matches them to the pods that wait for an image, and changes nothing.
+// containerd has no API for a pull's progress, but it holds all that one pull has fetched or is fetching under a lease
+// of its own. The package reads those leases, matches them to the pods that wait for an image, and changes nothing.
 package pulls
 
 import (
@@ -19,7 +19,7 @@ import (
 const (
 	// maxReply is the most that the kubelet accepts.
 	maxReply = 16 << 20
-	// staleAfter is how long the last good reading stands in for one that failed, so that a cause does not flicker.
+	// staleAfter is how long the last good reading is used after a read fails, so that a cause does not flicker.
 	staleAfter = 15 * time.Second
 )
 
@@ -51,8 +51,8 @@ func (p *Collector) Close() {
 func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	node := in.Node
 	p.queue.note(node)
-	wants := findWants(node, in.Steps)
-	if len(wants) == 0 {
+	waiters := findWaiters(node, in.Steps)
+	if len(waiters) == 0 {
 		return func(*evidence.Inspection) {}, nil
 	}
 	if node.Runtime.Down != "" {
@@ -64,17 +64,17 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 	}
 	p.store.failure, p.store.downloads = nil, node.Downloads
 	transfers, unseen := p.transfers(ctx, node)
-	wants = p.images.unmet(ctx, imageService, node.Now, wants, transfers)
-	match(wants, transfers, node.Stacks.Pulling)
+	waiters = p.images.unmet(ctx, imageService, node.Now, waiters, transfers)
+	match(waiters, transfers, node.Stacks.Pulling)
 
-	for _, w := range wants {
+	for _, w := range waiters {
 		if w.retry {
 			w.found.Image = w.certainImage()
 		}
 		switch {
-		case w.transfer != nil, w.contest != nil:
+		case w.transfer != nil, w.contested != nil:
 			w.found = w.pull()
-		case w.doubtful:
+		case w.mayBackOff:
 		case w.shared:
 			w.found = sharedPause(w, transfers)
 		case w.kind == inCall && unseen == nil:
@@ -83,12 +83,12 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 			w.found = w.unseenPull(unseen.Error())
 		}
 	}
-	p.slots.place(node, wants, transfers)
-	p.queue.place(wants, transfers, unseen == nil)
+	p.slots.place(node, waiters, transfers)
+	p.queue.place(waiters, transfers, unseen == nil)
 	downloads := p.store.downloads
 	return func(to *evidence.Inspection) {
 		to.Node.Downloads = downloads
-		for _, w := range wants {
+		for _, w := range waiters {
 			for _, i := range w.subjects {
 				to.Steps[i].Pull = w.found
 			}

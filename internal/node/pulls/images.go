@@ -23,14 +23,14 @@ type answer struct {
 	at      time.Time
 }
 
-// unmet drops the wants that need no pull, and those of which that is not known.
-func (im images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now time.Time, wants []*want, transfers []*transfer) []*want {
+// unmet drops the waiters that need no pull, and those of which that is not known.
+func (im images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now time.Time, waiters []*waiter, transfers []*transfer) []*waiter {
 	client := cri.NewImageServiceClient(conn)
 	maps.DeleteFunc(im, func(_ string, a answer) bool { return now.Sub(a.at).Abs() > staleAfter })
 
 	var names []string
 	calls, sandboxes := 0, 0
-	for _, w := range wants {
+	for _, w := range waiters {
 		switch w.kind {
 		case inCall:
 			calls++
@@ -55,7 +55,7 @@ func (im images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now t
 	}
 	noPause := sandboxes > 0 && len(transfers) > calls && lacksPause(ctx, client)
 
-	return slices.DeleteFunc(wants, func(w *want) bool {
+	return slices.DeleteFunc(waiters, func(w *waiter) bool {
 		switch w.kind {
 		case inSandbox:
 			w.lacking = noPause
@@ -69,7 +69,7 @@ func (im images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now t
 				}
 				w.needs[i].lacking = answer.lacking
 			}
-			return !w.settle(transfers)
+			return !w.pickImage(transfers)
 		default:
 			return false
 		}

@@ -9,28 +9,28 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// match gives each transfer to the want that it serves. Nothing in containerd names the pod or the tag, so it goes
+// match gives each transfer to the waiter that it serves. Nothing in containerd names the pod or the tag, so it goes
 // by what a transfer's manifest says of its repository, by when the transfer began and by the images that the runtime's
-// goroutines are pulling, and marks what is left to chance.
-func match(wants []*want, transfers []*transfer, pulling []string) {
+// goroutines are pulling, and marks the matches that are guesses.
+func match(waiters []*waiter, transfers []*transfer, pulling []string) {
 	if len(transfers) == 0 {
 		return
 	}
-	sources := make(map[*want]source, len(wants))
-	for _, w := range wants {
-		sources[w], w.witnessed = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
+	sources := make(map[*waiter]source, len(waiters))
+	for _, w := range waiters {
+		sources[w], w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
 	}
-	candidates := func(t *transfer) []*want {
-		var named, doubtful, sandboxes []*want
-		for _, w := range wants {
+	candidates := func(t *transfer) []*waiter {
+		var named, doubtful, sandboxes []*waiter
+		for _, w := range waiters {
 			switch {
 			case w.transfer != nil && !w.guessed, w.kind == beforeCall, t.Since.Before(w.since):
 			case w.kind == inSandbox:
 				if w.lacking || slices.ContainsFunc(t.repositories, namedPause) {
 					sandboxes = append(sandboxes, w)
 				}
-			case !sources[w].fits(t), !w.witnessed && len(pulling) >= len(transfers):
-			case w.doubtful && !w.witnessed:
+			case !sources[w].fits(t), !w.seenPulling && len(pulling) >= len(transfers):
+			case w.mayBackOff && !w.seenPulling:
 				doubtful = append(doubtful, w)
 			default:
 				named = append(named, w)
@@ -55,8 +55,8 @@ func match(wants []*want, transfers []*transfer, pulling []string) {
 				continue
 			}
 			fitting := candidates(t)
-			// A transfer that names no repository yet must not take a want from one that does.
-			if len(fitting) == 1 && (len(t.repositories) > 0 || !wanted(fitting[0], t, transfers, sources)) {
+			// A transfer that names no repository yet must not take a waiter from one that does.
+			if len(fitting) == 1 && (len(t.repositories) > 0 || !fitsAnother(fitting[0], t, transfers, sources)) {
 				t.owner, fitting[0].transfer, again = fitting[0], t, true
 			}
 		}
@@ -67,29 +67,29 @@ func match(wants []*want, transfers []*transfer, pulling []string) {
 				continue
 			}
 			fitting := candidates(t)
-			if at := slices.IndexFunc(fitting, func(w *want) bool { return w.transfer == nil }); at >= 0 {
+			if at := slices.IndexFunc(fitting, func(w *waiter) bool { return w.transfer == nil }); at >= 0 {
 				w := fitting[at]
 				t.owner, w.transfer = w, t
 				// Pulls of one image need the same layers, so it does not matter which is whose.
-				w.guessed = slices.ContainsFunc(fitting, func(other *want) bool { return other.image != w.image })
+				w.guessed = slices.ContainsFunc(fitting, func(other *waiter) bool { return other.image != w.image })
 			}
 		}
 	}
-	// A want that is left over may be the true owner, and the one that got the transfer only queued.
+	// A waiter that is left over may be the true owner, and the one that got the transfer only queued.
 	for _, t := range transfers {
-		if t.owner == nil || !t.owner.guessed || t.owner.witnessed {
+		if t.owner == nil || !t.owner.guessed || t.owner.seenPulling {
 			continue
 		}
 		for _, rival := range candidates(t) {
 			if rival.transfer == nil && rival.kind == maybeInCall {
-				t.owner.contest, rival.contest = t, t
+				t.owner.contested, rival.contested = t, t
 			}
 		}
 	}
 }
 
-// wanted reports whether a transfer other than t, and of a known repository, fits w.
-func wanted(w *want, t *transfer, transfers []*transfer, sources map[*want]source) bool {
+// fitsAnother reports whether a transfer other than t, and of a known repository, fits w.
+func fitsAnother(w *waiter, t *transfer, transfers []*transfer, sources map[*waiter]source) bool {
 	return slices.ContainsFunc(transfers, func(other *transfer) bool {
 		return other != t && other.owner == nil && len(other.repositories) > 0 && !other.Since.Before(w.since) && sources[w].fits(other)
 	})
@@ -120,7 +120,7 @@ func (s source) fits(t *transfer) bool {
 
 // sharedPause returns the sandbox image's pull if another pod was given it. Without the calls there is no telling which
 // of the pods that have no sandbox began it, and all of them need it.
-func sharedPause(w *want, transfers []*transfer) evidence.Pull {
+func sharedPause(w *waiter, transfers []*transfer) evidence.Pull {
 	for _, t := range transfers {
 		if t.owner != nil && t.owner.kind == inSandbox && !t.Since.Before(w.since) {
 			pull := t.owner.pull()

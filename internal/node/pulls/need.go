@@ -9,7 +9,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-// A need is an image that the kubelet sees to before it creates a pod's next container.
+// A need is an image that the kubelet ensures before it creates a pod's next container.
 type need struct {
 	image string
 	// always is set when the kubelet pulls the image even if the node has it, and lacking when the node has not.
@@ -48,8 +48,8 @@ func needsOf(s evidence.Subject) []need {
 	return needs
 }
 
-// settle picks the need that the pod waits for, and reports whether it has any that takes a pull.
-func (w *want) settle(transfers []*transfer) bool {
+// pickImage picks the need that the pod waits for, and reports whether it has any that takes a pull.
+func (w *waiter) pickImage(transfers []*transfer) bool {
 	unmet := slices.DeleteFunc(slices.Clone(w.needs), func(n need) bool { return !n.lacking && !n.always })
 	if w.kind == maybeInCall && len(unmet) > 1 {
 		// The kubelet does not get past an image that it lacks unless that pull fails, so a transfer of a later one
@@ -78,7 +78,7 @@ func (w *want) settle(transfers []*transfer) bool {
 }
 
 // underWay reports whether a transfer that can be w's is known to be of the image's repository.
-func (n need) underWay(w *want, transfers []*transfer) bool {
+func (n need) underWay(w *waiter, transfers []*transfer) bool {
 	source := sourceOf(n.image)
 	return slices.ContainsFunc(transfers, func(t *transfer) bool {
 		return len(t.repositories) > 0 && !t.Since.Before(w.since) && source.fits(t)

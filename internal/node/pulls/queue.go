@@ -16,8 +16,8 @@ type queue struct {
 	kubelet int
 	// limit is how many pulls this kubelet runs at once. With fewer in flight, none is queued.
 	limit evidence.PullLimit
-	// widest is the most that it was seen to run at once.
-	widest evidence.PullLimit
+	// peak is the most that it was seen to run at once.
+	peak evidence.PullLimit
 }
 
 func (q *queue) note(node *evidence.Node) {
@@ -30,20 +30,20 @@ func (q *queue) note(node *evidence.Node) {
 			running++
 		}
 	}
-	q.limit, q.widest = node.Kubelet.PullLimit, max(q.widest, running)
-	if q.widest > q.limit {
+	q.limit, q.peak = node.Kubelet.PullLimit, max(q.peak, running)
+	if q.peak > q.limit {
 		q.limit = evidence.UnknownPullLimit // its files have changed since it started
 	}
 }
 
-// place marks the wants that have no pull of their own as queued behind those that have.
-func (q *queue) place(wants []*want, transfers []*transfer, storeRead bool) {
-	inferred := slices.ContainsFunc(wants, func(w *want) bool { return w.kind == maybeInCall })
+// place marks the waiters that have no pull of their own as queued behind those that have.
+func (q *queue) place(waiters []*waiter, transfers []*transfer, storeRead bool) {
+	inferred := slices.ContainsFunc(waiters, func(w *waiter) bool { return w.kind == maybeInCall })
 	if q.limit == evidence.UnknownPullLimit || inferred && !storeRead {
 		return
 	}
 	var ahead []evidence.Pull
-	for _, w := range wants {
+	for _, w := range waiters {
 		if w.kind == inCall && w.pod.UID != "" || w.kind == maybeInCall && w.transfer != nil {
 			ahead = append(ahead, w.found)
 		}
@@ -60,8 +60,8 @@ func (q *queue) place(wants []*want, transfers []*transfer, storeRead bool) {
 		return
 	}
 	slices.SortStableFunc(ahead, func(a, b evidence.Pull) int { return a.Since.Compare(b.Since) })
-	for _, w := range wants {
-		if (w.kind == beforeCall || w.kind == maybeInCall) && w.transfer == nil && w.contest == nil && !w.doubtful {
+	for _, w := range waiters {
+		if (w.kind == beforeCall || w.kind == maybeInCall) && w.transfer == nil && w.contested == nil && !w.mayBackOff {
 			w.found = evidence.Pull{Pod: w.pod, Image: w.certainImage(), Phase: evidence.PullInQueue, Ahead: ahead, NotBefore: w.since, Retry: w.retry}
 		}
 	}

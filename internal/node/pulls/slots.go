@@ -16,13 +16,13 @@ const firstByteWithin = 2 * time.Second
 
 // slots infers containerd's limit on the node's downloads.
 type slots struct {
-	// widest is the most layers that were seen to be received at once. With fewer, a slot is free.
-	widest int
+	// peak is the most layers that were seen to be received at once. With fewer, a slot is free.
+	peak int
 }
 
 // place marks the pulls that have asked for something and received nothing, while others fill every slot. Without
 // this they would look stalled.
-func (s *slots) place(node *evidence.Node, wants []*want, transfers []*transfer) {
+func (s *slots) place(node *evidence.Node, waiters []*waiter, transfers []*transfer) {
 	// Before 2.1 each pull has slots of its own.
 	if version := strings.TrimPrefix(node.Runtime.Version, "v"); strings.HasPrefix(version, "1.") || strings.HasPrefix(version, "2.0.") {
 		return
@@ -40,11 +40,11 @@ func (s *slots) place(node *evidence.Node, wants []*want, transfers []*transfer)
 			holders = append(holders, t.Pull)
 		}
 	}
-	if s.widest = max(s.widest, taken, defaultSlots); taken < s.widest {
+	if s.peak = max(s.peak, taken, defaultSlots); taken < s.peak {
 		return
 	}
 	inAnotherPull := func(l evidence.Layer) bool { return l.Partial() && !l.Held }
-	for _, w := range wants {
+	for _, w := range waiters {
 		t := w.transfer
 		if t != nil && t.asking > 0 && t.receiving == 0 && node.Now.Sub(t.moved) >= firstByteWithin && !slices.ContainsFunc(t.Layers, inAnotherPull) {
 			w.found.Phase, w.found.Ahead = evidence.PullAwaitingSlot, holders

@@ -25,10 +25,10 @@ type transfer struct {
 	moved time.Time
 
 	history *history
-	owner   *want
+	owner   *waiter
 }
 
-// history is what one inspection cannot tell.
+// history is what earlier inspections saw of a pull.
 type history struct {
 	samples []sample
 	// awaitedSlot is when it was last seen to wait for a download slot, which is no time spent idle.

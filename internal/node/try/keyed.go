@@ -9,7 +9,7 @@ import (
 const (
 	// Patience is how long Keyed.Do waits for one read before it goes on without it.
 	Patience = 100 * time.Millisecond
-	// fresh is for how long a result that came too late for its caller is of use to the next.
+	// fresh is how long a result that came too late for its caller is kept for the next.
 	fresh = 3 * time.Second
 )
 

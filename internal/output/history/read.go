@@ -106,7 +106,8 @@ func Find(ctx context.Context, dir, name string) (pods []Past, notes []string, e
 	return found.pods, found.notes, err
 }
 
-// longest goes by where a timeline ends, as an observer that is being replaced may write after its successor.
+// longest returns the longest step with the latest timeline that covers it. It sorts by the timelines' ends, not by the
+// order of records, as an observer that is being replaced may write after its successor.
 func longest(steps []view.SlowStep, records []Record) Record {
 	steps = slices.Clone(steps)
 	slices.SortStableFunc(steps, func(a, b view.SlowStep) int { return cmp.Compare(b.Seconds, a.Seconds) })
@@ -137,7 +138,8 @@ func (r Record) timelineEnd() (end time.Time) {
 // steps joins the records of each step, by pod UID.
 type steps map[string][]view.SlowStep
 
-// lookBack is among how many of a pod's latest steps a record may find its own. It keeps a query linear.
+// lookBack is how many of a pod's latest steps are searched for the one that a record belongs to. It keeps a query
+// linear.
 const lookBack = 64
 
 func (all steps) add(s view.SlowStep) {
@@ -182,8 +184,8 @@ func sameWithoutID(earlier, later view.SlowStep) bool {
 	return overlap && (earlier.Outcome == "" || later.Since.Sub(earlier.Since).Abs() < time.Second)
 }
 
-// join takes the later record, unless that is from an observer that lagged behind the step's end. It keeps the earliest
-// start, which an observer that has just started may not know.
+// join merges two records of a step. The later wins, unless its observer had not yet seen the step end. It keeps the
+// earliest start, which an observer that has just started may not know.
 func join(earlier, later view.SlowStep) view.SlowStep {
 	if later.Outcome == "" && earlier.Outcome != "" {
 		return earlier

@@ -1,5 +1,5 @@
-// Package slowsteps follows each step that was reported to be over its budget, until its pod has come to rest. It says
-// when the history gets a record, and logs each slow start or termination once. It does no I/O of its own.
+// Package slowsteps follows each step that was reported to be over its budget, until its pod has started or stopped. It
+// says when the history gets a record, and logs each slow start or termination once. It does no I/O of its own.
 package slowsteps
 
 import (
@@ -56,7 +56,7 @@ type Saved struct {
 
 type slowStep struct {
 	Saved
-	// clock is nil for a step that is over, or that is to go on under another clock. That is awaited from orphaned on.
+	// clock is nil for a step that is over, or that may continue under a new clock. orphaned is when it became nil.
 	clock    *timeline.Clock
 	orphaned time.Time
 }
@@ -79,7 +79,7 @@ func (t *Tracker) Running(c *timeline.Clock, now time.Time) {
 	}
 }
 
-// fault returns the cause that stands. It is nil while the step is only backing off, which is not why it was slow.
+// fault returns the step's current cause. It is nil while the step is only backing off, which is not why it was slow.
 func (t *Tracker) fault(c *timeline.Clock) *diagnose.Cause {
 	if cause := t.findings.Of(c).Cause; cause != nil && !cause.Is(diagnose.Silent) {
 		return cause
@@ -181,7 +181,7 @@ func (t *Tracker) record(s *slowStep, p *timeline.Pod, now time.Time) {
 	t.Record(r)
 }
 
-// Advance logs the phases whose slow steps are over, and lets go of the steps whose timelines are complete.
+// Advance logs the phases whose slow steps are over, and drops the steps whose timelines are complete.
 func (t *Tracker) Advance(now time.Time) {
 	for uid, steps := range t.pods {
 		p := t.timeline.Pod(uid)

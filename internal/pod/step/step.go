@@ -25,7 +25,7 @@ const (
 	ListPodSandbox   Name = "ListPodSandbox"
 	// GetContainerEvents is the one call that is meant never to end.
 	GetContainerEvents Name = "GetContainerEvents"
-	// Other stands for every method that this build does not know, so that no caller can mint names.
+	// Other stands for every method that this build does not know, so that no caller can add names.
 	Other Name = "Other"
 )
 

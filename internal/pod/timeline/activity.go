@@ -29,7 +29,7 @@ func (t *Timeline) Observe(c *Clock, seen evidence.Activity, now time.Time) {
 	// Where calls are seen, a call is a step only if it was.
 	possible := seen.Step == "" || seen.Step.Is(step.Wait|step.Hook) || t.hides(seen.Step)
 	if s := c.Pod.wait; s != nil && s.Clock == c && s.basis.name.Is(step.Assumed) && possible {
-		t.refine(s, seen, first, now)
+		t.refineWait(s, seen, first, now)
 	}
 }
 
@@ -51,19 +51,19 @@ func (t *Timeline) noteStages(p *Pod, stages evidence.Stages, now time.Time) {
 		c.stage = stage
 	}
 	if assumed != nil && assumed.Name.Is(step.Hook) && !witnessed && t.waitOf(p, now) != assumed.basis {
-		t.withdraw(assumed, now)
+		t.withdrawWait(assumed, now)
 	}
 	if len(stages) > 0 {
-		t.settle(p, now)
+		t.reconcile(p, now)
 	}
 }
 
-// withdraw takes back a wait that the pod was never in.
-func (t *Timeline) withdraw(s *Step, now time.Time) {
+// withdrawWait removes a wait that the pod was never in, and gives its time to the wait that it is in.
+func (t *Timeline) withdrawWait(s *Step, now time.Time) {
 	p := s.Pod
 	t.endWait(p, s.Start)
 	t.stopClock(s.Clock, s.Start)
-	if t.settle(p, now); p.wait != nil && p.wait.Clock != nil && p.wait.Start.After(s.Start) {
+	if t.reconcile(p, now); p.wait != nil && p.wait.Clock != nil && p.wait.Start.After(s.Start) {
 		p.wait.Start, p.wait.StartUnknown = s.Start, s.StartUnknown
 		if c := p.wait.Clock; c.Since.After(s.Start) {
 			c.Since, c.StartUnknown, c.Noticed = s.Start, s.StartUnknown, s.Clock.Noticed
@@ -83,8 +83,8 @@ func (p *Pod) stages() (stages evidence.Stages) {
 	return stages
 }
 
-// refine renames an assumed wait. A name that evidence has given before changes only on the second contradiction.
-func (t *Timeline) refine(s *Step, seen evidence.Activity, first bool, now time.Time) {
+// refineWait renames an assumed wait. A name that came from an inspection changes only if two in a row disagree.
+func (t *Timeline) refineWait(s *Step, seen evidence.Activity, first bool, now time.Time) {
 	p, c := s.Pod, s.Clock
 	if t.hides(seen.Step) && !seen.Since.IsZero() && seen.Since.Before(now) {
 		c.Since, c.StartUnknown = seen.Since, true
@@ -93,9 +93,9 @@ func (t *Timeline) refine(s *Step, seen evidence.Activity, first bool, now time.
 		}
 	}
 	switch name := cmp.Or(seen.Step, step.KubeletWait); {
-	case p.forced && name == step.KubeletWait && s.basis.stage == volumesLeft:
-		p.forced = false
-		t.settle(p, now)
+	case p.forceDeleted && name == step.KubeletWait && s.basis.stage == volumesLeft:
+		p.forceDeleted = false
+		t.reconcile(p, now)
 	case name == s.Name:
 		c.contradicted = false
 	case first || s.Name == step.KubeletWait:

@@ -32,7 +32,7 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 		return
 	}
 	before := p.API
-	p.API, p.labels, p.policy, p.removed, p.forced = pod, pod.Labels, nil, false, false
+	p.API, p.labels, p.policy, p.removed, p.forceDeleted = pod, pod.Labels, nil, false, false
 	// Deleting a mirror pod does nothing to the static pod.
 	if pod.DeletionTimestamp == nil || isMirror(pod) {
 		p.Deleted = time.Time{}
@@ -43,27 +43,27 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 		}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		p.sawStatus(status, before, t.listed, at)
+		p.applyStatus(status, before, t.listed, at)
 	}
 	// The spec tells what kind of hook each command is, and that an image is for a debug container.
 	var unplaced []*Step
 	for _, c := range p.clocks {
 		if c.Step == step.PullImage && !c.IsWait() && c.Container == "" {
-			c.nameContainer(p.needing(c.Last.Image))
+			c.nameContainer(p.containerNeeding(c.Last.Image))
 		}
 		for _, s := range c.InFlight() {
-			if before == nil && s.Call.Hook() || s.Name == step.PullImage && s.Container == "" && p.ephemeral(p.needing(s.Image)) {
+			if before == nil && s.Call.Hook() || s.Name == step.PullImage && s.Container == "" && p.ephemeral(p.containerNeeding(s.Image)) {
 				unplaced = append(unplaced, s)
 			}
 		}
 	}
 	for _, s := range unplaced {
 		if s.Name == step.PullImage && len(p.calls) == 1 && p.wait == nil {
-			t.leave(p, s.Start) // it was taken for a start of the pod
+			t.leavePhase(p, s.Start) // it was taken for a start of the pod
 		}
-		t.replace(s)
+		t.reclassify(s)
 	}
-	t.settle(p, at)
+	t.reconcile(p, at)
 }
 
 // nameContainer says whose image a pull is for, which a call does not. A debug container's pull has a phase of its own.
@@ -103,17 +103,17 @@ func (t *Timeline) RemovePod(pod *corev1.Pod, at time.Time) {
 	default:
 		// After a normal deletion the kubelet removes the pod only once it is terminal and its volumes are gone.
 		p.API, p.removed = pod, true
-		p.forced = !p.terminal() && len(pod.Spec.Volumes) > 0 && p.sandbox.id != ""
+		p.forceDeleted = !p.terminal() && len(pod.Spec.Volumes) > 0 && p.sandbox.id != ""
 		if !p.deleting() {
 			p.Deleted = at
 		}
 	}
-	t.settle(p, at)
+	t.reconcile(p, at)
 }
 
-// sawStatus records what a container's status tells and no call shows: the end of a hook that makes no call and, where
+// applyStatus records what a container's status tells and no call shows: the end of a hook that makes no call and, where
 // calls are not seen, a new container that the runtime has not been listed with yet.
-func (p *Pod) sawStatus(status corev1.ContainerStatus, before *corev1.Pod, listed bool, at time.Time) {
+func (p *Pod) applyStatus(status corev1.ContainerStatus, before *corev1.Pod, listed bool, at time.Time) {
 	id, attempt, c := runtimeID(status.ContainerID), uint32(status.RestartCount), p.containers[status.Name] //nolint:gosec // a count
 	news := !listed || before != nil && evidence.StatusOf(before, status.Name).ContainerID != status.ContainerID
 	if id != "" && news && (c == nil || c.id != id && attempt > c.attempt) {
@@ -128,8 +128,8 @@ func (p *Pod) sawStatus(status corev1.ContainerStatus, before *corev1.Pod, liste
 	}
 }
 
-// needing names the container that an image is being pulled for; none if the spec does not settle it.
-func (p *Pod) needing(image string) string {
+// containerNeeding names the container that an image is being pulled for; none if the spec does not settle it.
+func (p *Pod) containerNeeding(image string) string {
 	if p.API == nil {
 		return ""
 	}

@@ -34,17 +34,17 @@ func (t *Timeline) Apply(change step.Change) {
 
 func (t *Timeline) begin(s *Step) {
 	t.calls[s.Key] = s
-	attempt := t.place(s)
+	attempt := t.classify(s)
 	p := s.Pod
 	if s.Call.Endless {
 		return
 	}
 	if p == t.node || !s.Name.Is(step.Lifecycle) {
-		t.attempt(s, s.Start)
+		t.beginAttempt(s, s.Start)
 		return
 	}
 
-	at := later(s.Start, p.cursor)
+	at := later(s.Start, p.writtenUntil)
 	if s.Name == step.RunPodSandbox && p.API == nil {
 		p.Deleted, p.removed = time.Time{}, false // a static pod comes back under the same UID
 	}
@@ -55,7 +55,7 @@ func (t *Timeline) begin(s *Step) {
 			w.rename(step.PullQueue)
 		}
 	}
-	t.enterFor(s, attempt, at)
+	t.enterPhaseFor(s, attempt, at)
 	if p.wait != nil && p.wait.Name != step.PreStopHook {
 		t.endWait(p, at)
 	}
@@ -69,13 +69,13 @@ func (t *Timeline) begin(s *Step) {
 	if phase := p.latest(); phase != nil {
 		phase.add(s)
 	}
-	p.calls, p.cursor = append(p.calls, s), at
-	t.attempt(s, s.Start)
-	t.settle(p, at)
+	p.calls, p.writtenUntil = append(p.calls, s), at
+	t.beginAttempt(s, s.Start)
+	t.reconcile(p, at)
 }
 
-// place works out which pod, container and step a call is, and returns the attempt of that container or sandbox.
-func (t *Timeline) place(s *Step) (attempt uint32) {
+// classify works out which pod, container and step a call is, and returns the attempt of that container or sandbox.
+func (t *Timeline) classify(s *Step) (attempt uint32) {
 	s.Pod, s.Name = t.node, s.Call.Method
 	target := s.Call.Target
 	if target == nil {
@@ -93,9 +93,9 @@ func (t *Timeline) place(s *Step) (attempt uint32) {
 	}
 	switch {
 	case s.Name == step.RunPodSandbox:
-		s.Pod.describe(target.Handler, target.Labels)
+		s.Pod.setMatchFields(target.Handler, target.Labels)
 	case s.Name == step.PullImage:
-		s.Container = s.Pod.needing(s.Image)
+		s.Container = s.Pod.containerNeeding(s.Image)
 	case s.Call.Hook():
 		s.Name, s.Unsure = t.hookKind(s)
 	}
@@ -123,15 +123,15 @@ func (t *Timeline) hookKind(s *Step) (name step.Name, unsure bool) {
 	return step.ExecSync, false
 }
 
-// enterFor opens the phase that a lifecycle call belongs to. Removals are the kubelet's housekeeping and open none.
-func (t *Timeline) enterFor(s *Step, attempt uint32, at time.Time) {
+// enterPhaseFor opens the phase that a lifecycle call belongs to. Removals are the kubelet's housekeeping and open none.
+func (t *Timeline) enterPhaseFor(s *Step, attempt uint32, at time.Time) {
 	p, uid := s.Pod, s.Pod.Ref.UID
 	switch {
 	case s.Name.Is(step.Removes), p.gone && !s.Name.Is(step.Starts):
 	case p.deleting():
 		t.terminate(p, at)
 	case s.Name.Is(step.Starts) && p.ephemeral(s.Container) && (p.phase == nil || p.phase.Kind == Debug):
-		t.enter(p, Debug, traceid.Restart(uid, s.Container, 0), at)
+		t.enterPhase(p, Debug, traceid.Restart(uid, s.Container, 0), at)
 	case s.Name.Is(step.Starts):
 		if c := p.containers[s.Container]; c != nil && s.Name == step.PullImage {
 			attempt = c.attempt + 1
@@ -140,9 +140,9 @@ func (t *Timeline) enterFor(s *Step, attempt uint32, at time.Time) {
 			break
 		}
 		if attempt > 0 {
-			t.enter(p, Restart, traceid.Restart(uid, s.Container, attempt), at)
+			t.enterPhase(p, Restart, traceid.Restart(uid, s.Container, attempt), at)
 		} else {
-			t.enter(p, Start, traceid.Start(uid), at)
+			t.enterPhase(p, Start, traceid.Start(uid), at)
 		}
 	case p.API == nil || p.static():
 		// Only the calls tell of such a pod's end. Before any container has run, a stop clears up a failed sandbox.
@@ -153,7 +153,7 @@ func (t *Timeline) enterFor(s *Step, attempt uint32, at time.Time) {
 	case p.terminal(), s.Name == step.StopPodSandbox && p.API.Spec.RestartPolicy != corev1.RestartPolicyAlways:
 		t.terminate(p, at)
 	default:
-		t.enter(p, Restart, traceid.Restart(uid, s.Container, attempt+1), at)
+		t.enterPhase(p, Restart, traceid.Restart(uid, s.Container, attempt+1), at)
 	}
 }
 
@@ -173,8 +173,8 @@ func (t *Timeline) end(s *Step, change step.Change) {
 	i := slices.Index(p.calls, s)
 	if i >= 0 {
 		p.calls = slices.Delete(p.calls, i, i+1)
-		p.last, p.cursor = s, later(s.End, p.cursor)
-		t.record(s, end.Made)
+		p.last, p.writtenUntil = s, later(s.End, p.writtenUntil)
+		t.applyResult(s, end.Made)
 		if s.Name.Is(step.Starts) {
 			p.startEnded = s.End
 			if p.wait != nil && p.wait.Clock != nil {
@@ -182,20 +182,20 @@ func (t *Timeline) end(s *Step, change step.Change) {
 			}
 		}
 		if s.Phase != nil && !s.Replayed {
-			s.Phase.news = true
+			s.Phase.hasNewSteps = true
 		}
 	}
 	t.listener.StepEnded(s)
 	if s.Clock != nil {
-		t.concluded(s)
+		t.endAttempt(s)
 	}
 	if i >= 0 {
-		t.settle(p, p.cursor)
+		t.reconcile(p, p.writtenUntil)
 	}
 }
 
-// record notes what a lifecycle call has done to the pod.
-func (t *Timeline) record(s *Step, made string) {
+// applyResult notes what a lifecycle call has done to the pod.
+func (t *Timeline) applyResult(s *Step, made string) {
 	p := s.Pod
 	c := p.containers[s.Container]
 	if c == nil || c.id != s.ContainerID {
@@ -216,7 +216,7 @@ func (t *Timeline) record(s *Step, made string) {
 	case step.RunPodSandbox:
 		if made != "" {
 			s.SandboxID, p.sandbox = made, sandbox{id: made, ready: true}
-			t.learn(made, identity{pod: p, sandboxID: made, attempt: attempt})
+			t.addID(made, identity{pod: p, sandboxID: made, attempt: attempt})
 		}
 	case step.CreateContainer:
 		if made != "" {
@@ -225,7 +225,7 @@ func (t *Timeline) record(s *Step, made string) {
 			c.saw(byCall, evidence.Created)
 			p.containers[s.Container] = c
 			p.vanished = slices.DeleteFunc(p.vanished, func(name string) bool { return name == s.Container })
-			t.learn(made, identity{pod: p, container: s.Container, sandboxID: s.SandboxID, attempt: attempt})
+			t.addID(made, identity{pod: p, container: s.Container, sandboxID: s.SandboxID, attempt: attempt})
 		}
 	case step.StartContainer:
 		if s.Outcome == step.OK {
@@ -238,7 +238,7 @@ func (t *Timeline) record(s *Step, made string) {
 		if c.id != "" {
 			delete(p.containers, s.Container)
 		}
-		t.unlearn(p, func(id string) bool { return id == s.ContainerID })
+		t.removeIDs(p, func(id string) bool { return id == s.ContainerID })
 	case step.StopPodSandbox, step.RemovePodSandbox:
 		if s.SandboxID == p.sandbox.id || p.sandbox.id == "" {
 			p.sandbox.ready = false
@@ -247,7 +247,7 @@ func (t *Timeline) record(s *Step, made string) {
 			}
 		}
 		if s.Name == step.RemovePodSandbox {
-			t.unlearn(p, func(id string) bool { return t.ids[id].sandboxID == s.SandboxID })
+			t.removeIDs(p, func(id string) bool { return t.ids[id].sandboxID == s.SandboxID })
 		}
 	}
 }
@@ -265,8 +265,8 @@ func (s *Step) notFound() bool {
 	return !s.Name.Is(step.Starts) && s.Call.End != nil && codes.Code(s.Call.End.Code) == codes.NotFound
 }
 
-// replace starts a call in flight afresh, now that more is known of it. Nothing has ended, so nothing is reported.
-func (t *Timeline) replace(s *Step) {
+// reclassify begins a call in flight again, now that its pod or spec is known. Nothing has ended, so nothing is reported.
+func (t *Timeline) reclassify(s *Step) {
 	p, c := s.Pod, s.Clock
 	p.calls = slices.DeleteFunc(p.calls, func(other *Step) bool { return other == s })
 	if s.Phase != nil {

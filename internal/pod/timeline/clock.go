@@ -43,19 +43,20 @@ type Clock struct {
 	between time.Duration
 	// uncountedTime is the time of those attempts that no longer count.
 	uncountedTime time.Duration
-	// budgetStartsAt is when a wait ceased to be by design, or for a reason that the kubelet reports.
+	// budgetStartsAt is the last time at which a wait was still expected. Its budget counts from then.
 	budgetStartsAt time.Time
-	// observed is set once the step has been inspected, and expected while that shows it to be no fault.
+	// observed is set once the step has been inspected, and expected while the inspection finds a normal wait.
 	observed, expected bool
 	// stalled is set while the step's progress stands still, and faulted while a fault is proven to hold it up.
 	stalled, faulted bool
 	// faultedUntil is when a fault was last proven.
 	faultedUntil time.Time
-	// apiUnavailable is set for a wait with no cause while the API server is away. It may be only for news from there.
+	// apiUnavailable is set for a wait with no cause while the API server is unreachable: the pod's copy may just be
+	// stale.
 	apiUnavailable bool
 	// guessed is set for a wait that may be no step at all.
 	guessed bool
-	// missed is set if calls went unseen since the last attempt, among which the next may have succeeded.
+	// missed is set if calls were missed since the last attempt. One of them may have been a retry that succeeded.
 	missed bool
 	// contradicted is set when one inspection has shown a wait to be another step.
 	contradicted bool
@@ -106,8 +107,8 @@ func (c *Clock) Ran(now time.Time) time.Duration {
 	return now.Sub(c.Since) - c.between
 }
 
-// Failing is for how long the attempts have kept failing, with the time between them: up to the last proof of a fault, or
-// since they began to fail alike often enough to be a loop.
+// Failing is how long the attempts have kept failing, back-off included. It counts up to the last inspection that found
+// a fault, or from the first of evidence.LoopsAfter or more attempts that failed with the same error.
 func (c *Clock) Failing(now time.Time) (failing time.Duration) {
 	if c.repeats >= evidence.LoopsAfter {
 		failing = now.Sub(c.failingSince)
@@ -162,7 +163,7 @@ func (c *Clock) Excused() bool { return c.apiUnavailable || c.guessed || c.Expec
 // Expected reports whether the step waits for a reason that the kubelet reports by itself.
 func (c *Clock) Expected() bool { return c.expected && len(c.InFlight()) == 0 }
 
-// Progressing reports whether the step has progress to measure, and was not last seen to have stopped.
+// Progressing reports whether the step has measurable progress, as a pull does, and has not stalled.
 func (c *Clock) Progressing() bool {
 	return c.Step.Is(step.HasProgress) && len(c.Open) > 0 && !c.stalled
 }
@@ -175,9 +176,8 @@ func (c *Clock) InFlight() []*Step {
 	return c.Open
 }
 
-// outranks says which of a pod's steps is the one to show: one that is stuck, then one that moves the pod along, then
-// the older.
-func (c *Clock) outranks(other *Clock, now time.Time) bool {
+// showsBefore orders a pod's steps for display: those over budget first, then lifecycle steps, then the oldest.
+func (c *Clock) showsBefore(other *Clock, now time.Time) bool {
 	if a, b := c.Over(now), other.Over(now); a != b {
 		return a
 	}
@@ -187,8 +187,8 @@ func (c *Clock) outranks(other *Clock, now time.Time) bool {
 	return c.Since.Before(other.Since)
 }
 
-// attempt puts a step on its clock, which it starts if need be.
-func (t *Timeline) attempt(s *Step, noticed time.Time) {
+// beginAttempt puts a step on its clock, which it starts if need be.
+func (t *Timeline) beginAttempt(s *Step, noticed time.Time) {
 	p := s.Pod
 	i := slices.IndexFunc(p.clocks, func(c *Clock) bool {
 		if s.Call == nil {
@@ -198,7 +198,7 @@ func (t *Timeline) attempt(s *Step, noticed time.Time) {
 		return !c.IsWait() && c.Step == s.Name && c.Container == s.Container && c.Last.Image == s.Image &&
 			(s.Name.Is(step.Starts) || c.Last.ContainerID == s.ContainerID && c.Last.SandboxID == s.SandboxID)
 	})
-	if i >= 0 && p.clocks[i].missed && p.moved.After(p.clocks[i].Last.End) {
+	if i >= 0 && p.clocks[i].missed && p.lastProgress.After(p.clocks[i].Last.End) {
 		t.stopClock(p.clocks[i], time.Time{}) // an attempt that was not seen got through
 		i = -1
 	}
@@ -233,11 +233,11 @@ func (t *Timeline) attempt(s *Step, noticed time.Time) {
 // volatile matches what differs between two failures of the same kind: IDs, addresses, ports and counts.
 var volatile = regexp.MustCompile(`[0-9a-f-]*[0-9][0-9a-f-]*`)
 
-// concluded takes a call that has ended off its clock, and stops that unless the kubelet will try again.
-func (t *Timeline) concluded(s *Step) {
+// endAttempt takes a call that has ended off its clock, and stops that unless the kubelet will try again.
+func (t *Timeline) endAttempt(s *Step) {
 	c := s.Clock
 	c.Open = slices.DeleteFunc(c.Open, func(open *Step) bool { return open == s })
-	if !retried(s) {
+	if !willRetry(s) {
 		if len(c.Open) == 0 {
 			c.Last = s
 			t.stopClock(c, s.End)
@@ -259,8 +259,8 @@ func (t *Timeline) concluded(s *Step) {
 	}
 }
 
-// retried reports whether the kubelet will make the same call again.
-func retried(s *Step) bool {
+// willRetry reports whether the kubelet will make the same call again.
+func willRetry(s *Step) bool {
 	if s.Outcome == step.OK || s.Lost || s.Pod.Ref.UID == "" || s.notFound() {
 		return false
 	}
@@ -284,9 +284,9 @@ func (t *Timeline) stopIdleClocks(p *Pod, at time.Time, match func(*Clock) bool)
 	}
 }
 
-// lingering is how long the clock of an abandoned call outlives the pod's need for it, so that the observer can see
-// whether the runtime let go.
-const lingering = 10 * time.Second
+// lingerTime is how long the clock of an abandoned call outlives the pod's need for it, so that the observer can see
+// whether the runtime stopped working on it.
+const lingerTime = 10 * time.Second
 
 func (t *Timeline) expireClocks(p *Pod, now time.Time) {
 	t.stopIdleClocks(p, now, func(c *Clock) bool {
@@ -300,6 +300,6 @@ func (t *Timeline) expireClocks(p *Pod, now time.Time) {
 			return true // the call was interrupted, and the container stopped all the same
 		}
 		// A pull that is called off leaves nothing behind.
-		return idle > retryLimit || moot && (c.Abandoned == nil || c.Step == step.PullImage || idle > lingering)
+		return idle > retryLimit || moot && (c.Abandoned == nil || c.Step == step.PullImage || idle > lingerTime)
 	})
 }

@@ -32,7 +32,7 @@ type container struct {
 	startedIn, existedIn epoch
 }
 
-// An epoch is a stretch of time in which no call was missed.
+// An epoch is a period in which no call was missed.
 type epoch uint
 
 type report struct {
@@ -60,7 +60,7 @@ func (c *container) status() (status corev1.ContainerStatus, ok bool) {
 	return status, runtimeID(status.ContainerID) == c.id
 }
 
-// state joins the sources. No container runs twice, so an exit outweighs all but the runtime's own later word.
+// state joins the sources. No container runs twice, so it stays exited unless the runtime later says that it runs.
 func (c *container) state() evidence.ContainerState {
 	status, shown := c.status()
 	exit, last := status.State.Terminated, status.LastTerminationState.Terminated

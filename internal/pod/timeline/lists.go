@@ -23,16 +23,16 @@ func (t *Timeline) LearnIDs(pods map[string]*evidence.RuntimePod) {
 			continue
 		}
 		for _, s := range listed.Sandboxes {
-			t.learn(s.ID, identity{pod: p, sandboxID: s.ID})
+			t.addID(s.ID, identity{pod: p, sandboxID: s.ID})
 		}
 		for _, c := range listed.Containers {
-			t.learn(c.ID, identity{pod: p, container: c.Name, sandboxID: c.SandboxID, attempt: c.Attempt})
+			t.addID(c.ID, identity{pod: p, container: c.Name, sandboxID: c.SandboxID, attempt: c.Attempt})
 		}
 	}
 	for _, c := range slices.Clone(t.node.clocks) {
 		for _, s := range slices.Clone(c.Open) {
 			if t.ids[s.ContainerID].pod != nil || t.ids[s.SandboxID].pod != nil {
-				t.replace(s)
+				t.reclassify(s)
 			}
 		}
 	}
@@ -53,7 +53,7 @@ func (t *Timeline) SetLists(pods map[string]*evidence.RuntimePod, asked, at time
 			continue
 		}
 		// The runtime may finish a removal that its caller gave up, and then no retry comes.
-		t.stopIdleClocks(p, at, func(c *Clock) bool { return c.Step.Is(step.Removes) && !holds(listed, c.Last) })
+		t.stopIdleClocks(p, at, func(c *Clock) bool { return c.Step.Is(step.Removes) && !stillListed(listed, c.Last) })
 		if listed == nil && p.gone {
 			continue
 		}
@@ -61,11 +61,11 @@ func (t *Timeline) SetLists(pods map[string]*evidence.RuntimePod, asked, at time
 			// With no sandbox to say where the pod is from, its UID does: a static pod's is a hash, not a UUID.
 			listed = &evidence.RuntimePod{FromAPI: strings.Contains(uid, "-")}
 		}
-		t.adopt(p, listed)
-		if sameNode && t.unlisted(p, listed, asked) && asked.Sub(p.queried) > orphanAge {
-			p.queried, unlisted = asked, append(unlisted, p.Ref)
+		t.applyListed(p, listed)
+		if sameNode && t.unlisted(p, listed, asked) && asked.Sub(p.absenceChecked) > orphanAge {
+			p.absenceChecked, unlisted = asked, append(unlisted, p.Ref)
 		}
-		t.settle(p, at)
+		t.reconcile(p, at)
 	}
 	return unlisted
 }
@@ -74,12 +74,12 @@ func (t *Timeline) SetLists(pods map[string]*evidence.RuntimePod, asked, at time
 func (t *Timeline) ConfirmRemoved(uid string, at time.Time) {
 	if p := t.pods[uid]; p != nil && p.API == nil && !p.deleting() {
 		p.Deleted, p.removed = at, true
-		t.settle(p, at)
+		t.reconcile(p, at)
 	}
 }
 
-// holds reports whether the runtime still has what the step was to remove.
-func holds(listed *evidence.RuntimePod, removal *Step) bool {
+// stillListed reports whether the runtime still has what the step was to remove.
+func stillListed(listed *evidence.RuntimePod, removal *Step) bool {
 	switch {
 	case listed == nil:
 		return false
@@ -89,16 +89,16 @@ func holds(listed *evidence.RuntimePod, removal *Step) bool {
 	return slices.ContainsFunc(listed.Sandboxes, func(s evidence.Sandbox) bool { return s.ID == removal.SandboxID })
 }
 
-func (t *Timeline) adopt(p *Pod, listed *evidence.RuntimePod) {
+func (t *Timeline) applyListed(p *Pod, listed *evidence.RuntimePod) {
 	present := map[string]bool{}
 	p.sandbox.ready = false
 	for _, s := range listed.Sandboxes {
 		present[s.ID] = true
 		if s.Ready || !p.sandbox.ready {
 			p.sandbox.id, p.sandbox.ready = s.ID, s.Ready
-			p.describe(s.Handler, listed.Labels)
+			p.setMatchFields(s.Handler, listed.Labels)
 		}
-		p.moved = later(p.moved, s.Created)
+		p.lastProgress = later(p.lastProgress, s.Created)
 	}
 
 	latest := map[string]*container{}
@@ -113,7 +113,7 @@ func (t *Timeline) adopt(p *Pod, listed *evidence.RuntimePod) {
 		if !t.hides(step.RemoveContainer) {
 			known.existedIn = t.epoch
 		}
-		latest[c.Name], p.moved = known, later(p.moved, c.Created)
+		latest[c.Name], p.lastProgress = known, later(p.lastProgress, c.Created)
 	}
 	for name, c := range p.containers {
 		removing := slices.ContainsFunc(p.calls, func(s *Step) bool { return s.Name.Is(step.Removes) })
@@ -122,11 +122,11 @@ func (t *Timeline) adopt(p *Pod, listed *evidence.RuntimePod) {
 		}
 	}
 	p.containers = latest
-	t.unlearn(p, func(id string) bool { return !present[id] })
+	t.removeIDs(p, func(id string) bool { return !present[id] })
 }
 
-// unlisted reports whether a pod is missing from the API server's list. Only a list that is younger than its sandbox, or
-// its first call, says anything: of a later pod, the watch may be yet to tell.
+// unlisted reports whether a pod is missing from the API server's list. The list must be newer than the
+// pod's sandbox or first call: a later pod may not have come through the watch yet.
 func (t *Timeline) unlisted(p *Pod, listed *evidence.RuntimePod, asked time.Time) bool {
 	if p.API != nil || p.deleting() || !listed.FromAPI {
 		return false

@@ -27,18 +27,18 @@ type Pod struct {
 	handler string
 	labels  map[string]string
 
-	removed bool // the API server no longer has it
-	forced  bool // it was removed while it still had volumes in use, and they have not been seen to be gone
-	gone    bool // it is in the history
-	// queried is when a live read was last asked for, to see whether the API server has it.
-	queried time.Time
+	removed      bool // the API server no longer has it
+	forceDeleted bool // it was removed while it still had volumes in use, and they have not been seen to be gone
+	gone         bool // it has left the node, and is in Timeline.gone
+	// absenceChecked is when a live read was last asked for, to see whether the API server has it.
+	absenceChecked time.Time
 
 	sandbox    sandbox
 	containers map[string]*container // the latest attempt of each, by name
 	vanished   []string
 	ids        []string
-	// moved is the latest moment at which the pod is known to have moved, by the runtime's own times.
-	moved time.Time
+	// lastProgress is when the runtime last created a sandbox or a container of the pod.
+	lastProgress time.Time
 
 	phase  *Phase // nil when the pod is at rest
 	wait   *Step  // the wait that is going on
@@ -48,8 +48,8 @@ type Pod struct {
 	last, lastStart *Step
 	// startEnded is when the latest step of a start ended.
 	startEnded time.Time
-	// cursor is the time up to which the timeline is written. It is zero until something has been witnessed.
-	cursor time.Time
+	// writtenUntil is the time up to which the pod's steps are recorded. It is zero until one has been seen.
+	writtenUntil time.Time
 }
 
 // sandbox is the latest that was seen of the pod's sandbox, by any source.
@@ -68,8 +68,9 @@ func (p *Pod) Policy() *config.Policy {
 	return p.policy
 }
 
-// describe sets what overrides match on. The API server's labels are the current ones; a sandbox has those of its start.
-func (p *Pod) describe(handler string, labels map[string]string) {
+// setMatchFields sets what the config's overrides match on. The API server's labels are the current ones; a sandbox has
+// those of its start.
+func (p *Pod) setMatchFields(handler string, labels map[string]string) {
 	if p.API == nil && labels != nil {
 		p.labels = labels
 	}
@@ -98,7 +99,7 @@ func (p *Pod) Finished() bool { return !p.deleting() && p.terminal() }
 func (p *Pod) Current(now time.Time) *Clock {
 	var current *Clock
 	for _, c := range p.clocks {
-		if c.Live(now) && (current == nil || c.outranks(current, now)) {
+		if c.Live(now) && (current == nil || c.showsBefore(current, now)) {
 			current = c
 		}
 	}
@@ -141,7 +142,7 @@ func (p *Pod) Born() time.Time {
 	case len(p.Phases) > 0:
 		return p.Phases[0].Start
 	}
-	return p.moved
+	return p.lastProgress
 }
 
 func (p *Pod) deleting() bool { return !p.Deleted.IsZero() }

@@ -11,12 +11,13 @@ import (
 	"github.com/crilens/crilens/internal/pod/traceid"
 )
 
-// watchLag is how late news of a pod may arrive and still count as witnessed. The API's times are whole seconds.
+// watchLag is how late a watch event may arrive and still count as seen when it happened. The API's times are whole
+// seconds.
 const watchLag = 3 * time.Second
 
-// settle makes the pod's open phase and wait agree with its state.
-func (t *Timeline) settle(p *Pod, at time.Time) {
-	at = later(at, p.cursor)
+// reconcile makes the pod's open phase and wait agree with its state.
+func (t *Timeline) reconcile(p *Pod, at time.Time) {
+	at = later(at, p.writtenUntil)
 	w := t.waitOf(p, at)
 	// A call explains the time, unless it belongs to a start that a deletion has overtaken, or runs beside a hook.
 	if p.deleting() && (w != wait{} || p.phase != nil) {
@@ -29,7 +30,7 @@ func (t *Timeline) settle(p *Pod, at time.Time) {
 	case w == wait{} && len(p.calls) > 0:
 		t.beginWait(p, wait{name: step.KubeletWait}, at)
 	case w == wait{}:
-		t.leave(p, at)
+		t.leavePhase(p, at)
 		t.stopIdleClocks(p, at, (*Clock).IsWait)
 	default:
 		t.beginWait(p, w, at)
@@ -46,7 +47,7 @@ func (t *Timeline) terminateAt(p *Pod, w wait, at time.Time) {
 		// The same step goes on, now holding up the deletion: it keeps its clock.
 		t.endWait(p, at)
 	}
-	since, startUnknown := t.since(p, at)
+	since, startUnknown := t.waitStart(p, at)
 	t.terminate(p, at)
 	if startUnknown {
 		p.phase.Start, p.phase.StartUnknown = since, true
@@ -57,7 +58,7 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	if p.wait != nil && p.wait.basis == w {
 		return
 	}
-	since, startUnknown := t.since(p, at)
+	since, startUnknown := t.waitStart(p, at)
 	since = later(since, t.Booted) // no step outlasts a reboot
 	if p.wait != nil && p.wait.basis.unknown && !w.restart {
 		// The spec has arrived, and tells what the gap is.
@@ -74,12 +75,12 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	uid := p.Ref.UID
 	switch {
 	case w.restart:
-		t.enter(p, Restart, traceid.Restart(uid, w.container, w.attempt), at)
+		t.enterPhase(p, Restart, traceid.Restart(uid, w.container, w.attempt), at)
 	case p.phase != nil, w.status:
 	case p.API != nil && p.API.Status.Phase == corev1.PodRunning:
-		t.enter(p, Restart, traceid.Restart(uid, w.container, p.restarts()+1), at)
+		t.enterPhase(p, Restart, traceid.Restart(uid, w.container, p.restarts()+1), at)
 	default:
-		t.enter(p, Start, traceid.Start(uid), since)
+		t.enterPhase(p, Start, traceid.Start(uid), since)
 		p.phase.StartUnknown = p.phase.StartUnknown || startUnknown
 	}
 
@@ -92,13 +93,13 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	}
 	if p.phase != nil {
 		p.phase.add(s)
-		p.phase.news = p.phase.news || !w.unknown && !t.replaying
+		p.phase.hasNewSteps = p.phase.hasNewSteps || !w.unknown && !t.replaying
 	}
-	p.wait, p.cursor = s, at
+	p.wait, p.writtenUntil = s, at
 	if w.unknown {
-		p.cursor = since
+		p.writtenUntil = since
 	} else {
-		t.attempt(s, at)
+		t.beginAttempt(s, at)
 	}
 	if inherited {
 		t.resume(s, saved)
@@ -107,11 +108,11 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 	}
 }
 
-// since is when a wait that is noticed now began. For a pod that was already stuck when it was first seen, that is the
-// last time that the API or the runtime shows it to have moved.
-func (t *Timeline) since(p *Pod, now time.Time) (since time.Time, startUnknown bool) {
-	if !p.cursor.IsZero() || p.API == nil {
-		return now, p.cursor.IsZero() && p.removed
+// waitStart is when a wait that is noticed now began. For a pod that was already stuck when it was first seen, that is
+// the last time that the API or the runtime shows it to have moved.
+func (t *Timeline) waitStart(p *Pod, now time.Time) (since time.Time, startUnknown bool) {
+	if !p.writtenUntil.IsZero() || p.API == nil {
+		return now, p.writtenUntil.IsZero() && p.removed
 	}
 	switch status := p.API.Status; {
 	case p.deleting():
@@ -128,7 +129,7 @@ func (t *Timeline) since(p *Pod, now time.Time) (since time.Time, startUnknown b
 			}
 		}
 	default:
-		since = later(status.StartTime.Time, p.moved)
+		since = later(status.StartTime.Time, p.lastProgress)
 	}
 	if now.Sub(since) < watchLag {
 		return now, false

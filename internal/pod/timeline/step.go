@@ -76,8 +76,8 @@ type Phase struct {
 	Interrupted bool
 	Steps       []*Step
 
-	// news is set while its end is yet to be reported, by this observer or an earlier one.
-	news, reported bool
+	// A phase is reported when it has first ended, and only if it has steps that no earlier observer reported.
+	hasNewSteps, ended bool
 }
 
 func (ph *Phase) add(s *Step) {
@@ -104,15 +104,15 @@ func (ph *Phase) remove(s *Step) {
 	ph.Steps = slices.DeleteFunc(ph.Steps, func(other *Step) bool { return other == s })
 }
 
-// enter makes the phase with that trace the pod's open one.
-func (t *Timeline) enter(p *Pod, kind PhaseKind, trace traceid.Trace, at time.Time) {
+// enterPhase makes the phase with that trace the pod's open one.
+func (t *Timeline) enterPhase(p *Pod, kind PhaseKind, trace traceid.Trace, at time.Time) {
 	if p.phase != nil && p.phase.Trace == trace {
 		return
 	}
 	if p.phase != nil {
 		p.phase.Interrupted = kind == Termination && p.phase.Kind != Termination && p.phase.Kind != Debug && (p.deleting() || len(p.calls) > 0)
 	}
-	t.leave(p, at)
+	t.leavePhase(p, at)
 	phase := &Phase{Pod: p, Kind: kind, Trace: trace, Start: at}
 	if i := slices.IndexFunc(p.Phases, func(ph *Phase) bool { return ph.Trace == trace }); i >= 0 {
 		phase = p.Phases[i]
@@ -123,8 +123,8 @@ func (t *Timeline) enter(p *Pod, kind PhaseKind, trace traceid.Trace, at time.Ti
 	p.phase, p.Phases = phase, append(p.Phases, phase)
 }
 
-// leave ends the pod's wait and its open phase.
-func (t *Timeline) leave(p *Pod, at time.Time) {
+// leavePhase ends the pod's wait and its open phase.
+func (t *Timeline) leavePhase(p *Pod, at time.Time) {
 	if w := p.wait; w != nil && w.basis.unknown {
 		at = w.Start // nothing says that the pod was still waiting for anything
 	}
@@ -134,10 +134,10 @@ func (t *Timeline) leave(p *Pod, at time.Time) {
 		return
 	}
 	p.phase, phase.End = nil, at
-	if phase.news && !phase.reported {
+	if phase.hasNewSteps && !phase.ended {
 		t.listener.PhaseEnded(phase)
 	}
-	phase.reported = true
+	phase.ended = true
 }
 
 // terminate opens the pod's termination. A pod that was stopped when it finished gets another when it is deleted.
@@ -151,7 +151,7 @@ func (t *Timeline) terminate(p *Pod, at time.Time) {
 			trace = traceid.Removal(p.Ref.UID)
 		}
 	}
-	t.enter(p, Termination, trace, at)
+	t.enterPhase(p, Termination, trace, at)
 }
 
 // latest is the open phase, or else the last one; nil if there has been none.

@@ -44,7 +44,7 @@ func (c *Clock) failure() evidence.Failure {
 	s := c.Failed
 	if c.IsWait() {
 		switch own, last := c.Pod.containers[c.Container], c.Pod.last; {
-		case last != nil && retried(last):
+		case last != nil && willRetry(last):
 			s = last
 		case own == nil || own.runs():
 		case own.failedCall != nil:

@@ -34,7 +34,7 @@ func (t *Timeline) waitToStop(p *Pod, now time.Time) wait {
 	switch {
 	case p.sandbox.ready:
 		return wait{name: step.KubeletWait, stage: sandboxLeft}
-	case p.API == nil, p.removed && !p.forced:
+	case p.API == nil, p.removed && !p.forceDeleted:
 		return wait{}
 	case !p.removed && evidence.HeldByFinalizer(p.API), len(p.API.Spec.Volumes) == 0:
 		return wait{name: step.KubeletWait, stage: objectLeft}

@@ -52,13 +52,13 @@ type Timeline struct {
 	ids   map[string]identity
 	calls map[step.CallKey]*Step
 
-	sources   Sources
-	hidden    []step.Name // the steps that may go on with no call to show them
-	epoch     epoch
-	settledIn Sources   // the sources at the last Advance
-	listed    bool      // the runtime has been listed at least once
-	complete  time.Time // when all of the API server's pods were last taken in
-	replaying bool      // the change being applied is one that an earlier observer has reported
+	sources     Sources
+	hidden      []step.Name // the steps that may go on with no call to show them
+	epoch       epoch
+	lastSources Sources   // the sources at the last Advance
+	listed      bool      // the runtime has been listed at least once
+	complete    time.Time // when all of the API server's pods were last taken in
+	replaying   bool      // the change being applied is one that an earlier observer has reported
 	// inherited has the waits that another observer saved at inheritedAt, until they are seen to go on.
 	inherited   map[WaitKey]SavedWait
 	inheritedAt time.Time
@@ -68,7 +68,7 @@ type Timeline struct {
 	pullEnded time.Time // the end of the latest pull
 }
 
-// Sources says which sources can be believed at present.
+// Sources says which sources are available and current.
 type Sources struct {
 	// Calls is set when the kubelet's calls come through a relay. Without them, steps are inferred.
 	Calls bool
@@ -95,7 +95,7 @@ func New(cfg *config.Config, listener Listener) *Timeline {
 	return t
 }
 
-// SetSources says which sources can be believed from now on. It is the one place that decides whether steps are seen
+// SetSources says which sources are available from now on. It is the one place that decides whether steps are seen
 // or inferred: all other code asks only whether a certain step may be hidden.
 func (t *Timeline) SetSources(sources Sources) {
 	switch t.sources = sources; {
@@ -111,12 +111,12 @@ func (t *Timeline) hides(name step.Name) bool { return slices.Contains(t.hidden,
 
 // Advance brings up to date all that depends on the time or on what can be seen.
 func (t *Timeline) Advance(now time.Time) {
-	changed := t.sources != t.settledIn
-	t.settledIn = t.sources
+	changed := t.sources != t.lastSources
+	t.lastSources = t.sources
 	for _, p := range t.pods {
 		if changed || p.wait != nil || len(p.clocks) > 0 {
 			t.expireClocks(p, now)
-			t.settle(p, now)
+			t.reconcile(p, now)
 		}
 	}
 	if now.Sub(t.inheritedAt) > InheritFor {
@@ -195,14 +195,14 @@ func (t *Timeline) newPod(ref evidence.PodRef) *Pod {
 	return &Pod{Ref: ref, config: t.config, containers: map[string]*container{}}
 }
 
-func (t *Timeline) learn(id string, who identity) {
+func (t *Timeline) addID(id string, who identity) {
 	if _, known := t.ids[id]; !known && id != "" {
 		t.ids[id] = who
 		who.pod.ids = append(who.pod.ids, id)
 	}
 }
 
-func (t *Timeline) unlearn(p *Pod, obsolete func(id string) bool) {
+func (t *Timeline) removeIDs(p *Pod, obsolete func(id string) bool) {
 	p.ids = slices.DeleteFunc(p.ids, func(id string) bool {
 		if !obsolete(id) {
 			return false
@@ -212,7 +212,7 @@ func (t *Timeline) unlearn(p *Pod, obsolete func(id string) bool) {
 	})
 }
 
-// setGone moves a pod into the history, or out of it when it has come back to life.
+// setGone adds a pod to t.gone, or takes it out when it is back on the node.
 func (t *Timeline) setGone(p *Pod, gone bool) {
 	switch {
 	case gone == p.gone:
@@ -228,11 +228,11 @@ func (t *Timeline) forget(p *Pod, now time.Time) {
 	t.setGone(p, false)
 	for _, c := range slices.Clone(p.clocks) {
 		if len(c.Open) > 0 {
-			return // a call hangs for it, so it is history again only once that ends
+			return // a call hangs for it, so it counts as gone again only once that ends
 		}
 		t.stopClock(c, now)
 	}
-	t.unlearn(p, func(string) bool { return true })
+	t.removeIDs(p, func(string) bool { return true })
 	delete(t.pods, p.Ref.UID)
 	t.listener.PodForgotten(p)
 }

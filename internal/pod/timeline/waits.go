@@ -78,8 +78,8 @@ func (t *Timeline) waitToRun(p *Pod, now time.Time) wait {
 	return t.waitInSandbox(p)
 }
 
-// patience is how long a pod with no spec may go without a call before it is taken to be at rest.
-const patience = 10 * time.Second
+// restAfter is how long a pod with no spec may go without a call before it counts as started or stopped.
+const restAfter = 10 * time.Second
 
 func (p *Pod) waitWithoutSpec(now time.Time) wait {
 	switch {
@@ -89,7 +89,7 @@ func (p *Pod) waitWithoutSpec(now time.Time) wait {
 		return wait{name: step.KubeletWait} // a pod has at least one container
 	case p.last.Name == step.StopPodSandbox && p.phase.Kind == Termination && !p.onNode():
 		return wait{}
-	case now.Sub(p.cursor) < patience, slices.ContainsFunc(p.clocks, func(c *Clock) bool { return c.Failed != nil }):
+	case now.Sub(p.writtenUntil) < restAfter, slices.ContainsFunc(p.clocks, func(c *Clock) bool { return c.Failed != nil }):
 		return wait{name: step.KubeletWait, unknown: true}
 	}
 	return wait{}

@@ -25,7 +25,7 @@ const predecessorWait = 2 * time.Second
 func (s *supervisor) execute(request control.Request) control.Reply {
 	_ = systemd.Extend(2 * successorReadyLimit)
 	if request.Op == control.Release {
-		// A hand-over to a copy of this relay makes every client dial again, which is all that a release is for.
+		// A hand-over to a copy of this relay makes every client dial again, and so follow the symlink.
 		return s.finishReload(s.handOver(selfExe, s.cfg.Marshal()))
 	}
 	return s.finishReload(s.reload(request.Force))

@@ -12,55 +12,56 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-type wantKind int
+type waiterKind int
 
 const (
-	inCall      wantKind = iota // a PullImage call is in flight
-	maybeInCall                 // the pod's next step is a pull, and calls cannot be seen
-	beforeCall                  // the pod's next step is a pull, and there is no call
-	inSandbox                   // RunPodSandbox may be pulling the pause image
+	inCall      waiterKind = iota // a PullImage call is in flight
+	maybeInCall                   // the pod's next step is a pull, and calls cannot be seen
+	beforeCall                    // the pod's next step is a pull, and there is no call
+	inSandbox                     // RunPodSandbox may be pulling the pause image
 )
 
-// A want is a reason to think that a pod waits for an image.
-type want struct {
-	kind  wantKind
+// A waiter is a pod that may be waiting for an image.
+type waiter struct {
+	kind  waiterKind
 	pod   evidence.PodRef
 	image string
-	// needs are the images that the kubelet may be about to pull, for a want with no call. settle picks image from them,
-	// and sets ambiguous if it may as well be another.
+	// needs are the images that the kubelet may be about to pull, for a waiter with no call. pickImage sets image
+	// from them, and sets ambiguous if it may as well be another.
 	needs     []need
 	ambiguous bool
 	// since is the earliest moment at which its pull can have begun.
 	since time.Time
 	// lacking is set when the node does not have the image.
 	lacking bool
-	// retry is set when an earlier pull failed. It is doubtful if calls cannot be seen: then only a transfer of its
-	// image shows that the pod is not backing off.
-	retry, doubtful bool
+	// retry is set when an earlier pull failed, and mayBackOff if calls cannot be seen either. Then only a transfer of
+	// its image shows that the pod is not in ImagePullBackOff.
+	retry, mayBackOff bool
 	// shared is set for a sandbox whose call was not seen, so that any pull of the pause image may be its own.
 	shared bool
-	// subjects are the indexes of those that get the answer. A call that merely holds up others has none.
+	// subjects are the indexes of the inspected steps that get the answer. A call that merely holds up others has none.
 	subjects []int
 
 	transfer *transfer
 	guessed  bool
-	// witnessed is set if the runtime was seen to pull the image, and contest is a transfer that may be this want's or another's.
-	witnessed bool
-	contest   *transfer
-	found     evidence.Pull
+	// seenPulling is set if the runtime was seen to pull the image, and contested is a transfer that may be this
+	// waiter's or another's.
+	seenPulling bool
+	contested   *transfer
+	found       evidence.Pull
 }
 
-// findWants returns the wants of subjects and of the node's other calls, oldest first; none if no subject has any.
-func findWants(node *evidence.Node, subjects []evidence.Snapshot) []*want {
-	var wants []*want
-	calls := map[evidence.PodRef][]*want{}
+// findWaiters returns the waiters of subjects and of the node's other calls, oldest first; none if no subject has any.
+func findWaiters(node *evidence.Node, subjects []evidence.Snapshot) []*waiter {
+	var waiters []*waiter
+	calls := map[evidence.PodRef][]*waiter{}
 	for _, call := range node.Pulls {
-		w := &want{kind: inCall, pod: call.Pod, image: call.Image, since: call.Since}
-		wants, calls[call.Pod] = append(wants, w), append(calls[call.Pod], w)
+		w := &waiter{kind: inCall, pod: call.Pod, image: call.Image, since: call.Since}
+		waiters, calls[call.Pod] = append(waiters, w), append(calls[call.Pod], w)
 	}
 	concerned := false
 	for i, s := range subjects {
-		w := wantOf(node, s.Subject)
+		w := waiterOf(node, s.Subject)
 		if w == nil {
 			continue
 		}
@@ -68,22 +69,22 @@ func findWants(node *evidence.Node, subjects []evidence.Snapshot) []*want {
 		// A pod whose call is in flight waits for that call, whatever its step is called: the kubelet pulls a pod's
 		// images one by one.
 		own := calls[s.Pod]
-		if at := slices.IndexFunc(own, func(c *want) bool { return c.image == w.image || len(w.needs) > 0 }); at >= 0 {
+		if at := slices.IndexFunc(own, func(c *waiter) bool { return c.image == w.image || len(w.needs) > 0 }); at >= 0 {
 			w = own[at]
 		} else {
-			wants = append(wants, w)
+			waiters = append(waiters, w)
 		}
 		w.subjects = append(w.subjects, i)
 	}
 	if !concerned {
 		return nil
 	}
-	slices.SortStableFunc(wants, func(a, b *want) int { return a.since.Compare(b.since) })
-	return wants
+	slices.SortStableFunc(waiters, func(a, b *waiter) int { return a.since.Compare(b.since) })
+	return waiters
 }
 
-func wantOf(node *evidence.Node, s evidence.Subject) *want {
-	w := &want{pod: s.Pod, image: s.Image, since: s.Call}
+func waiterOf(node *evidence.Node, s evidence.Subject) *waiter {
+	w := &waiter{pod: s.Pod, image: s.Image, since: s.Call}
 	if !s.Call.IsZero() {
 		switch s.Step {
 		case step.PullImage:
@@ -108,7 +109,7 @@ func wantOf(node *evidence.Node, s evidence.Subject) *want {
 	if w.needs = needsOf(s); len(w.needs) == 0 {
 		return nil
 	}
-	w.kind, w.since = beforeCall, lastMoved(node, s, sandboxes[ready])
+	w.kind, w.since = beforeCall, lastProgress(node, s, sandboxes[ready])
 	if s.MayHide(step.PullImage) {
 		w.kind = maybeInCall
 	}
@@ -119,15 +120,15 @@ func wantOf(node *evidence.Node, s evidence.Subject) *want {
 		if w.kind == beforeCall && len(node.Pulls) == 0 && len(w.needs) == 1 && w.needs[0].image == s.Image {
 			return nil // there is no pull to be queued behind, and no doubt about the image
 		}
-		w.retry, w.doubtful = true, w.kind == maybeInCall
+		w.retry, w.mayBackOff = true, w.kind == maybeInCall
 	default:
 		return nil
 	}
 	return w
 }
 
-// lastMoved is when the pod was last seen to get on. The kubelet does one thing at a time for it, so its pull began later.
-func lastMoved(node *evidence.Node, s evidence.Subject, sandbox evidence.Sandbox) time.Time {
+// lastProgress is when the pod last made progress. The kubelet does one thing at a time for it, so its pull began later.
+func lastProgress(node *evidence.Node, s evidence.Subject, sandbox evidence.Sandbox) time.Time {
 	times := []time.Time{sandbox.Created}
 	for _, c := range node.Runtime.Pods[s.Pod.UID].Containers {
 		times = append(times, c.Created)
@@ -143,17 +144,17 @@ func lastMoved(node *evidence.Node, s evidence.Subject, sandbox evidence.Sandbox
 }
 
 // certainImage is empty if the pod may be waiting for another of its images.
-func (w *want) certainImage() string {
+func (w *waiter) certainImage() string {
 	if w.ambiguous {
 		return ""
 	}
 	return w.image
 }
 
-// pull describes the want's transfer.
-func (w *want) pull() evidence.Pull {
-	if w.contest != nil {
-		pull := w.contest.Pull
+// pull describes the waiter's transfer.
+func (w *waiter) pull() evidence.Pull {
+	if w.contested != nil {
+		pull := w.contested.Pull
 		pull.Guessed, pull.Contested = true, true
 		return pull
 	}
@@ -166,7 +167,7 @@ func (w *want) pull() evidence.Pull {
 	return pull
 }
 
-func (w *want) unseenPull(why string) evidence.Pull {
+func (w *waiter) unseenPull(why string) evidence.Pull {
 	return evidence.Pull{
 		ID:  fmt.Sprintf("pull/%s/%d", w.pod.UID, w.since.UnixNano()),
 		Pod: w.pod, Image: w.certainImage(), Phase: evidence.PullUnseen, Since: w.since, Unseen: why,

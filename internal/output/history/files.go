@@ -23,7 +23,7 @@ const (
 	currentFile = stem + extension
 	stem        = "history"
 	extension   = ".jsonl"
-	// parts is into how many files the history is split. The oldest is removed as a whole.
+	// parts is the number of files in a full history. The oldest is removed as a whole.
 	parts = 8
 )
 
@@ -75,12 +75,12 @@ func store(dir string, maxSize int64, lines []byte) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	folder, err := os.Open(dir)
+	lockedDir, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
-	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
+	defer lockedDir.Close()
+	if err := unix.Flock(int(lockedDir.Fd()), unix.LOCK_EX); err != nil {
 		return &fs.PathError{Op: "lock", Path: dir, Err: err}
 	}
 	all, err := files(dir)
@@ -109,7 +109,7 @@ func store(dir string, maxSize int64, lines []byte) error {
 	}
 	defer out.Close()
 	_, err = out.Write(lines)
-	return cmp.Or(err, out.Sync(), folder.Sync())
+	return cmp.Or(err, out.Sync(), lockedDir.Sync())
 }
 
 // rotatedPath is free, and sorts after those of earlier rotations, also within one millisecond.
