@@ -107,9 +107,10 @@ func TestHungSnapshotterAndNRIPluginAreNamed(t *testing.T) {
 	}
 
 	// Only containerd's garbage collector calls Remove, with a lock that later removals and creations need.
-	n.HangPlugin(plugin.Snapshotter, "Remove", false)
+	hang = n.HangPlugin(plugin.Snapshotter, "Remove", false)
 	n.Delete(second)
 	n.WaitGone(second)
+	hang.WaitHit() // the slower its collections have been, the later containerd begins the next
 	n.Delete(sandbox)
 	n.WaitGone(sandbox)
 	blamed(n.Create(n.Pod("late")), "snapshotter-hung", "RunPodSandbox", snapshotter+" has not answered Remove", "waits behind")

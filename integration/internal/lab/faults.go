@@ -50,7 +50,7 @@ func (f *Fault) Hits() []int {
 	return pids
 }
 
-// WaitHit waits until a CNI plugin or runc hangs on the fault, and returns its PID.
+// WaitHit waits until a plugin or runc hangs on the fault, and returns its PID.
 func (f *Fault) WaitHit() int {
 	f.n.t.Helper()
 	f.n.Eventually("the fault strikes", func() error {

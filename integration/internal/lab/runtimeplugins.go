@@ -77,13 +77,16 @@ func (n *Node) HangPlugin(program, call string, lock bool) *Fault {
 	n.t.Helper()
 	n.requirePrivate("a hung plugin")
 	file := filepath.Join(plugin.Held, filepath.Base(program), call)
+	n.Remove(file + ".hit")
 	if !lock {
 		n.WriteFile(file, "")
-		return n.newFault(func() { n.Remove(file) })
+		f := n.newFault(func() { n.Remove(file) })
+		f.file = file
+		return f
 	}
 	holder := n.hold(fault.LockHolder, "/run/"+n.unique("plugin")+".lock")
 	n.WriteFile(file, strings.Join([]string{fault.LockWaiter, holder.Path}, " "))
 	f := n.newFault(func() { n.Remove(file); holder.Lift() })
-	f.PID, f.Path = holder.PID, holder.Path
+	f.PID, f.Path, f.file = holder.PID, holder.Path, file
 	return f
 }
