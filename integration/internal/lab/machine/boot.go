@@ -52,6 +52,7 @@ func boot(dir, encodedConfig string) error {
 	if err := mountAll(dir, trees); err != nil {
 		return err
 	}
+	shrinkTCPTables() // for the pods
 	if trees[0].mount == cgroupMounts {
 		leaf := filepath.Join(cgroupMounts, initCgroup)
 		if err := errors.Join(os.Mkdir(leaf, 0o755), setCgroup(leaf, "cgroup.procs", "0")); err != nil {

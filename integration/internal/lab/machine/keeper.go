@@ -49,6 +49,11 @@ func keep(encodedConfig string) (err error) {
 	}
 	// Pdeathsig fires when the thread that started the child ends.
 	runtime.LockOSThread()
+	// The machine's network takes the size of its table from the one in which it is made. The host's stays as it is.
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("making namespaces: %w", err)
+	}
+	shrinkTCPTables()
 	pid1 := exec.Command(config.Program, "boot", own.Name(), encodedConfig)
 	pid1.Env, pid1.Dir, pid1.Stderr = Env, "/", os.Stderr
 	pid1.ExtraFiles = []*os.File{bootedWriter}
@@ -70,6 +75,13 @@ func keep(encodedConfig string) (err error) {
 	thawCgroups(own.Name())
 	_ = pid1.Wait()
 	return nil
+}
+
+// shrinkTCPTables gives each network that is made from the calling thread's a small table of TCP connections of its own.
+// Otherwise they share the host's, and each read of /proc/net/tcp walks its hundreds of thousands of buckets.
+// Before Linux 6.1 there is no such setting, and a node is only slower.
+func shrinkTCPTables() {
+	_ = os.WriteFile("/proc/sys/net/ipv4/tcp_child_ehash_entries", []byte("4096"), 0o644)
 }
 
 // claimFolders locks a new folder, and every folder that no keeper holds.
