@@ -18,12 +18,15 @@ import (
 	"github.com/crilens/crilens/integration/internal/lab/jaeger"
 )
 
-// It runs with no other test beside it. With a budget of 5 s, a cause is in the first warning only if the fault strikes
-// in the step's first seconds, and on a saturated machine runc alone takes that long.
+// Its nodes are favoured. With a budget of 5 s, a cause is in the first warning only if the fault strikes in the step's
+// first seconds, and with an even share of a saturated machine runc alone takes that long.
 func TestCausesOfFaultsInForceAtOnce(t *testing.T) {
-	t.Run("proxy", func(t *testing.T) { faultsAtOnce(t, lab.Options{Config: lab.ShortBudgets, MovedFolders: true}, "v3") })
+	t.Parallel()
+	t.Run("proxy", func(t *testing.T) {
+		faultsAtOnce(t, lab.Options{Config: lab.ShortBudgets, Favoured: true, MovedFolders: true, StockStatistics: true}, "v3")
+	})
 	t.Run("containerd 1.6", func(t *testing.T) {
-		faultsAtOnce(t, lab.Options{Config: lab.ShortBudgets, Containerd: lab.Containerd16}, "v2")
+		faultsAtOnce(t, lab.Options{Config: lab.ShortBudgets, Favoured: true, Containerd: lab.Containerd16}, "v2")
 	})
 }
 

@@ -30,9 +30,10 @@ const (
 `
 )
 
-// It is not parallel: each fault must strike well within its deadline, and these pods alone keep two cores busy.
+// Its node is favoured: each fault must strike well within its deadline, and these pods start all at once.
 func TestDeadlines(t *testing.T) {
-	node := lab.Start(t, lab.Options{Config: enforcing})
+	t.Parallel()
+	node := lab.Start(t, lab.Options{Config: enforcing, Favoured: true})
 	for name, test := range map[string]func(*testing.T, *lab.Node){
 		"CNI plugin":           cutCNIPlugin,
 		"CNI plugin's child":   cutCNIPluginWhoseChildSurvives,

@@ -149,7 +149,7 @@ func looks(n *lab.Node) (count uint64, seconds float64) {
 }
 
 func TestLongLooksDuringChurn(t *testing.T) {
-	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
+	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, StockStatistics: true})
 	// Each status then has a step to explain.
 	stuck, _ := holdInPodFolder(n, "stuck", lab.Kubelet, func(p *corev1.Pod) string { return n.Folders.KubeletRoot + "/pods/" + string(p.UID) })
 	n.WaitCause(stuck, "kubelet-blocked")
@@ -189,7 +189,7 @@ func TestLongLooksDuringChurn(t *testing.T) {
 }
 
 func TestLongLooksAtAFullNode(t *testing.T) {
-	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets})
+	n := lab.Start(t, lab.Options{Config: lab.ShortBudgets, StockStatistics: true})
 	// These need no sandbox, and each has a worker and a watch in the kubelet.
 	for i := range 110 {
 		n.Create(n.Pod(fmt.Sprint("crowd-", i), lab.Volume("tls", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: fmt.Sprint("tls-", i)}})))

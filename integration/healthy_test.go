@@ -31,7 +31,7 @@ func TestEventfulHealthyNodeGetsNoWarning(t *testing.T) {
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed+1), func(t *testing.T) {
 			t.Parallel()
-			playHealthyNode(t, lab.Start(t, lab.Options{Config: healthyConfig, Diskless: true}), rand.New(rand.NewPCG(seed+1, 0)))
+			playHealthyNode(t, lab.Start(t, lab.Options{Config: healthyConfig, Diskless: true, StockStatistics: true}), rand.New(rand.NewPCG(seed+1, 0)))
 		})
 	}
 }

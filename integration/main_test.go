@@ -11,12 +11,19 @@ import (
 // longestFirst has the tests that take longest, from the list at the end of a run. Begun late, they would leave the
 // machine idle while the run waits for them.
 var longestFirst = []string{
-	"TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestKubectlPlugin", "TestNodeConditionIsSteady",
-	"TestPullThatIsCut", "TestConditionsInEachMode", "TestServiceOutlasts", "TestWhatHoldsUpTheKubelet", "TestReloadsFailNoCall",
-	"TestDriversAreNamed", "TestSoak", "TestTruthOfDrawnPods", "TestPullsAreCut", "TestInstallAndUninstall", "TestObserverBlames",
-	"TestDeadlineOfRemovePodSandbox", "TestInstallRecovers", "TestInstallGuide", "TestImitationsBring", "TestReportIsWritten",
-	"TestCauseOf", "TestCausesOf", "TestStalledPull", "TestArm64", "TestHangsWithNoRule", "TestDeadSandbox", "TestEventfulHealthyNode",
-	"TestBypassMoves", "TestManyPods", "TestObserveMode", "TestRetriedPull", "TestImitatedK3s", "TestHistoryExplains", "TestUpgrade",
+	"TestDeadlines", "TestCausesOfFaultsInForceAtOnce", // favoured, so best while the others are still booting
+	"TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestNodeConditionIsSteady", "TestPullThatIsCut",
+	"TestConditionsInEachMode", "TestServiceOutlasts", "TestStartHeldUpByThePodItselfInASnapshot", "TestKubectlPlugin",
+	"TestWhatHoldsUpTheKubelet", "TestPullsAreCut", "TestSoak", "TestDeadlineOfRemovePodSandbox", "TestReloadsFailNoCall",
+	"TestReportIsWritten", "TestTruthOfDrawnPods", "TestObserverBlames", "TestCauseOfTrouble", "TestCauseOfACall",
+	"TestInstallRecovers", "TestImitationsBring", "TestStalledPull", "TestInstallAndUninstall", "TestCauseOfAnExhausted",
+	"TestDriversAreNamed", "TestDeadSandbox", "TestObserveMode", "TestInstallGuide", "TestEventfulHealthyNode", "TestCausesOf",
+	"TestRetriedPull", "TestHangsWithNoRule", "TestManyPods", "TestBypassMoves", "TestHistoryExplains", "TestReportNeeds",
+	"TestErrorsAndReadiness", "TestWhatReaders", "TestWhatIsKnown", "TestNewObserverForgets", "TestSwitchingModes", "TestCauseOf",
+	"TestScaleLifecycles", "TestRecoveryRaises", "TestWhatTheKubeletReports", "TestWhatWasThere", "TestProbesSee",
+	"TestImitatedK3s", "TestUpgrade", "TestArm64", "TestHealthyChurn", "TestParallelPulls", "TestSecretsThatErrors",
+	"TestStepsCover", "TestSnapshotExplains", "TestStoppedAndDead", "TestVolumeWaits/resource", "TestStartHeldUp",
+	"TestPlantedSecret", "TestHungSnapshotter", "TestPullOfAnImageVolume", "TestLostObserver", "TestSleepHooks",
 }
 
 func TestMain(m *testing.M) { os.Exit(lab.Main(m, longestFirst...)) }

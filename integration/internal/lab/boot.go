@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
@@ -19,8 +18,8 @@ import (
 	"github.com/crilens/crilens/integration/internal/lab/registry"
 )
 
-// booting lets one node boot at a time. A boot takes all of two cores, and several would starve the running tests.
-var booting sync.Mutex
+// booting lets two nodes boot at a time. A boot takes a core for some seconds, and many would starve the running tests.
+var booting = make(chan struct{}, 2)
 
 // boot brings up a node, or fails the test and leaves nothing.
 func boot(t T, options Options) *Node {
@@ -36,8 +35,8 @@ func boot(t T, options Options) *Node {
 	}
 	cni := Tool(t, "cni")
 
-	booting.Lock()
-	defer booting.Unlock()
+	booting <- struct{}{}
+	defer func() { <-booting }()
 	began := time.Now()
 	n := newNode(t, options)
 	ready := false
@@ -69,6 +68,9 @@ func boot(t T, options Options) *Node {
 
 	n.startComponents()
 	n.WaitReady()
+	if options.Favoured {
+		n.check(n.Machine.Favour(20), "favouring the node")
+	}
 	ready = true
 	t.Logf("the node was Ready after %.1fs", time.Since(began).Seconds())
 	return n

@@ -35,6 +35,7 @@ func Inside(t T) bool {
 		}
 	}
 	out, err := cmd.CombinedOutput()
+	seats.charge(t.Name(), n.Machine.ProcessorTime())
 	if text := testChatter.ReplaceAllString(string(out), ""); err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
 		t.Errorf("inside the machine: %v\n%s", err, text)
 	} else if text != "" {

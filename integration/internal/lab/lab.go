@@ -72,6 +72,7 @@ func Start(t T, options Options) *Node {
 	takeSeat(t)
 	n := boot(t, options)
 	t.Cleanup(func() {
+		seats.charge(t.Name(), n.Machine.ProcessorTime())
 		if err := n.close(); err != nil {
 			t.Errorf("ending the node: %v", err)
 		}
@@ -135,6 +136,7 @@ func (s *sharedNode) join(t T, options Options) *Node {
 		options.ParallelPulls, options.MaxConcurrentDownloads = true, 64
 		s.node = boot(t, options)
 		s.node.shared = true
+		s.node.check(s.node.Machine.Favour(3), "giving the node the shares of several tests")
 	}
 	return s.node.For(t)
 }

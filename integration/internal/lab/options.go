@@ -2,6 +2,7 @@ package lab
 
 import (
 	"os"
+	"testing"
 
 	"github.com/crilens/crilens/config"
 )
@@ -75,6 +76,13 @@ type Options struct {
 	// Diskless keeps containerd's root in memory. The disk, which other tests load, then cannot hold the runtime up.
 	Diskless bool
 
+	// Favoured gives the node the processors before all others, for a test that times what happens on it. It must need
+	// much less than the whole machine, or the other tests starve.
+	Favoured bool
+	// StockStatistics has containerd 2 ask each shim for its statistics every second, as it does by default. Without it,
+	// a test's node asks every 10 s.
+	StockStatistics bool
+
 	// Init is the node's PID 1, and runs its components. The default only reaps orphans, and restarts nothing.
 	Init Init
 
@@ -92,6 +100,14 @@ func (o Options) folders() Folders {
 		return Folders{"/var/lib/data/images", "/run/data/tasks", "/var/lib/data/agent"}
 	}
 	return Folders{"/var/lib/containerd", "/run/containerd", "/var/lib/kubelet"}
+}
+
+// statisticsPeriod is how often containerd 2 asks each shim. At its default, that takes a tenth of the suite's CPU time.
+func (o Options) statisticsPeriod() string {
+	if o.StockStatistics || !testing.Testing() {
+		return "1s"
+	}
+	return "10s"
 }
 
 // endpoint is the socket that the kubelet dials.

@@ -34,6 +34,8 @@ type seating struct {
 	waiting []waiter
 	seated  map[string]time.Time
 	ended   []timedTest
+	// used is the CPU time of each test's own nodes.
+	used map[string]time.Duration
 }
 
 type waiter struct {
@@ -50,6 +52,7 @@ var seats = seating{
 	fewest: setting("CRILENS_LAB_TESTS", min(2*runtime.GOMAXPROCS(0), 8)),
 	most:   setting("CRILENS_LAB_TESTS", min(5*runtime.GOMAXPROCS(0), 12)),
 	seated: map[string]time.Time{},
+	used:   map[string]time.Duration{},
 }
 
 // takeSeat waits for a seat, unless the test or a parent has one: tests that each wait for a second would deadlock.
@@ -118,6 +121,12 @@ func (s *seating) leave(test string) {
 	delete(s.seated, test)
 }
 
+func (s *seating) charge(test string, used time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.used[test] += used
+}
+
 // printSlowest lists the tests that held a seat longest. The times of go test include the wait for one.
 func (s *seating) printSlowest(out io.Writer, count int) {
 	s.mu.Lock()
@@ -126,9 +135,9 @@ func (s *seating) printSlowest(out io.Writer, count int) {
 		return
 	}
 	slices.SortFunc(s.ended, func(a, b timedTest) int { return cmp.Compare(b.took, a.took) })
-	fmt.Fprintln(out, "The slowest tests, without their wait for a seat:")
+	fmt.Fprintln(out, "The slowest tests, without their wait for a seat, and the CPU time of their own nodes:")
 	for _, test := range s.ended[:min(count, len(s.ended))] {
-		fmt.Fprintf(out, "%5.0fs %s\n", test.took.Seconds(), test.name)
+		fmt.Fprintf(out, "%5.0fs %4.0fs %s\n", test.took.Seconds(), s.used[test.name].Seconds(), test.name)
 	}
 }
 

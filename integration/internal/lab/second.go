@@ -23,6 +23,7 @@ func (n *Node) AddNode(options Options) *Node {
 		if n.t.Failed() {
 			second.dumpLogs()
 		}
+		seats.charge(n.t.Name(), second.Machine.ProcessorTime())
 		if err := second.close(); err != nil {
 			n.t.Errorf("ending the second node: %v", err)
 		}

@@ -78,7 +78,7 @@ func (n *Node) writeContainerdConfig() {
 	}
 	snapshotter, pluginTables := n.options.runtimePluginConfig()
 	config := strings.NewReplacer(
-		"$SNAPSHOTTER", snapshotter,
+		"$SNAPSHOTTER", snapshotter, "$STATISTICS", n.options.statisticsPeriod(),
 		"$ROOT", n.Folders.ContainerdRoot, "$STATE", n.Folders.ContainerdState, "$PAUSE", pauseImage,
 		"$CNI", cniConfigDir, "$REGISTRIES", registriesDir, "$DOWNLOADS", fmt.Sprint(downloads),
 		"$LOCAL_DOWNLOADS", fmt.Sprint(localDownloads), "$LOCAL_PULL", fmt.Sprint(n.options.LocalPull),
@@ -122,6 +122,7 @@ max_concurrent_downloads = $DOWNLOADS
 restrict_oom_score_adj = true
 disable_apparmor = true
 cni = {conf_dir = "$CNI"}
+stats_collect_period = "$STATISTICS"
 `
 
 const containerd16Config = `version = 2

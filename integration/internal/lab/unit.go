@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"testing"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
@@ -86,13 +87,20 @@ func (n *Node) unit(c Component) Unit {
 	case APIServer:
 		args = strings.ReplaceAll(`--etcd-servers=`+etcdURL+` --advertise-address=`+NodeIP+`
 			--service-cluster-ip-range=10.96.0.0/24 --allow-privileged --enable-bootstrap-token-auth --enable-priority-and-fairness=false
+			--etcd-count-metric-poll-period=0 --etcd-db-metric-poll-interval=0
 			--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --disable-admission-plugins=ServiceAccount
 			--client-ca-file=PKI/ca.crt --tls-cert-file=PKI/apiserver.crt --tls-private-key-file=PKI/apiserver.key
 			--kubelet-client-certificate=PKI/apiserver.crt --kubelet-client-key=PKI/apiserver.key
 			--kubelet-preferred-address-types=InternalIP --service-account-issuer=`+apiServerURL+`
 			--service-account-key-file=PKI/apiserver.key --service-account-signing-key-file=PKI/apiserver.key `, "PKI", pkiDir) + n.options.APIServer
+		if testing.Testing() && !n.options.Controllers {
+			args = leanAPIServer() + " " + args
+		}
 		// Fewer collections take a good part off its start.
 		unit.Env = []string{"GOGC=300"}
+		if testing.Testing() {
+			unit.Env = append(unit.Env, "GOMAXPROCS=1") // as for etcd; a benchmark needs its full speed
+		}
 	case ControllerManager:
 		args = "--kubeconfig=" + AdminKubeconfig + " --leader-elect=false --secure-port=0 --root-ca-file=" + pkiDir + "/ca.crt " +
 			"--service-account-private-key-file=" + pkiDir + "/apiserver.key --controllers=*,bootstrapsigner " +
@@ -133,6 +141,28 @@ func (n *Node) unit(c Component) Unit {
 	}
 	unit.Argv = append([]string{"/usr/local/bin/" + string(c)}, strings.Fields(args)...)
 	return unit
+}
+
+// leanAPIServer has flags for a cluster without controllers. It leaves out API groups that do nothing without them, and
+// has watch caches for little besides pods and nodes: each cache takes CPU time even while nothing happens.
+func leanAPIServer() string {
+	off := strings.Fields("autoscaling/v1 autoscaling/v2 batch/v1 certificates.k8s.io/v1 flowcontrol.apiserver.k8s.io/v1")
+	uncached := strings.Fields(`configmaps endpoints limitranges namespaces persistentvolumeclaims persistentvolumes podtemplates
+		replicationcontrollers resourcequotas secrets serviceaccounts services
+		controllerrevisions.apps daemonsets.apps deployments.apps replicasets.apps statefulsets.apps
+		mutatingwebhookconfigurations.admissionregistration.k8s.io validatingwebhookconfigurations.admissionregistration.k8s.io
+		validatingadmissionpolicies.admissionregistration.k8s.io validatingadmissionpolicybindings.admissionregistration.k8s.io
+		apiservices.apiregistration.k8s.io customresourcedefinitions.apiextensions.k8s.io
+		leases.coordination.k8s.io endpointslices.discovery.k8s.io runtimeclasses.node.k8s.io
+		ingressclasses.networking.k8s.io ingresses.networking.k8s.io ipaddresses.networking.k8s.io
+		networkpolicies.networking.k8s.io servicecidrs.networking.k8s.io
+		poddisruptionbudgets.policy priorityclasses.scheduling.k8s.io
+		clusterrolebindings.rbac.authorization.k8s.io clusterroles.rbac.authorization.k8s.io
+		rolebindings.rbac.authorization.k8s.io roles.rbac.authorization.k8s.io
+		deviceclasses.resource.k8s.io resourceclaims.resource.k8s.io resourceclaimtemplates.resource.k8s.io resourceslices.resource.k8s.io
+		csidrivers.storage.k8s.io csinodes.storage.k8s.io csistoragecapacities.storage.k8s.io storageclasses.storage.k8s.io
+		volumeattachments.storage.k8s.io volumeattributesclasses.storage.k8s.io`)
+	return "--runtime-config=" + strings.Join(off, "=false,") + "=false --watch-cache-sizes=" + strings.Join(uncached, "#0,") + "#0"
 }
 
 // serving reports why a component does not answer yet.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -115,6 +116,34 @@ func setCgroup(cgroup, file, value string) error {
 
 // Cgroups returns the host's paths of the machine's cgroups.
 func (m *Machine) Cgroups() []string { return listedCgroups(m.Dir) }
+
+// Favour gives the machine that many times the usual share of processors that are in demand.
+func (m *Machine) Favour(times int) error {
+	for _, cgroup := range m.Cgroups() {
+		for file, usual := range map[string]int{"cpu.shares": 1024, "cpu.weight": 100} {
+			if err := setCgroup(cgroup, file, strconv.Itoa(times*usual)); !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return errors.New("the machine has no cgroup with the cpu controller")
+}
+
+// ProcessorTime is what the machine's processes have used so far, or zero if no cgroup counts it.
+func (m *Machine) ProcessorTime() (used time.Duration) {
+	for _, cgroup := range m.Cgroups() {
+		v1, _ := os.ReadFile(filepath.Join(cgroup, "cpuacct.usage"))
+		if _, err := fmt.Sscan(string(v1), &used); err == nil {
+			return used
+		}
+		v2, _ := os.ReadFile(filepath.Join(cgroup, "cpu.stat"))
+		var microseconds int64
+		if _, err := fmt.Sscanf(string(v2), "usage_usec %d", &microseconds); err == nil {
+			return time.Duration(microseconds) * time.Microsecond
+		}
+	}
+	return 0
+}
 
 func listedCgroups(dir string) []string {
 	list, _ := os.ReadFile(filepath.Join(dir, "cgroups"))
