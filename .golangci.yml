@@ -26,12 +26,17 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/text
+        waitfor:
+          files: ["**/internal/waitfor/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
         pod:
           files: ["**/internal/pod/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/pod
+            - github.com/crilens/crilens/internal/waitfor
             - github.com/crilens/crilens/config
             - github.com/crilens/crilens/internal/text
         view:
@@ -40,6 +45,7 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/view
+            - github.com/crilens/crilens/internal/waitfor
             - github.com/crilens/crilens/internal/pod
         diagnose:
           files: ["**/internal/diagnose/**", "!$test"]
@@ -47,6 +53,7 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/diagnose
+            - github.com/crilens/crilens/internal/waitfor
             - github.com/crilens/crilens/internal/pod/step
             - github.com/crilens/crilens/internal/pod/evidence
             - github.com/crilens/crilens/internal/text
@@ -67,6 +74,8 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/node
+            - github.com/crilens/crilens/internal/waitfor
+            - github.com/crilens/crilens/internal/diagnose/errtable
             - github.com/crilens/crilens/config
             - github.com/crilens/crilens/systemd
             - github.com/crilens/crilens/internal/pod/step
@@ -88,6 +97,7 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/output
+            - github.com/crilens/crilens/internal/waitfor
             - github.com/crilens/crilens/tracing
             - github.com/crilens/crilens/internal/decide
             - github.com/crilens/crilens/internal/diagnose

@@ -71,7 +71,7 @@ test-node:
 
 # The tests of causes, in observe mode. Of a test with two forms, this runs the one that expects no proxy.
 ONE_FORM := Copying|RuntimesDisk|ExhaustedNode|NodeThatIsShort|SnapshotExplains|InASnapshot|AtOnce|OfLimits|WhatHoldsUp
-ONE_FORM := $(ONE_FORM)|AndNRIPlugin|DriversAre|ParallelPulls|FinalizerHolds|KubeletReports|ObserverBlames
+ONE_FORM := $(ONE_FORM)|DrawnChains|WhoseWaits|HasSaid|AndNRIPlugin|DriversAre|ParallelPulls|FinalizerHolds|KubeletReports|ObserverBlames
 TWO_FORMS := WholeNode|Imitations|VolumeWaits|NoRule|DeadSandbox
 test-observe:
 	CRILENS_LAB_OBSERVE=1 $(MAKE) test-node RUN='$(ONE_FORM)|($(TWO_FORMS))/snapshot'
@@ -110,6 +110,15 @@ MODE ?= proxy|observe|snapshot
 .PHONY: test-truth
 test-truth:
 	CRILENS_TRUTH_SEED='$(SEED)' CRILENS_TRUTH_PODS='$(PODS)' CRILENS_LAB_TESTS=1 $(MAKE) test-node RUN='TestTruthOfDrawnPods/($(MODE))'
+
+# Chains of waits drawn from SEED, with the proxy and in observe mode. make test plays the first 8 of seed 1.
+CHAINS ?= 50
+.PHONY: test-chains
+test-chains: export CRILENS_CHAINS := $(CHAINS)
+test-chains: export CRILENS_CHAINS_SEED = $(SEED)
+test-chains:
+	$(MAKE) test-node RUN=TestDrawnChains
+	CRILENS_LAB_OBSERVE=1 $(MAKE) test-node RUN=TestDrawnChains
 
 # A virtual machine as users have it. Run it on a quiet machine.
 test-guest:

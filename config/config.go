@@ -68,6 +68,8 @@ type History struct {
 type Probes struct {
 	// Goroutines allows reading the memory of the kubelet, the runtime, shims and plugins.
 	Goroutines bool `yaml:"goroutines"`
+	// Logs allows reading the logs of the kubelet, the runtime, the kernel and containers.
+	Logs bool `yaml:"logs"`
 }
 
 // Default returns the configuration of an empty file.
@@ -77,7 +79,7 @@ func Default() *Config {
 		AdminSocket: "/run/crilens/admin.sock",
 		Events:      Events{Pod: true, Node: true, NodeCondition: true, PodCondition: true},
 		History:     History{MaxSize: 32 << 20},
-		Probes:      Probes{Goroutines: true},
+		Probes:      Probes{Goroutines: true, Logs: true},
 		policy:      defaultPolicy(),
 	}
 }

@@ -67,7 +67,8 @@ func (k kubeletFaults) want(code string, since time.Time, parts []string, pods .
 					cause = report.Cause
 				}
 			}
-			if report, _ := status.Find(k.private); report.Cause.Code != "credential-provider-hung" {
+			// Once the kubelet has killed the provider and asks it anew, a snapshot allows for the back-off.
+			if report, _ := status.Find(k.private); report.Cause.Code != "credential-provider-hung" && (view.Source() != "snapshot" || !strings.HasPrefix(report.Doing, "credential provider")) {
 				return fmt.Errorf("the provider's pod has %+v", report)
 			}
 			return nil
@@ -134,7 +135,7 @@ func (k kubeletFaults) checkPreferredAllocation(plugin *lab.DevicePlugin) {
 	began, choosing := time.Now(), n.Create(n.Pod("choosing", plugin.Device))
 	cause := k.want("device-plugin-hung", began, []string{plugin.Resource + " has not answered GetPreferredAllocation"}, choosing)
 	// As the advice says.
-	if err := n.SignalProcess(cause.Evidence[1].PID, syscall.SIGKILL); err != nil {
+	if err := n.SignalProcess(cause.Chain[len(cause.Chain)-1].PID, syscall.SIGKILL); err != nil {
 		k.t.Fatal(err)
 	}
 	n.WaitPhase(choosing, corev1.PodFailed)

@@ -68,7 +68,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 
 func TestChartAsksForLittle(t *testing.T) {
 	t.Parallel()
-	for values, capabilities := range map[string]int{leastValues: 3, "image=example.com/crilens:v1,mode=observe": 4} {
+	for values, capabilities := range map[string]int{leastValues: 3, "image=example.com/crilens:v1,mode=observe": 5} {
 		out, err := renderChart(t, values)
 		var set appsv1.DaemonSet
 		if err != nil || yaml.UnmarshalStrict([]byte(out), &set) != nil || strings.Count(out, "\nkind: ") != 1 {

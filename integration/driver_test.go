@@ -139,7 +139,7 @@ func (n driverCase) hungVolumes(csi *lab.Driver) driverPart {
 		return "CSI driver " + csi.Name + " has not answered " + call + " for volume data"
 	}
 	return driverPart{[]verdict{
-		{db, "VolumeSetup", "csi-hung", hung("NodeStageVolume"), []string{"csi.(*csiDriverClient).NodeStageVolume", "pod " + n.Namespace + "/" + csi.Pod.Name, "> nc (", server}},
+		{db, "VolumeSetup", "csi-hung", hung("NodeStageVolume"), []string{"csi.(*csiDriverClient).NodeStageVolume", "pod " + n.Namespace + "/" + csi.Pod.Name, "its child nc (", server}},
 		{leaving, "VolumeTeardown", "csi-hung", hung("NodeUnpublishVolume"), nil},
 		{next, "VolumeSetup", "csi-hung", hung("NodeUnstageVolume"), nil},
 		{web, "VolumeSetup", "volume-not-ready", "volume tls", nil},

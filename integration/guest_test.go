@@ -68,6 +68,17 @@ func watchWarnings(t *testing.T, n *lab.Node) func() {
 	}
 }
 
+// requireReadsTheJournal makes a fault that only the kubelet's log tells of. crilens runs that command.
+func requireReadsTheJournal(n *lab.Node, crilens func(args ...string) string) {
+	pod := n.Create(n.Pod("no-path", lab.Volume("data", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/absent", Type: new(corev1.HostPathDirectory)}})))
+	n.WaitPodEvent(pod, "FailedMount")
+	n.Eventually("the journal is quoted", func() error {
+		text := strings.Join(strings.Fields(crilens("explain", "--verbose", "--logs", pod.Name)), " ")
+		return check(strings.Contains(text, "/absent is not a directory") && !strings.Contains(text, "log is not read"), "%s", text)
+	})
+	n.ForceDelete(pod)
+}
+
 func TestGuestInShort(t *testing.T) {
 	n := lab.StartGuest(t, lab.GuestOptions{})
 	requireMentions(t, n.Run("sh", "-c", "stat -f -c %T /sys/fs/cgroup; ls /sys/fs/cgroup"), "cgroup2fs", "kubepods.slice")
@@ -86,6 +97,7 @@ func TestGuestInShort(t *testing.T) {
 		return nil
 	})
 	stuck.lift()
+	requireReadsTheJournal(n, func(args ...string) string { return n.Run(append([]string{"crilens"}, args...)...) })
 	n.WaitRunning(stuck.pod)
 	web = n.WaitRunning(web)
 	requireMentions(t, n.Kubectl("exec", web.Name, "--", "cat", "/proc/1/attr/current"), "cri-containerd.apparmor.d (enforce)")
@@ -250,6 +262,8 @@ func observeFromTheChart(t *testing.T, n *lab.Node) {
 			return h.explainedBy(e.PodReport)
 		})
 	}
+
+	requireReadsTheJournal(n, c.inPod)
 
 	c.page.run("uninstall=true")
 	c.waitNoAgent()

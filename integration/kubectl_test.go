@@ -175,7 +175,7 @@ func (c twoNodes) namesFourCausesOnBoth() {
 		if strings.Contains(forTenant, "xtables") {
 			t.Errorf("a tenant is shown the node's files: %s", forTenant)
 		}
-		requireMentions(t, c.text(c.admin, "explain", "deploy/web-"+n.Name), "xtables", "holds that lock", "ps -o pid")
+		requireMentions(t, c.text(c.admin, "explain", "deploy/web-"+n.Name), "xtables", "is held by iptables-restore", "ps -o pid")
 	}
 	c.Eventually("the stalled nodes are named", func() error {
 		if stalled := pluginJSON[pluginStatus](c, c.admin, "status", "-A").NodeCauses; len(stalled) != 2 || stalled[1].Node != "lab-2" {

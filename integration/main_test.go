@@ -12,7 +12,7 @@ import (
 // machine idle while the run waits for them.
 var longestFirst = []string{
 	"TestDeadlines", "TestCausesOfFaultsInForceAtOnce", // favoured, so best while the others are still booting
-	"TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestNodeConditionIsSteady", "TestPullThatIsCut",
+	"TestWhatTheNodeHasSaid", "TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestNodeConditionIsSteady", "TestPullThatIsCut",
 	"TestConditionsInEachMode", "TestServiceOutlasts", "TestStartHeldUpByThePodItselfInASnapshot", "TestKubectlPlugin",
 	"TestWhatHoldsUpTheKubelet", "TestPullsAreCut", "TestSoak", "TestDeadlineOfRemovePodSandbox", "TestReloadsFailNoCall",
 	"TestReportIsWritten", "TestTruthOfDrawnPods", "TestObserverBlames", "TestCauseOfTrouble", "TestCauseOfACall",
@@ -23,7 +23,7 @@ var longestFirst = []string{
 	"TestScaleLifecycles", "TestRecoveryRaises", "TestWhatTheKubeletReports", "TestWhatWasThere", "TestProbesSee",
 	"TestImitatedK3s", "TestUpgrade", "TestArm64", "TestHealthyChurn", "TestParallelPulls", "TestSecretsThatErrors",
 	"TestStepsCover", "TestSnapshotExplains", "TestStoppedAndDead", "TestVolumeWaits/resource", "TestStartHeldUp",
-	"TestPlantedSecret", "TestHungSnapshotter", "TestPullOfAnImageVolume", "TestLostObserver", "TestSleepHooks",
+	"TestDrawnChains", "TestSecretsInLogs", "TestPlantedSecret", "TestHungSnapshotter", "TestPullOfAnImageVolume", "TestLostObserver", "TestSleepHooks",
 }
 
 func TestMain(m *testing.M) { os.Exit(lab.Main(m, longestFirst...)) }

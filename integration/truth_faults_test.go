@@ -50,7 +50,7 @@ var podFaults = []podFault{
 	{name: "download stalls", fits: anyContainer, arm: stalledDownload, cause: "pull-stalled", step: "PullImage"},
 	{name: "registry never answers", fits: anyContainer, arm: silentRegistry, cause: "pull-stalled", step: "PullImage"},
 	{name: "image is missing", fits: anyContainer, arm: imageNotInRegistry, cause: "pull-failed", step: "PullImage", passable: true},
-	{name: "envFrom's ConfigMap is missing", fits: anyContainer, arm: envOfNoConfigMap, cause: "container-config-error", passable: true},
+	{name: "envFrom's ConfigMap is missing", fits: anyContainer, arm: envOfNoConfigMap, cause: "container-config-error", shallower: []string{"retry-loop"}, passable: true},
 	{name: "hostPath is a dead mount", fits: anyContainer, arm: deadHostPath, cause: "mount-blocked", shallower: []string{"runtime-blocked"}, step: "CreateContainer"},
 	{name: "runc create hangs", fits: anyContainer, arm: hungRunc("create"), cause: "oci-runtime-hung", step: "StartContainer"},
 	{name: "runc start hangs", fits: anyContainer, arm: hungRunc("start"), cause: "oci-runtime-hung", step: "StartContainer"},

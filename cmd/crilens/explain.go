@@ -32,6 +32,7 @@ func explainCommand() *cobra.Command {
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "also show all that was seen, and every step")
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace`, as for kubectl")
 	q := newQuery(cmd, snapshotFlags...)
+	logs := cli.LogsFlag(cmd, &q.output)
 	record := cmd.Flags().String("record", "", "also save the evidence behind the answer to this new `file`")
 	replay := cmd.Flags().String("replay", "", "answer from a `file` that --record has saved, on any machine")
 	dir := addHistoryFlag(cmd)
@@ -72,7 +73,7 @@ func explainCommand() *cobra.Command {
 		var r recording.Recording
 		err := q.ask(ctx, func(source admin.Source) (err error) {
 			if *record == "" {
-				r.Answer, err = source.Explain(ctx, pod, *verbose)
+				r.Answer, err = source.Explain(ctx, pod, view.Detail{Verbose: *verbose, Logs: logs()})
 			} else {
 				r, err = source.Record(ctx, pod)
 			}

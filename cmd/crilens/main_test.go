@@ -94,14 +94,14 @@ func (n fixedNode) Status(_ context.Context, all bool) (view.Status, error) {
 }
 
 func (n fixedNode) Record(ctx context.Context, name string) (recording.Recording, error) {
-	answer, err := n.Explain(ctx, name, false)
+	answer, err := n.Explain(ctx, name, view.Detail{})
 	return recording.Recording{Answer: answer}, err
 }
 
-func (n fixedNode) Explain(_ context.Context, name string, verbose bool) (view.Explanation, error) {
+func (n fixedNode) Explain(_ context.Context, name string, detail view.Detail) (view.Explanation, error) {
 	for _, pod := range n.status.Pods {
 		if pod.Ref.String() == name {
-			if !verbose {
+			if !detail.Verbose {
 				pod.Seen = nil
 			}
 			return view.Explanation{Header: n.status.Header, Pod: pod}, nil

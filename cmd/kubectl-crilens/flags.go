@@ -2,10 +2,8 @@ package main
 
 import (
 	"errors"
-	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/crilens/crilens/internal/cluster"
@@ -45,17 +43,18 @@ func (c *connection) open() (*cluster.Client, string, error) {
 
 // answerFlags are those that status and explain share.
 type answerFlags struct {
-	cmd             *cobra.Command
-	format          cli.Format
-	logs, debugNode bool
-	image           string
+	cmd       *cobra.Command
+	format    cli.Format
+	logs      func() bool
+	debugNode bool
+	image     string
 }
 
 func newAnswerFlags(cmd *cobra.Command) *answerFlags {
 	f := &answerFlags{cmd: cmd, format: cli.Text}
 	cmd.Flags().VarP(&f.format, "output", "o", "text or json")
 	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
-	cmd.Flags().BoolVar(&f.logs, "logs", term.IsTerminal(int(os.Stdout.Fd())), "quote events and statuses, which may hold secrets, as on a terminal; never in JSON")
+	f.logs = cli.LogsFlag(cmd, &f.format)
 	cmd.Flags().BoolVar(&f.debugNode, "debug-node", false, "take a snapshot on the node, with a short-lived pod that runs as root there")
 	cmd.Flags().StringVar(&f.image, "image", "", "the crilens `image` for --debug-node (default: that of the Helm chart)")
 	return f
@@ -70,7 +69,7 @@ func (f *answerFlags) open(conn *connection) (client *cluster.Client, namespace 
 	if client, namespace, err = conn.open(); err != nil {
 		return nil, "", nil, err
 	}
-	client.Logs = f.logs && f.format != cli.JSON
+	client.Logs = f.logs()
 	if f.debugNode {
 		debug = &cluster.Debug{Image: f.image, Namespace: namespace, Log: f.cmd.ErrOrStderr()}
 		if f.cmd.Flags().Changed("crilens-namespace") {

@@ -139,7 +139,7 @@ func debugPod(debug Debug, node string, args []string) *corev1.Pod {
 				SecurityContext: &corev1.SecurityContext{
 					RunAsUser: new(int64(0)), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
 					Capabilities: &corev1.Capabilities{
-						Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"DAC_OVERRIDE", "SYS_CHROOT", "SYS_PTRACE", "SYS_ADMIN"},
+						Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"DAC_OVERRIDE", "SYS_CHROOT", "SYS_PTRACE", "SYS_ADMIN", "SYSLOG"},
 					},
 					SeccompProfile:  &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 					AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined},

@@ -4,6 +4,7 @@ package decide
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/diagnose"
@@ -44,6 +45,8 @@ type Said struct {
 	Title   string // the step as that warning named it; a wait may be renamed since
 	// Deleting is set if that warning knew of the pod's deletion.
 	Deleting bool
+	// Grounds counts the hops and quotes of the warning that had most.
+	Grounds int
 
 	Held     step.CallKey // the abandoned attempt that was last reported
 	Holdings int32
@@ -95,6 +98,7 @@ func (a *Said) overBudget(c *timeline.Clock, f Finding, now time.Time) []Notific
 		a.Passed = now
 	}
 	cause := f.Reported()
+	grounds := len(cause.Chain) + len(cause.Quotes)
 	switch code := cause.Code; {
 	case f.Cause != nil && f.Cause.Is(diagnose.Silent):
 		return nil
@@ -105,10 +109,12 @@ func (a *Said) overBudget(c *timeline.Clock, f Finding, now time.Time) []Notific
 			return nil
 		}
 	case code != a.Warning.Cause:
-		a.Warning.Count = 0
+		a.Warning.Count, a.Grounds = 0, 0
 	case now.Sub(a.Warned) >= Refresh:
 	case cause.Deleting && !a.Deleting:
 		// It now holds up a deletion, which the summary says.
+	case grounds > a.Grounds && !strings.Contains(a.Warning.ForPod, cause.Summary):
+		// The wait has been followed further, or a log has told more.
 	default:
 		return nil
 	}
@@ -121,7 +127,7 @@ func (a *Said) overBudget(c *timeline.Clock, f Finding, now time.Time) []Notific
 	n := about(c, reason, cause, fmt.Sprintf("%s %s (budget %s)", title(c), lasted(c, now), safetext.Duration(budget)))
 	n.Topic, n.Count, n.First = n.Topic+string(cause.Code), a.Warning.Count+1, a.Warned.IsZero()
 	n.Overrun = overrun(c, cause, now)
-	a.Warned, a.Warning, a.Title, a.Deleting = now, n, title(c), cause.Deleting
+	a.Warned, a.Warning, a.Title, a.Deleting, a.Grounds = now, n, title(c), cause.Deleting, max(a.Grounds, grounds)
 	return []Notification{n}
 }
 

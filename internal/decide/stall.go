@@ -32,8 +32,11 @@ type stallKey struct {
 }
 
 func (s Stall) key() stallKey {
-	if s.WholeNode {
+	switch {
+	case s.WholeNode:
 		return stallKey{code: s.Cause.Code}
+	case len(s.Cause.Chain) > 0: // waits that end in one party are one fault, wherever they begin
+		return stallKey{culprit: s.Cause.Culprit}
 	}
 	return stallKey{s.Cause.Code, s.Cause.Culprit}
 }
@@ -58,7 +61,7 @@ func (h *Health) Stalls(now time.Time) []Stall {
 	}
 	for _, c := range h.Stuck(now) {
 		cause := h.findings.Of(c).Reported()
-		s := cmp.Or(all[stallKey{code: cause.Code}], all[stallKey{cause.Code, cause.Culprit}])
+		s := cmp.Or(all[stallKey{code: cause.Code}], all[Stall{Cause: cause}.key()])
 		if s == nil && cause.Culprit == "" {
 			continue
 		} else if s == nil {

@@ -33,7 +33,7 @@ func TestWhatHoldsUpTheKubelet(t *testing.T) {
 		allocating = func(s *evidence.Snapshot) {
 			g := stack("v1beta1.(*devicePluginClient).Allocate", "cm/devicemanager.(*ManagerImpl).allocateContainerResources", "kubelet.(*Kubelet).syncLoop")
 			g.Frames[1].Names = []string{"b.io/gpu"}
-			s.Node.Stacks.Kubelet = []evidence.Goroutine{g}
+			s.Node.Stacks.MainLoop = []evidence.Goroutine{g}
 			s.Node.Plugins = []evidence.Plugin{{Kind: evidence.DevicePlugin, Name: "a.io/nic"}, {Kind: evidence.DevicePlugin, Name: "b.io/gpu"}}
 		}
 		busy = func(s *evidence.Snapshot) {
@@ -44,7 +44,7 @@ func TestWhatHoldsUpTheKubelet(t *testing.T) {
 			s.Container, s.Providers = "app", []evidence.ProviderUse{{Provider: "ecr", Image: "reg.io/shop"}}
 		}
 		providerRuns = func(s *evidence.Snapshot) {
-			s.Node.Plugins = []evidence.Plugin{{Kind: evidence.CredentialProvider, Name: "ecr", PID: 7, Processes: []evidence.Process{{PID: 7, Started: s.Since}}}}
+			s.Node.Plugins = []evidence.Plugin{{Kind: evidence.CredentialProvider, Name: "ecr", PID: 7, Process: evidence.Process{PID: 7, Started: s.Since}}}
 		}
 		failedAfterKill = func(gap time.Duration) change {
 			return func(s *evidence.Snapshot) {
@@ -72,8 +72,8 @@ func TestWhatHoldsUpTheKubelet(t *testing.T) {
 		"deleted behind Allocate":   {[]change{allocating, deleted}, "device-plugin-hung", "b.io/gpu"},
 		"admitted before Allocate":  {[]change{allocating, fresh, admitted}, Unknown, ""},
 		"stopping beside Allocate":  {[]change{allocating, deleted, busy}, Unknown, ""},
-		"a quick Allocate":          {[]change{allocating, fresh, func(s *evidence.Snapshot) { s.Node.Stacks.Kubelet[0].Still = 0 }}, Unknown, ""},
-		"Allocate of either plugin": {[]change{allocating, fresh, func(s *evidence.Snapshot) { s.Node.Stacks.Kubelet[0].Frames[1].Names = nil }}, "device-plugin-hung", "a device plugin"},
+		"a quick Allocate":          {[]change{allocating, fresh, func(s *evidence.Snapshot) { s.Node.Stacks.MainLoop[0].Still = 0 }}, Unknown, ""},
+		"Allocate of either plugin": {[]change{allocating, fresh, func(s *evidence.Snapshot) { s.Node.Stacks.MainLoop[0].Frames[1].Names = nil }}, "device-plugin-hung", "a.io/nic or b.io/gpu"},
 
 		"waiting for a login": {[]change{needsLogin, providerRuns}, "credential-provider-hung", "ecr has not answered"},
 		"another's provider":  {[]change{needsLogin, providerRuns, func(s *evidence.Snapshot) { s.Providers[0].Provider = "acr" }}, Unknown, ""},
@@ -86,7 +86,7 @@ func TestWhatHoldsUpTheKubelet(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := inWait(step.KubeletWait, test.changes...)
-			cause, ok := firstProven([]Kind{kubeletStalled, kubeletDisconnected, devicePluginHung, credentialProviderHung, pullFailed}, s)
+			cause, ok := firstProven(only("kubelet-stalled", "kubelet-disconnected", "device-plugin-hung", "credential-provider-hung", "pull-failed"), s)
 			if !ok {
 				cause.Code = Unknown
 			}

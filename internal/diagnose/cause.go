@@ -21,8 +21,7 @@ type (
 // Unknown is the code of a step for which no cause is proven.
 const Unknown Code = "unknown"
 
-// A Kind is one cause: its code, what is true of it, and how it is proven. Each is declared beside its rule, and
-// listed in order.go.
+// A Kind is one cause: its code, what is true of it, and how it is proven. order.go has them all.
 type Kind struct {
 	Code   Code
 	Traits Trait
@@ -94,6 +93,8 @@ type Cause struct {
 	Container string
 	// Evidence proves the cause, the most telling fact first.
 	Evidence []Fact
+	Chain    []view.Hop
+	Quotes   []evidence.Quote
 	Progress *Progress
 	// Culprit is equal for pods that are held up by the same thing, such as one plugin, lock, mount or pull. It is
 	// empty when the cause concerns this pod alone. It is compared, never shown.
@@ -108,11 +109,11 @@ type Cause struct {
 	Since time.Time
 }
 
-// View is the cause as those who may see the node are told it.
-func (c Cause) View() *view.Cause {
+// View is the cause as those who may see the node are told it. Only with logs are its quotes whole.
+func (c Cause) View(logs bool) *view.Cause {
 	return &view.Cause{
 		Code: c.Code, Summary: c.Summary, Advice: c.AdviceForOperator(), Command: c.Command, Evidence: c.Evidence,
-		Failing: c.Is(Silent) && !c.Is(Benign), WaitsFor: c.WaitsFor,
+		Chain: c.Chain, Quotes: quoteViews(c.Quotes, logs), Failing: c.Is(Silent) && !c.Is(Benign), WaitsFor: c.WaitsFor,
 	}
 }
 
@@ -122,7 +123,7 @@ func (c Cause) IsFault() bool { return !c.Is(Symptom|Silent) && (c.Progress == n
 // OfEarlierAttempt words a cause as past. A command for the node could by now hit another process.
 func (c Cause) OfEarlierAttempt(found Cause) Cause {
 	const between = "; that was in an earlier attempt"
-	if c.Summary += between; found.Code == cutByDeadline.Code {
+	if c.Summary += between; found.Code == "cut-by-deadline" {
 		c.Summary += ", which crilens cut"
 	}
 	if !strings.HasPrefix(c.Command, "kubectl ") {

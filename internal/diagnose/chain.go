@@ -1,122 +1,106 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
-// A chain leads from a CNI plugin or an OCI runtime down to the descendant that the others wait for.
-type chain []evidence.Process
+// The functions in this file word a path of waits for those who may see the node.
 
-// chainOf takes a process and its descendants. It ends at one that is held by something known, or else at the deepest.
-// Among equals it takes the youngest: runc starts the container's init before the hook that both then wait for.
-func chainOf(tree []evidence.Process) chain {
-	held := func(p evidence.Process) bool { return p.Wait.Kind != 0 || p.Stopped }
-	last := 0
-	for i, p := range tree {
-		if best := tree[last]; held(p) && !held(best) || held(p) == held(best) && p.Depth >= best.Depth {
-			last = i
+// chainOf has a line for each hop, which goes on from the line before.
+func chainOf(path waitfor.Path) (chain []view.Hop) {
+	for i, h := range path {
+		hop := view.Hop{Text: hopText(path, i), Kind: h.To.Kind, Name: h.Name, Verb: h.Verb, Proof: h.Proof, State: h.State, PID: h.PID, Unit: h.Owner.Unit}
+		if h.Owner.Pod != "" {
+			hop.Pod = h.Owner.Namespace + "/" + h.Owner.Pod
 		}
+		chain = append(chain, hop)
 	}
-	c := chain{tree[last]}
-	for _, p := range slices.Backward(tree[:last]) {
-		if p.Depth < c[0].Depth {
-			c = slices.Insert(c, 0, p)
-		}
-	}
-	return c
+	return chain
 }
 
-func (c chain) last() evidence.Process { return c[len(c)-1] }
-
-func (c chain) pids() (pids []int) {
-	for _, p := range c {
-		pids = append(pids, p.PID)
-	}
-	return pids
+// titles say how each kind of party is named, with its name in place of the star.
+var titles = map[waitfor.Kind]string{
+	waitfor.Lock: "the lock on *", waitfor.Pipe: "the other end of *", waitfor.Socket: "a connection to *",
+	waitfor.Mount: "the filesystem at *", waitfor.Device: "device *", waitfor.Cgroup: "the cgroup of *",
 }
 
-// condition completes a sentence about the chain's first process, in words fit for the pod's users.
-func (c chain) condition() string {
-	switch last := c.last(); {
-	case last.Wait.Kind == evidence.ForLock:
-		return "is waiting for a file lock"
-	// An event loop does not show which of its connections it waits for, if any.
-	case last.Wait.Kind == evidence.ForSocket && onTheNode(last.Wait):
-		return "sits idle on a connection to a daemon on the node"
-	case last.Wait.Kind == evidence.ForSocket:
-		return "sits idle on a network connection"
-	case last.Stopped:
-		return "is stopped by a signal or a debugger"
-	case len(c) > 1:
-		return "is waiting for its child " + last.Name
-	}
-	return "has not returned"
-}
-
-func onTheNode(w evidence.Wait) bool { return strings.IndexAny(w.On, "/@") == 0 }
-
-func (c chain) facts(s evidence.Snapshot) []Fact {
-	names := make([]string, len(c))
-	for i, p := range c {
-		names[i] = p.Ref().String()
-	}
-	last, text := c.last(), strings.Join(names, " > ")
-	switch {
-	case last.Wait.Kind != 0:
-		text += " " + describeWait(last.Wait)
-	case last.Stopped:
-		text += " is stopped"
+func partyTitle(h waitfor.Hop) string {
+	switch title := strings.Replace(cmp.Or(titles[h.To.Kind], "*"), "*", cmp.Or(h.Name, "a place that is not known"), 1); {
+	case h.To.Kind == waitfor.Thread:
+		return fmt.Sprintf("thread %s of %s (%d)", h.To.ID, title, h.PID)
+	case h.To.Kind == waitfor.Process:
+		return fmt.Sprintf("%s (%d)", title, h.PID)
+	case h.State == waitfor.Unresolved:
+		return "a name"
+	case h.To.Kind == waitfor.Peer:
+		return cmp.Or(h.Name, "a server")
 	default:
-		text += " has run for " + safetext.Duration(s.Node.Now.Sub(c[0].Started))
+		return title
 	}
-	facts := []Fact{{Text: text, PID: last.PID, Path: last.Wait.On}}
+}
 
-	switch w := last.Wait; {
-	case w.By.PID != 0 && w.Kind == evidence.ForLock:
-		text := w.By.String() + " holds that lock"
-		if w.Others > 0 {
-			text += fmt.Sprintf("; %d more in the queue", w.Others)
+func hopText(path waitfor.Path, i int) string {
+	h := path[i]
+	text := partyTitle(h)
+	if i > 0 && isChild(path, i) {
+		text = "its child " + text
+	}
+	switch owner := h.Owner; {
+	case owner == lastOwner(path[:i]), h.To.Kind == waitfor.Pod:
+	case owner.Pod != "":
+		text += fmt.Sprintf(" in pod %s/%s", owner.Namespace, owner.Pod)
+	case owner.Unit != "":
+		text += " in unit " + owner.Unit
+	}
+	switch {
+	case h.State == waitfor.Looping:
+		text += ", which keeps running " + h.Detail
+	case h.To.Kind == waitfor.Mount:
+		text += " (" + h.Detail + ")"
+		fallthrough
+	case h.State != "":
+		text += strings.TrimSuffix(", which "+string(h.State), ", which ")
+	}
+	if h.Detail != "" && h.State != waitfor.Looping && h.To.Kind != waitfor.Mount {
+		text += "; " + h.Detail
+	}
+	if h.Proof == waitfor.Guess {
+		return "probably " + string(h.Verb) + " " + text
+	}
+	return strings.TrimSpace(string(h.Verb) + " " + text)
+}
+
+// pathFacts has each hop as a sentence of its own, from the end of the path back, and then the last kernel stack.
+func pathFacts(s evidence.Snapshot, path waitfor.Path) (facts []Fact) {
+	var waiter waitfor.Hop
+	for i, h := range path {
+		if i > 0 {
+			fact := Fact{Text: partyTitle(path[i-1]) + " " + hopText(path, i), PID: lastPID(path[:i+1])}
+			if titles[h.To.Kind] != "" || h.To.Kind == waitfor.Peer {
+				fact.Path = h.Name
+			}
+			facts = slices.Insert(facts, 0, fact)
 		}
-		facts = append(facts, Fact{Text: text, PID: w.By.PID, Path: w.On})
-	case w.By.PID != 0:
-		facts = append(facts, Fact{Text: w.By.String() + " is at the other end", PID: w.By.PID, Path: w.On})
-	case len(last.Threads) > 0 && kernelStack(last.Threads[0]) != "":
-		facts = append(facts, stackFact(last.Threads[0], last.PID))
+		if len(h.Stack) > 0 && h.State != waitfor.Looping {
+			waiter = h
+		}
+	}
+	if first := path[0]; len(path) == 1 && !first.Began.IsZero() {
+		facts = []Fact{{Text: hopText(path, 0) + " has run for " + safetext.Duration(s.Node.Now.Sub(first.Began)), PID: first.PID}}
+	}
+	if waiter.For >= hangsAfter && waiter.File != "" {
+		facts = append(facts, threadFact(partyTitle(waiter), waiter.PID, waiter.For, waiter.File))
+	}
+	if waiter.PID != 0 {
+		facts = append(facts, stackFact(evidence.Thread{Stack: waiter.Stack}, waiter.PID))
 	}
 	return facts
-}
-
-// advice is for the node's operator. retried says whether the kubelet tries again if the call fails.
-func (c chain) advice(retried bool) (advice, cmd string) {
-	switch last := c.last(); {
-	case last.Wait.By.PID != 0 && last.Wait.Kind == evidence.ForLock:
-		return fmt.Sprintf("find out why process %d is slow; the pod goes on once it lets go", last.Wait.By.PID), showPIDs(last.Wait.By.PID)
-	case last.Wait.By.PID != 0:
-		return fmt.Sprintf("read the log of %s, and restart it if it is stuck", last.Wait.By), showPIDs(last.Wait.By.PID)
-	case last.Wait.Kind == evidence.ForLock:
-		return "find the lock's holder; the pod goes on once it lets go", "cat /proc/locks"
-	case last.Wait.Kind == evidence.ForSocket && onTheNode(last.Wait):
-		return "check the daemon behind " + last.Wait.On, command("ss", "--unix", "--listening", "--processes", "src", last.Wait.On)
-	case last.Wait.Kind == evidence.ForSocket:
-		return "check that " + last.Wait.On + " is reachable and answers", connections(last.PID)
-	case last.Stopped:
-		return resume(last.PID)
-	case retried:
-		return fmt.Sprintf("find out what process %d waits for; if you end it, the call fails and the kubelet tries again", last.PID), showPIDs(c.pids()...)
-	default:
-		return fmt.Sprintf("find out what process %d waits for; if you end it, the container fails for good, as its restartPolicy is Never", last.PID), showPIDs(c.pids()...)
-	}
-}
-
-// culprit is what the chain waits for, or else the given name.
-func (c chain) culprit(otherwise string) string {
-	if w := c.last().Wait; w.On != "" {
-		return "wait:" + w.On
-	}
-	return otherwise
 }

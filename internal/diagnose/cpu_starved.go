@@ -14,12 +14,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-// Waiting for a processor is no fault until the step has taken too long, so both are of the trait Hang.
-var (
-	cpuStarved    = Kind{Code: "cpu-starved", Traits: Hang, Prove: proveCPUStarved}
-	daemonStarved = Kind{Code: cpuStarved.Code, Traits: Hang | Symptom, Prove: proveDaemonStarved}
-)
-
 // starvedRatio is how many times as long as it runs a process must wait to be starved: it gets a quarter of what it wants.
 const starvedRatio = 3
 
@@ -83,7 +77,7 @@ func proveDaemonStarved(s evidence.Snapshot) (Cause, bool) {
 func awaitedWorkload(s evidence.Snapshot, p evidence.Process) (string, bool) {
 	container := containerOf(s, p)
 	switch {
-	case !awaits(s, p):
+	case !s.Awaits(p):
 		return "", false
 	case s.Step == step.InitContainer:
 		return "init " + container, true
@@ -99,7 +93,7 @@ func awaitedWorkload(s evidence.Snapshot, p evidence.Process) (string, bool) {
 
 // pausesOnPurpose finds a command such as sleep, which more CPU for the processes beside it would not end.
 func pausesOnPurpose(p evidence.Process) bool {
-	return len(p.Threads) == 1 && p.Idle == 0 && p.Threads[0].Asleep >= hangsAfter && p.Threads[0].In("do_nanosleep", "hrtimer_nanosleep")
+	return p.Pauses() && p.Threads[0].Asleep >= hangsAfter
 }
 
 // starved judges processes together, so that those which merely compete with each other are not starved.

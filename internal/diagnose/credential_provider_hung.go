@@ -10,8 +10,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var credentialProviderHung = Kind{Code: "credential-provider-hung", Prove: proveCredentialProviderHung}
-
 // proveCredentialProviderHung explains a pod whose pull has not begun, as the kubelet waits for a login. It goes on to
 // explain the failure of the pull that the kubelet then makes without one.
 func proveCredentialProviderHung(s evidence.Snapshot) (Cause, bool) {
@@ -29,26 +27,23 @@ func proveCredentialProviderHung(s evidence.Snapshot) (Cause, bool) {
 	return Cause{}, false
 }
 
-// awaitedProvider goes by the pod's worker where that is seen, and otherwise by a provider that runs for its image.
+// awaitedProvider goes by the pod's worker where that is seen, and otherwise by a provider that runs for its image. No
+// process is found for one that has executed another program, or has left a child holding its output.
 func awaitedProvider(s evidence.Snapshot) (Cause, bool) {
-	var waiter *evidence.Goroutine
-	worker, _ := podWorker(s)
-	if worker.In("/credentialprovider/plugin.") {
-		waiter = &worker
-	} else if len(s.Work) > 0 || !mayAwaitLogin(s) {
+	call, seen := findCall(s, evidence.CredentialProvider, kubeletTrails(s))
+	if !seen && (len(s.Work) > 0 || !mayAwaitLogin(s)) {
 		return Cause{}, false
 	}
 	for _, use := range s.Providers {
-		for _, p := range s.Node.Plugins {
-			if p.Kind == evidence.CredentialProvider && p.Name == use.Provider && len(p.Processes) > 0 && standsStill(s, p.Processes) {
-				return providerRunning(s, p, waiter, use), true
-			}
+		plugin, _ := s.Node.Plugin(evidence.CredentialProvider, use.Provider)
+		if runs := plugin.Process.PID != 0 && standsStill(s, plugin.Process); !runs && (!seen || len(s.Providers) > 1) {
+			continue
 		}
-	}
-	// No process is found for a provider that has executed another program, or has left a child holding its output.
-	if waiter != nil && waiter.Still >= hangsAfter && len(s.Providers) == 1 {
-		use := s.Providers[0]
-		return providerRunning(s, evidence.Plugin{Kind: evidence.CredentialProvider, Name: use.Provider}, waiter, use), true
+		cause := pluginCall{plugin: plugin, trail: call.trail, method: "the kubelet's request", about: "image " + safetext.Name(use.Image)}.cause(s)
+		if cause.WaitsFor, cause.Traits = "a credential provider", Hang; pulledWithoutLogin(s, use) {
+			cause.Evidence, cause.Traits = append(cause.Evidence, killedFact(s, use)), 0
+		}
+		return cause, true
 	}
 	return Cause{}, false
 }
@@ -68,43 +63,14 @@ func pulledWithoutLogin(s evidence.Snapshot, use evidence.ProviderUse) bool {
 	})
 }
 
-func providerRunning(s evidence.Snapshot, plugin evidence.Plugin, waiter *evidence.Goroutine, use evidence.ProviderUse) Cause {
-	cause := hungPlugin(s, plugin, waiter, "the kubelet's request", "image "+safetext.Name(use.Image))
-	cause.WaitsFor = "a credential provider"
-	cause.OperatorAdvice = providerAdvice(plugin, cause.OperatorAdvice)
-	if pulledWithoutLogin(s, use) {
-		cause.Evidence = append(cause.Evidence, killedFact(s, use))
-	} else {
-		cause.Traits = Hang
-	}
-	return cause
-}
-
 func providerKilled(s evidence.Snapshot, use evidence.ProviderUse) Cause {
 	plugin := evidence.Plugin{Kind: evidence.CredentialProvider, Name: use.Provider}
 	cause := aboutPlugin(s, plugin)
 	cause.Summary = fmt.Sprintf("%s did not answer within %s, and the pull of image %s failed without its login; the kubelet will ask it again",
 		pluginTitle(plugin), safetext.Duration(evidence.ProviderLimit), safetext.Name(use.Image))
-	cause.OperatorAdvice = providerAdvice(plugin, "")
+	cause.adviseOperator(s, "check that the node reaches the provider's identity service", evidence.KubeletLog)
 	cause.Evidence = []Fact{killedFact(s, use), failureFact(s)}
 	return cause
-}
-
-// providerAdvice replaces the advice to read a plugin's log: a provider has none but the kubelet's.
-func providerAdvice(plugin evidence.Plugin, halted string) string {
-	const log = "the kubelet's log has its errors"
-	lead := "check that the node reaches the provider's identity service"
-	if len(plugin.Processes) == 0 {
-		return lead + "; " + log
-	}
-	c := chainOf(plugin.Processes)
-	if slices.ContainsFunc(c, evidence.Process.Halted) {
-		return halted
-	}
-	if c.last().Wait.Kind != 0 {
-		lead, _ = c.advice(true)
-	}
-	return lead + "; " + log + ". To see its processes"
 }
 
 func killedFact(s evidence.Snapshot, use evidence.ProviderUse) Fact {

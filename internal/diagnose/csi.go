@@ -12,8 +12,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var csiHung = Kind{Code: "csi-hung", Traits: Hang, Prove: proveCSIHung}
-
 // The kubelet gives a CSI call up after csiTimeout. It then waits for csiFirstPause, and twice as long each time.
 const csiTimeout, csiFirstPause, csiLongestPause = 2 * time.Minute, 500 * time.Millisecond, 122 * time.Second
 
@@ -29,24 +27,24 @@ func proveCSIHung(s evidence.Snapshot) (Cause, bool) {
 			continue
 		}
 		caller, call := csiCaller(s, v)
+		since := waitBegan(s)
 		if handler, served := csiHandler(s, v, driver); handler != nil {
 			// The driver may go on after the kubelet has given up, and refuse each retry meanwhile.
 			caller, call = cmp.Or(caller, handler), cmp.Or(call, served)
 			if childrenServeOthers(s, driver, *handler) {
-				driver.Processes = driver.Processes[:min(1, len(driver.Processes))]
+				since = s.Node.Now.Add(csiTimeout) // so that no child counts
 			}
 		}
-		if caller == nil {
-			if !halted(driver) || s.Deleting && !unmounting(s) {
-				continue
-			}
-			call = "the kubelet"
+		hung := pluginCall{plugin: driver, method: cmp.Or(call, "the kubelet"), about: "volume " + safetext.Name(v.Name), since: since}
+		if caller != nil {
+			hung.trail.own = goroutines{*caller}
+		} else if !driver.Process.Halted() || s.Deleting && !unmounting(s) {
+			continue
 		}
-		since := waitBegan(s)
-		if call == "NodeUnstageVolume" {
-			since = since.Add(-csiTimeout) // it began when the volume's last pod left
+		if call == "NodeUnstageVolume" && !since.IsZero() {
+			hung.since = since.Add(-csiTimeout) // it began when the volume's last pod left
 		}
-		cause := hungPlugin(s, workingSince(driver, since), caller, call, "volume "+safetext.Name(v.Name))
+		cause := hung.cause(s)
 		cause.RetriedWithin = csiPause(s.Age())
 		return cause.aboutVolume(s, v), true
 	}
@@ -57,7 +55,7 @@ func proveCSIHung(s evidence.Snapshot) (Cause, bool) {
 // rest of its stack is strewn with other pods' volumes.
 func csiCaller(s evidence.Snapshot, v evidence.Volume) (*evidence.Goroutine, string) {
 	for _, g := range s.Node.Stacks.Kubelet {
-		client, _ := g.FrameIn("/volume/csi.(*csiDriverClient).")
+		client, _ := g.FrameIn(evidence.PluginClients[evidence.CSIDriver]...)
 		given := func(name string) bool { return slices.Contains(client.Arguments, name) }
 		at := slices.IndexFunc(csiCalls, func(call string) bool { return strings.HasSuffix(client.Function, "."+call) })
 		switch {
@@ -127,8 +125,6 @@ func csiPause(age time.Duration) time.Duration {
 	return min(csiFirstPause<<min(max(age, 0)/csiTimeout, 8), csiLongestPause) + reprovenWithin
 }
 
-var csiDriverMissing = Kind{Code: "csi-driver-missing", Prove: proveCSIDriverMissing}
-
 // proveCSIDriverMissing explains a pod whose volume nobody on the node can mount or unmount.
 func proveCSIDriverMissing(s evidence.Snapshot) (Cause, bool) {
 	for _, v := range csiVolumes(s, unreleased(s)) {
@@ -138,8 +134,6 @@ func proveCSIDriverMissing(s evidence.Snapshot) (Cause, bool) {
 	}
 	return Cause{}, false
 }
-
-var volumeNotAttached = Kind{Code: "volume-not-attached", Prove: proveVolumeNotAttached}
 
 // proveVolumeNotAttached explains a pod that waits for the attach controller. A node may not read another's
 // VolumeAttachments, so who has the volume is left to the command.

@@ -42,13 +42,10 @@ func longestBlocked(p evidence.Process) []Fact {
 		return nil
 	}
 	t := slices.MaxFunc(blocked, func(a, b evidence.Thread) int { return cmp.Compare(a.Asleep, b.Asleep) })
-	return []Fact{threadFact(t, p.Ref()), stackFact(t, p.PID)}
+	return blockedFacts(t, p.Ref())
 }
 
-// The kubelet makes such a node NotReady by itself.
-var runtimeDown = Kind{Code: "runtime-down", Traits: WholeNode | NeverStallsNode, Prove: proveRuntimeDown}
-
-// proveRuntimeDown explains everything on a node whose runtime refuses connections.
+// proveRuntimeDown explains everything on a node whose runtime refuses connections. The kubelet makes such a node NotReady by itself.
 func proveRuntimeDown(s evidence.Snapshot) (Cause, bool) {
 	rt := s.Node.Runtime
 	if rt.Down == "" {
@@ -69,8 +66,6 @@ func proveRuntimeDown(s evidence.Snapshot) (Cause, bool) {
 	}
 	return cause, true
 }
-
-var runtimeStalled = Kind{Code: "runtime-stalled", Traits: WholeNode | StallsNode, Prove: proveRuntimeStalled}
 
 // proveRuntimeStalled explains everything on a node whose runtime does not even list its containers.
 func proveRuntimeStalled(s evidence.Snapshot) (Cause, bool) {
@@ -93,8 +88,6 @@ func proveRuntimeStalled(s evidence.Snapshot) (Cause, bool) {
 	cause.Evidence = append(cause.Evidence, longestBlocked(p)...)
 	return cause, true
 }
-
-var kubeletStalled = Kind{Code: "kubelet-stalled", Traits: WholeNode | StallsNode, Prove: proveKubeletStalled}
 
 // proveKubeletStalled explains a pod for which nothing is being done, on a node whose kubelet does nothing at all.
 func proveKubeletStalled(s evidence.Snapshot) (Cause, bool) {

@@ -10,8 +10,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var deviceNotPrepared = Kind{Code: "device-not-prepared", Prove: proveDeviceNotPrepared}
-
 // proveDeviceNotPrepared explains a pod that waits for a DRA driver. The kubelet has claims prepared after the volumes
 // are mounted and before it makes a sandbox, and released after the pod has stopped and before the volumes are unmounted.
 func proveDeviceNotPrepared(s evidence.Snapshot) (cause Cause, ok bool) {
@@ -26,7 +24,8 @@ func proveDeviceNotPrepared(s evidence.Snapshot) (cause Cause, ok bool) {
 		cause.Advice = "ask the node's operator to check the DRA driver; a forced deletion does not release the devices"
 	case !s.Volumes.Began.IsZero() && len(s.Volumes.Unready) == 0:
 		cause, ok = unfinishedClaims(s, unprepared(s), "prepared")
-		cause.Advice = "the pod's FailedPrepareDynamicResources events have the error; if the claim is not at fault, ask the node's operator to check the driver"
+		cause = cause.whyNot(s)
+		cause.Advice = "if the claim is not at fault, ask the node's operator to check the driver" + inEvents(s)
 	}
 	cause.WaitsFor, cause.Command = "a DRA driver", cmp.Or(cause.Command, podEvents(s))
 	return cause, ok
@@ -34,28 +33,15 @@ func proveDeviceNotPrepared(s evidence.Snapshot) (cause Cause, ok bool) {
 
 // hungDRADriver finds the pod's worker waiting for a driver's answer.
 func hungDRADriver(s evidence.Snapshot) (Cause, bool) {
-	for _, g := range s.Work {
-		for _, call := range []string{"NodePrepareResources", "NodeUnprepareResources"} {
-			client, calls := g.FrameIn("/dra/plugin.(*DRAPlugin)."+call, "/dra/plugin.(*Plugin)."+call)
-			if !calls || g.Holds || g.Still < hangsAfter {
-				continue
-			}
-			claims := s.Recorded
-			if !oneDriver(claims) {
-				// The kubelet calls them in turn.
-				at := slices.IndexFunc(client.Arguments, func(name string) bool { return len(claimsOf(s.Recorded, name)) > 0 })
-				if at < 0 {
-					return Cause{}, false
-				}
-				claims = claimsOf(s.Recorded, client.Arguments[at])
-			}
-			driver, _ := s.Node.Plugin(evidence.DRADriver, claims[0].Driver)
-			cause := hungPlugin(s, workingSince(driver, waitBegan(s)), &g, call, claimTitle(claims[0]))
-			cause.Traits = Hang
-			return cause, true
-		}
+	call, hangs := findCall(s, evidence.DRADriver, trails(s, s.Work, evidence.AsKubelet))
+	claims := claimsOf(s.Recorded, call.plugin.Name)
+	if !hangs || len(claims) == 0 || len(call.trail.behind) > 0 {
+		return Cause{}, false
 	}
-	return Cause{}, false
+	call.about, call.since = claimTitle(claims[0]), waitBegan(s)
+	cause := call.cause(s)
+	cause.Traits = Hang
+	return cause, true
 }
 
 // workerIsElsewhere reports whether the pod's worker was seen at other work than that on its claims.
@@ -94,8 +80,8 @@ func unfinishedClaims(s evidence.Snapshot, claims []evidence.DeviceClaim, done s
 	case !oneDriver(claims):
 		// The kubelet stops at the first that fails, and records no order.
 		cause = Cause{Summary: fmt.Sprintf("the pod's resource claims are not %s; one of their DRA drivers fails", done)}
-	case halted(driver):
-		cause = hungPlugin(s, driver, nil, "the kubelet", claimTitle(claim))
+	case driver.Process.Halted():
+		cause = pluginCall{plugin: driver, method: "the kubelet", about: claimTitle(claim)}.cause(s)
 	}
 	for _, c := range claims {
 		text := fmt.Sprintf("%s has %s of driver %s, not yet %s", s.Node.Drivers.Checkpoint, claimTitle(c), safetext.Name(c.Driver), done)

@@ -10,8 +10,6 @@ import (
 // saturatedAt is the I/O pressure, in percent, from which the disk rather than the work sets the pace.
 const saturatedAt = 40
 
-var diskSaturated = Kind{Code: "disk-saturated", Traits: WholeNode | StallsNodeIfStarting, Prove: proveDiskSaturated}
-
 // proveDiskSaturated needs pressure, and a thread of the runtime or the pod's shim caught waiting for the disk: pressure
 // alone may come from a volume that the step has nothing to do with.
 func proveDiskSaturated(s evidence.Snapshot) (Cause, bool) {
@@ -49,7 +47,7 @@ func proveDiskSaturated(s evidence.Snapshot) (Cause, bool) {
 }
 
 func waitsForDisk(t evidence.Thread) bool {
-	return t.State == 'D' && remoteFilesystem(t) == "" && t.In("io_schedule", "folio_wait_", "wait_on_page",
+	return t.State == 'D' && t.RemoteFilesystem() == "" && t.In("io_schedule", "folio_wait_", "wait_on_page",
 		"wait_on_buffer", "jbd2_", "wait_transaction_locked", "xlog_", "xfs_log_force", "btrfs_sync_",
 		"btrfs_commit_", "balance_dirty_pages", "wb_wait_for_completion", "submit_bio", "blk_", "rq_qos_wait",
 		"sync_inodes_sb", "iomap_dio_rw")

@@ -1,11 +1,14 @@
 package diagnose
 
 import (
+	"cmp"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // The functions in this file serve the causes of both CSI and DRA drivers.
@@ -29,25 +32,8 @@ func missingDriver(s evidence.Snapshot, kind evidence.PluginKind, name, what str
 	if s.API != nil {
 		cause.Command = podsOfNode(s.API)
 	}
-	return cause, true
-}
-
-// halted reports whether the driver's process can answer no call at all.
-func halted(driver evidence.Plugin) bool {
-	return len(driver.Processes) > 0 && driver.Processes[0].Halted()
-}
-
-// workingSince leaves out the children that the driver had before then, such as the FUSE daemons of other volumes.
-func workingSince(driver evidence.Plugin, since time.Time) evidence.Plugin {
-	const slack = 2 * time.Second // the API has whole seconds
-	old := false
-	driver.Processes = slices.DeleteFunc(slices.Clone(driver.Processes), func(p evidence.Process) bool {
-		if p.Depth == 1 {
-			old = p.Started.Before(since.Add(-slack))
-		}
-		return old
-	})
-	return driver
+	socket := cmp.Or(driver.Socket, path.Join(path.Dir(registry), "plugins", name, "*.sock"))
+	return cause.lacking(s, waitfor.Node{Name: socket, State: waitfor.Absent}), true
 }
 
 // waitBegan is the earliest that the kubelet can have called a driver for the pod's present wait.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // waitingForDisk is a pod whose volume is not there yet, on a node whose drivers are well.
@@ -24,11 +25,12 @@ func waitingForDisk() evidence.Snapshot {
 		Volumes: evidence.Volumes{Began: began, Unready: []evidence.Volume{{Name: "data", Kind: evidence.ClaimVolume, State: evidence.VolumeAbsent, CSI: disk}}},
 		Node: &evidence.Node{
 			Now: now, Runtime: evidence.Runtime{Listed: now}, Drivers: evidence.Drivers{Registry: "/kubelet/plugins_registry"},
+			Host: evidence.NodeHost{Waits: waitfor.Graph{
+				{Key: processKey(812), Node: waitfor.Node{Name: "disk", PID: 812, Concurrent: true}, Edges: []waitfor.Edge{{To: processKey(813), Verb: waitfor.WaitsFor, Proof: waitfor.Kernel}}},
+				{Key: processKey(813), Node: waitfor.Node{Name: "s3fs", PID: 813, Began: now.Add(-time.Hour)}},
+			}},
 			Plugins: []evidence.Plugin{
-				{Kind: evidence.CSIDriver, Name: "disk", Socket: "/csi.sock", PID: 812, Pod: evidence.PodRef{Namespace: "kube-system", Name: "disk-x"}, Processes: []evidence.Process{
-					{PID: 812, Name: "disk"},
-					{PID: 813, Name: "s3fs", Depth: 1, Started: now.Add(-time.Hour), Wait: evidence.Wait{Kind: evidence.ForSocket, On: "10.0.0.9:443"}},
-				}},
+				{Kind: evidence.CSIDriver, Name: "disk", Socket: "/csi.sock", PID: 812, Pod: evidence.PodRef{Namespace: "kube-system", Name: "disk-x"}, Process: evidence.Process{PID: 812, Key: processKey(812)}},
 				{Kind: evidence.DRADriver, Name: "gpu", PID: 900},
 				{Kind: evidence.DRADriver, Name: "nic", PID: 901},
 			},
@@ -58,7 +60,7 @@ func TestCausesOfDrivers(t *testing.T) {
 	}
 	working := func(function string, names ...string) func(*snapshot) {
 		return func(s *snapshot) {
-			s.Work = []evidence.Goroutine{{Pod: "u1", Still: time.Minute, Frames: []evidence.Frame{
+			s.Work = []evidence.Goroutine{{Role: evidence.AsKubelet, Pod: "u1", Still: time.Minute, Frames: []evidence.Frame{
 				{Function: "k8s.io/kubernetes/pkg/kubelet/" + function, Arguments: names}, {Function: "k8s.io/kubernetes/pkg/kubelet.(*Kubelet).SyncPod"},
 			}}}
 		}
@@ -96,12 +98,12 @@ func TestCausesOfDrivers(t *testing.T) {
 				s.Node.Stacks.Plugins = append(s.Node.Stacks.Plugins, evidence.Goroutine{Of: evidence.ProcessRef{PID: 812}, Still: time.Minute, Frames: frames})
 			}
 		}}, "csi-hung", "NodeStageVolume"},
-		{"stopped, with no stacks", []func(*snapshot){func(s *snapshot) { s.Node.Plugins[0].Processes[0].Stopped = true }}, "csi-hung", "is stopped"},
+		{"stopped, with no stacks", []func(*snapshot){func(s *snapshot) { s.Node.Plugins[0].Process.Stopped, s.Node.Host.Waits = true, nil }}, "csi-hung", "is stopped"},
 		{"not registered", []func(*snapshot){unregistered}, "csi-driver-missing", "disk is not registered"},
 		{"registry not read", []func(*snapshot){unregistered, func(s *snapshot) { s.Node.Drivers.Registry = "" }}, "", ""},
 		{"dead", []func(*snapshot){func(s *snapshot) { s.Node.Plugins[0].Dead = true }}, "csi-driver-missing", "disk is not running"},
 		{"not attached", []func(*snapshot){func(s *snapshot) {
-			s.Claims["data"], s.Node.Plugins[0].Processes[0].Stopped = evidence.PersistentVolume{Unattached: true}, true
+			s.Claims["data"], s.Node.Plugins[0].Process.Stopped = evidence.PersistentVolume{Unattached: true}, true
 		}}, "volume-not-attached", "volume data"},
 		{"claim fails", []func(*snapshot){claiming("gpu")}, "device-not-prepared", "DRA driver gpu has not prepared ResourceClaim c"},
 		{"claim is prepared", []func(*snapshot){claiming("gpu"), func(s *snapshot) { s.Recorded[0].Prepared = true }}, "", ""},
@@ -114,7 +116,7 @@ func TestCausesOfDrivers(t *testing.T) {
 			for _, change := range test.changes {
 				change(&s)
 			}
-			got, _ := firstProven([]Kind{csiHung, csiDriverMissing, volumeNotAttached, deviceNotPrepared}, s)
+			got, _ := firstProven(only("csi-hung", "csi-driver-missing", "volume-not-attached", "device-not-prepared"), s)
 			if got.Code != test.code || !strings.Contains(got.Summary, test.summary) {
 				t.Errorf("got %+v", got)
 			}

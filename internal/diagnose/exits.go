@@ -13,8 +13,6 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-var crashLoop = Kind{Code: "crash-loop", Traits: Silent, Prove: proveCrashLoop}
-
 // After longestBackOff, the kubelet no longer tends the pod: it syncs each at least every 90 s.
 const longestBackOff = evidence.BackOff + 2*time.Minute
 
@@ -39,7 +37,7 @@ func proveCrashLoop(s evidence.Snapshot) (Cause, bool) {
 		how := cause.noteOOMKill(s)
 		cause.Summary = fmt.Sprintf("container %s was %s (%s), and the kubelet is backing off", s.Container, how, restarts)
 	}
-	return cause, true
+	return cause.withOutput(s), true
 }
 
 func restartsOf(s evidence.Snapshot) string {
@@ -71,7 +69,7 @@ func lastExit(s evidence.Snapshot) corev1.ContainerStateTerminated {
 func startError(s evidence.Snapshot) (Cause, bool) {
 	cause := Cause{
 		Summary: fmt.Sprintf("container %s cannot be started, and the kubelet is backing off", s.Container),
-		Advice:  "read the runtime's whole error in the pod's events",
+		Advice:  "check the container's command and mounts" + inEvents(s),
 		Command: podEvents(s),
 	}
 	if f := s.Failure; f.Step == step.StartContainer && f.Outcome == step.Error {
@@ -81,8 +79,6 @@ func startError(s evidence.Snapshot) (Cause, bool) {
 	cause.Evidence = kubeletSays(s, "StartError")
 	return withError(s, cause, ""), lastExit(s).Reason == "StartError"
 }
-
-var containerFailed = Kind{Code: "container-failed", Traits: Workload, Prove: proveContainerFailed}
 
 // proveContainerFailed explains a pod that the kubelet has stopped for good because a container failed, and has not
 // marked as Failed. The kubelet takes a kill for memory for a failure, while the pod's phase goes by the exit code alone.
@@ -107,7 +103,7 @@ func proveContainerFailed(s evidence.Snapshot) (Cause, bool) {
 			how = "was " + cause.noteOOMKill(s)
 		}
 		cause.Summary = fmt.Sprintf("container %s %s, and is not run again under restartPolicy Never", c.Name, how)
-		return cause, true
+		return cause.withOutput(s), true
 	}
 	return Cause{}, false
 }

@@ -23,6 +23,7 @@ func Explain(s evidence.Snapshot) Cause {
 	if !proven {
 		cause = unknown(s)
 	}
+	cause = cause.withQuotes(s)
 	name := s.Step
 	if s.MayHide(cause.Step) {
 		name = cause.Step
@@ -61,7 +62,7 @@ func firstProven(among []Kind, s evidence.Snapshot) (Cause, bool) {
 }
 
 // Seen lists all the evidence in the snapshot, whether or not it proves anything.
-func Seen(s evidence.Snapshot) []Fact {
+func Seen(s evidence.Snapshot, logs bool) []Fact {
 	runtime := s.Node.Runtime
 	var facts []Fact
 	if runtime.Name != "" {
@@ -79,7 +80,7 @@ func Seen(s evidence.Snapshot) []Fact {
 		facts = append(facts, Fact{Text: fmt.Sprintf("container %s (%.12s), attempt %d: %s, made %s ago",
 			c.Name, c.ID, c.Attempt, c.State, safetext.Duration(s.Node.Now.Sub(c.Created)))})
 	}
-	return sanitize(slices.Concat(facts, attempts(s), pullFacts(s.Pull), allVolumeFacts(s.Volumes), resourceFacts(s.Node.Resources), hostFacts(s), stackFacts(s)))
+	return sanitize(slices.Concat(facts, attempts(s), logFacts(s, logs), pullFacts(s.Pull), allVolumeFacts(s.Volumes), resourceFacts(s.Node.Resources), hostFacts(s), stackFacts(s)))
 }
 
 func attempts(s evidence.Snapshot) []Fact {
@@ -97,6 +98,9 @@ func attempts(s evidence.Snapshot) []Fact {
 func (c Cause) sanitize() Cause {
 	c.Summary, c.Advice, c.OperatorAdvice = safetext.Line(c.Summary, 600), safetext.Line(c.Advice, 300), safetext.Line(c.OperatorAdvice, 300)
 	c.Evidence = sanitize(c.Evidence[:min(len(c.Evidence), maxEvidence)])
+	for i, hop := range c.Chain {
+		c.Chain[i].Text, c.Chain[i].Name = safetext.Message(hop.Text), safetext.Message(hop.Name)
+	}
 	return c.appendCommand()
 }
 

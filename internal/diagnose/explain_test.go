@@ -26,7 +26,7 @@ func inWait(name step.Name, changes ...func(*evidence.Snapshot)) evidence.Snapsh
 	for _, change := range changes {
 		change(&s)
 	}
-	return s
+	return withWaits(s)
 }
 
 // explainSteadily is Explain. It also requires that a cause still holds once the wait has the name that the cause gave it.

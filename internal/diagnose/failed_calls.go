@@ -13,8 +13,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var stepFailed = Kind{Code: "step-failed", Traits: Silent | Symptom, Prove: proveStepFailed}
-
 // proveStepFailed explains the time from a failed call until the kubelet's next try shows something.
 func proveStepFailed(s evidence.Snapshot) (Cause, bool) {
 	f, pod := s.Failure, s.InRuntime()
@@ -74,8 +72,6 @@ func failureFact(s evidence.Snapshot) Fact {
 // maxQuoted leaves room in an event for the rest of its message.
 const maxQuoted = 240
 
-var retryLoop = Kind{Code: "retry-loop", Traits: Symptom, Prove: proveRetryLoop}
-
 // proveRetryLoop explains a step whose attempts all fail alike. It comes last, as the error is often a mere symptom.
 func proveRetryLoop(s evidence.Snapshot) (Cause, bool) {
 	if !keepsFailing(s) || s.LastError == "" {
@@ -108,8 +104,6 @@ func quoteForPod(failure string) string {
 	}
 	return safetext.Line(text, maxQuoted)
 }
-
-var cutByDeadline = Kind{Code: "cut-by-deadline", Traits: Symptom, Prove: proveCutByDeadline}
 
 // proveCutByDeadline explains a back-off that crilens itself brought about.
 func proveCutByDeadline(s evidence.Snapshot) (Cause, bool) {

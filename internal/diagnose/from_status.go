@@ -17,7 +17,7 @@ func FromStatus(pod *corev1.Pod, hookFailures map[string]time.Time, now time.Tim
 	}}
 	ended := evidence.Finished(pod)
 	if pod.DeletionTimestamp != nil {
-		cause, ok := firstProven([]Kind{finalizer}, s)
+		cause, ok := firstProven(only("finalizer"), s)
 		cause.Evidence = nil // it speaks of the runtime
 		return cause.sanitize(), ok && (ended || pod.Spec.NodeName == "")
 	}
@@ -33,8 +33,8 @@ func FromStatus(pod *corev1.Pod, hookFailures map[string]time.Time, now time.Tim
 		case (reason == "" || reason == "CrashLoopBackOff") && !failed.IsZero() && !failed.Before(lastExit(s).StartedAt.Time):
 			s.Failure = evidence.Failure{Step: step.PostStartHook, Outcome: step.Error, At: failed}
 		}
-		if cause, ok := firstProven([]Kind{hookFailed, pullFailed, containerConfigError, crashLoop}, s); ok {
-			if cause.Container = c.Name; cause.Code == hookFailed.Code && s.WaitingReason() != "PostStartHookError" {
+		if cause, ok := firstProven(only("hook-failed", "pull-failed", "container-config-error", "crash-loop"), s); ok {
+			if cause.Container = c.Name; cause.Code == "hook-failed" && s.WaitingReason() != "PostStartHookError" {
 				cause.Evidence = []Fact{{Text: "the kubelet has an event FailedPostStartHook for the last run of container " + c.Name}}
 			}
 			return cause.sanitize(), true

@@ -14,8 +14,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var sigtermIgnored = Kind{Code: "sigterm-ignored", Traits: Silent | WastesGrace, Prove: proveSigtermIgnored}
-
 const handleSigterm = "handle SIGTERM in the program, start it with exec from a shell script, or run it under an init such as tini"
 
 // proveSigtermIgnored explains a stop that is going to take its whole grace period, because the signal does nothing.
@@ -38,8 +36,6 @@ func proveSigtermIgnored(s evidence.Snapshot) (Cause, bool) {
 func discardsSigterm(p evidence.Process) bool {
 	return p.Sigterm == evidence.SignalIgnored || p.Sigterm == evidence.SignalDefault && p.NamespaceInit
 }
-
-var draining = Kind{Code: "draining", Traits: Silent | Benign, Prove: proveDraining}
 
 // signalledWithin is how long after a stop has begun the OCI runtime has sent the signal, or is there to be seen.
 const signalledWithin = time.Second
@@ -80,7 +76,7 @@ func signalled(s evidence.Snapshot) iter.Seq2[string, evidence.Process] {
 	return func(yield func(string, evidence.Process) bool) {
 		for _, p := range s.Host.Processes {
 			name := s.ContainerName(p.ContainerID)
-			if p.Head && p.Main && p.Dying == 0 && name != "" && graceLeft(s) > 0 && concerns(s, p.ContainerID) && gotSigterm(s, name) && !yield(name, p) {
+			if p.Head && p.Main && p.Dying == 0 && name != "" && graceLeft(s) > 0 && s.Concerns(p.ContainerID) && gotSigterm(s, name) && !yield(name, p) {
 				return
 			}
 		}
@@ -115,9 +111,9 @@ func Killed(container string, grace time.Duration, during *Cause) Cause {
 	}
 	switch cause.Code {
 	case Unknown:
-	case sigtermIgnored.Code:
+	case "sigterm-ignored":
 		summary, advice = summary+", as it does not handle SIGTERM", handleSigterm
-	case draining.Code:
+	case "draining":
 		summary += ": it handled SIGTERM, but ran out of time"
 		cause.Traits, advice = Silent, "make it finish sooner after SIGTERM, or raise terminationGracePeriodSeconds"
 	default:

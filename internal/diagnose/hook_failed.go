@@ -10,8 +10,6 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-var hookFailed = Kind{Code: "hook-failed", Traits: Silent | Workload, Prove: proveHookFailed}
-
 // The exit codes of a process that a signal has ended.
 const exitKilled, exitTerminated = 137, 143
 
@@ -26,7 +24,7 @@ func proveHookFailed(s evidence.Snapshot) (Cause, bool) {
 	}
 	cause := Cause{
 		Summary:  fmt.Sprintf("the postStart hook of container %s failed, so the kubelet stopped the container and is backing off", s.Container),
-		Advice:   "make the hook succeed; its output is only in the kubelet's log, and the events show each failure",
+		Advice:   "make the hook succeed; the events show each failure",
 		Command:  podEvents(s),
 		Evidence: kubeletSays(s, "PostStartHookError"),
 	}

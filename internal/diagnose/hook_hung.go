@@ -13,9 +13,8 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/waitfor"
 )
-
-var hookHung = Kind{Code: "hook-hung", Traits: Workload | Hang, Prove: proveHookHung}
 
 // proveHookHung explains a lifecycle hook that has not returned. The kubelet runs a pod's hooks in the same worker that
 // starts its other containers and stops it, and gives a postStart hook no time limit.
@@ -24,7 +23,7 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 	if !seen {
 		return Cause{}, false
 	}
-	hook, specs, after := hookOf(s), s.Specs(), []string(nil)
+	hook, specs, after := s.Hook(), s.Specs(), []string(nil)
 	if i := slices.IndexFunc(specs, func(c corev1.Container) bool { return c.Name == s.Container }); i >= 0 {
 		for _, later := range specs[i+1:] {
 			if c, ok := s.InRuntime().Latest(later.Name); !ok || c.State != evidence.Running {
@@ -39,7 +38,8 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 	if ended {
 		summary = strings.TrimSuffix(summary, "has not returned") + "has ended, but " + holder.Name + " keeps its output open, and the kubelet waits for that"
 	}
-	if s.Step == step.PostStartHook {
+	path := hookPath(s, holder)
+	if summary += itsCondition(s, path); s.Step == step.PostStartHook {
 		advice = "make the hook return or give it a time limit, as the kubelet sets none; ending its process frees the pod"
 		if hook.HTTPGet != nil || hook.Sleep != nil {
 			advice = "make the hook return, as the kubelet sets it no time limit; change it in the pod's template"
@@ -62,7 +62,46 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 	} else if !seenAtRest(s) {
 		traits = Provisional
 	}
-	return Cause{Traits: traits, Summary: summary, Advice: advice + "; to see the hook", Command: showSpec(s, s.Container, "lifecycle"), Evidence: facts}, true
+	cause := Cause{Traits: traits, Summary: summary, Advice: advice + "; to see the hook", Command: showSpec(s, s.Container, "lifecycle"), Evidence: facts}
+	return cause.ofWorkload(s, path), true
+}
+
+// hookPath follows the hook's own process, what it has left behind, or the kubelet's request. It is nil if none is seen.
+func hookPath(s evidence.Snapshot, left evidence.Process) waitfor.Path {
+	if left.PID != 0 {
+		return pathFrom(s, left)
+	}
+	if path := ownCall(s); len(path) > 1 {
+		return path
+	}
+	for _, p := range s.Host.Processes {
+		// The process of an exec probe is younger.
+		if p.Role == evidence.InContainer && p.Head && !p.Main && s.Awaits(p) && p.Started.After(s.Since.Add(-ProvenWithin)) {
+			return pathFrom(s, p)
+		}
+	}
+	return nil
+}
+
+// ownCall follows the connection that the kubelet or the runtime has for the step, if that can be told.
+func ownCall(s evidence.Snapshot) waitfor.Path {
+	return s.Host.Waits.Follow(nil, waitfor.Edge{To: s.CallKey()})
+}
+
+// ofWorkload is along for a wait that begins in one of the pod's own programs. That is the pod's own matter, and its advice
+// stands, unless the wait leads to a fault or to another party on the node.
+func (c Cause) ofWorkload(s evidence.Snapshot, path waitfor.Path) Cause {
+	if len(path) < 2 {
+		return c
+	}
+	followed := c.along(s, path)
+	leaves := lastOwner(path).UID != s.Pod.UID && path.Index(waitfor.Process) >= 0
+	if !leaves && !path.End().State.Fault() {
+		followed.OperatorAdvice, followed.Command, followed.Culprit = c.OperatorAdvice, c.Command, ""
+	} else if followed.Command != c.Command {
+		followed.Advice = "mend what it waits for; the node's operator can see the whole chain of waits"
+	}
+	return followed
 }
 
 // hookWitness says what shows the step's hook to be running.
@@ -85,7 +124,7 @@ func hookWitness(s evidence.Snapshot) (witness string, seen bool) {
 // for long enough that a blocked one would have been named.
 func seenAtRest(s evidence.Snapshot) (found bool) {
 	for _, p := range s.Host.Processes {
-		if p.Role != evidence.InContainer || !awaits(s, p) {
+		if p.Role != evidence.InContainer || !s.Awaits(p) {
 			continue
 		}
 		if slices.ContainsFunc(p.Threads, func(t evidence.Thread) bool { return t.Asleep < hangsAfter }) {
@@ -99,7 +138,7 @@ func seenAtRest(s evidence.Snapshot) (found bool) {
 // outputHolder finds what an exec hook that has ended left behind with its output. An exec's own process is a child of
 // the shim, and its orphans go to the PID 1 of the container or the sandbox.
 func outputHolder(s evidence.Snapshot) (holder evidence.Process, found bool) {
-	if s.Executable == "" && hookOf(s).Exec == nil {
+	if s.Executable == "" && s.Hook().Exec == nil {
 		return holder, false
 	}
 	for _, p := range s.Host.Processes {
@@ -120,7 +159,7 @@ func hookTitle(s evidence.Snapshot) string {
 	if s.Step == step.PreStopHook {
 		kind = "preStop"
 	}
-	return fmt.Sprintf("the %s hook of container %s%s", kind, s.Container, describeHook(s.Executable, hookOf(s)))
+	return fmt.Sprintf("the %s hook of container %s%s", kind, s.Container, describeHook(s.Executable, s.Hook()))
 }
 
 // describeHook says what a hook does, without its arguments or its URL.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -17,7 +18,7 @@ const maxStacks = 8
 func podHostFacts(h evidence.Host) []Fact {
 	var facts []Fact
 	for _, b := range h.Blocked {
-		facts = append(facts, threadFact(b.Thread, b.Of), stackFact(b.Thread, b.Of.PID))
+		facts = append(facts, blockedFacts(b.Thread, b.Of)...)
 	}
 	for _, shim := range h.Shims {
 		facts = append(facts, shimFact(shim))
@@ -99,7 +100,6 @@ func processFacts(p evidence.Process) []Fact {
 		{p.FrozenBy != "", "frozen by " + p.FrozenBy},
 		{p.Dying > 0, "killed or exiting for " + safetext.Duration(p.Dying)},
 		{discardsSigterm(p) && p.Head && p.Main, "no handler for SIGTERM"},
-		{p.Wait.Kind != 0, describeWait(p.Wait)},
 	} {
 		if n.holds {
 			notes = append(notes, n.text)
@@ -133,13 +133,6 @@ func processFacts(p evidence.Process) []Fact {
 	return facts
 }
 
-func describeWait(w evidence.Wait) string {
-	if w.Kind == evidence.ForLock {
-		return "waits for a lock on " + cmp.Or(w.On, "a file")
-	}
-	return "is idle, with a connection open to " + w.On
-}
-
 // kernelStack leaves out the frames that every system call has.
 func kernelStack(t evidence.Thread) string {
 	frames := t.Frames()
@@ -151,12 +144,16 @@ func kernelStack(t evidence.Thread) string {
 	return strings.Join(frames, " < ")
 }
 
-func threadFact(t evidence.Thread, of evidence.ProcessRef) Fact {
-	text := fmt.Sprintf("thread %d of %s has not woken for %s", t.TID, of, safetext.Duration(t.Asleep))
-	if t.File != "" {
-		text += ", in a call on " + t.File
+func threadFact(title string, pid int, asleep time.Duration, file string) Fact {
+	text := fmt.Sprintf("%s has not woken for %s", title, safetext.Duration(asleep))
+	if file != "" {
+		text += ", in a call on " + file
 	}
-	return Fact{Text: text, PID: of.PID, Path: t.File}
+	return Fact{Text: text, PID: pid, Path: file}
+}
+
+func blockedFacts(t evidence.Thread, of evidence.ProcessRef) []Fact {
+	return []Fact{threadFact(fmt.Sprintf("thread %d of %s", t.TID, of), of.PID, t.Asleep, t.File), stackFact(t, of.PID)}
 }
 
 func stackFact(t evidence.Thread, pid int) Fact {

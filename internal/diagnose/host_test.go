@@ -3,6 +3,8 @@ package diagnose
 import (
 	"fmt"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 var probedAt = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
@@ -28,7 +31,60 @@ func inCall(name step.Name, changes ...func(*evidence.Snapshot)) evidence.Snapsh
 	for _, change := range changes {
 		change(&s)
 	}
+	return withWaits(s)
+}
+
+// withWaits stands in for the collector's walk, with what the processes and threads show by themselves.
+func withWaits(s evidence.Snapshot) evidence.Snapshot {
+	blocked := func(key waitfor.Key, node waitfor.Node, threads ...evidence.Thread) waitfor.Graph {
+		for _, t := range threads {
+			if mount := t.BlockedOn(); mount != nil {
+				node.File = t.Mount.Inside
+				return append(mount, waitfor.Vertex{Key: key, Node: node, Edges: []waitfor.Edge{{To: mount[0].Key, Verb: waitfor.BlockedOn, Proof: waitfor.Kernel}}})
+			}
+		}
+		return waitfor.Graph{{Key: key, Node: node}}
+	}
+	threads := slices.Clone(s.Node.Host.Runtime.Threads)
+	for _, b := range s.Host.Blocked {
+		threads = append(threads, b.Thread)
+	}
+	for _, t := range threads {
+		s.Node.Host.Waits = append(s.Node.Host.Waits, blocked(t.Key(), waitfor.Node{PID: 1001, For: t.Asleep, Stack: t.Stack}, t)...)
+	}
+	for i, p := range s.Host.Processes {
+		s.Host.Processes[i].Key = processKey(p.PID)
+		party := p.Party()
+		party.Owner = waitfor.Owner{UID: s.Pod.UID, ContainerID: p.ContainerID}
+		graph := blocked(processKey(p.PID), party, p.Threads...)
+		own := &graph[len(graph)-1]
+		for _, child := range s.Host.Processes[i+1:] {
+			if child.Depth == p.Depth+1 {
+				own.Edges = slices.Insert(own.Edges, 0, waitfor.Edge{To: processKey(child.PID), Verb: waitfor.WaitsFor, Proof: waitfor.Kernel})
+			}
+		}
+		if cgroup := (waitfor.Key{Kind: waitfor.Cgroup, ID: p.FrozenBy}); p.FrozenBy != "" {
+			own.Edges = []waitfor.Edge{{To: cgroup, Verb: waitfor.HeldBy, Proof: waitfor.Kernel}}
+			graph = append(graph, waitfor.Vertex{Key: cgroup, Node: waitfor.Node{Name: p.FrozenBy, State: waitfor.Frozen}})
+		}
+		s.Host.Waits = append(s.Host.Waits, graph...)
+	}
 	return s
+}
+
+func processKey(pid int) waitfor.Key {
+	return waitfor.Key{Kind: waitfor.Process, ID: strconv.Itoa(pid)}
+}
+
+// lockedBy has a process wait for a lock that another holds.
+func lockedBy(pid int, name string, holder waitfor.Node) func(*evidence.Snapshot) {
+	lock := waitfor.Key{Kind: waitfor.Lock, ID: name}
+	return func(s *evidence.Snapshot) {
+		s.Host.Waits = append(s.Host.Waits,
+			waitfor.Vertex{Key: processKey(pid), Node: waitfor.Node{Name: "iptables", PID: pid}, Edges: []waitfor.Edge{{To: lock, Verb: waitfor.WaitsFor, Proof: waitfor.Kernel}}},
+			waitfor.Vertex{Key: lock, Node: waitfor.Node{Name: name}, Edges: []waitfor.Edge{{To: processKey(holder.PID), Verb: waitfor.HeldBy, Proof: waitfor.Kernel}}},
+			waitfor.Vertex{Key: processKey(holder.PID), Node: holder})
+	}
 }
 
 func withProcesses(list ...evidence.Process) func(*evidence.Snapshot) {
@@ -55,10 +111,7 @@ func but(p evidence.Process, change func(*evidence.Process)) evidence.Process {
 
 // hostCause leaves out the causes that any pod in a hook or a wait would get.
 func hostCause(s evidence.Snapshot) Cause {
-	cause, _ := firstProven([]Kind{
-		mountBlocked, cgroupFrozen, cniHung, shimUnresponsive, ociRuntimeHung, processUnkillable, runtimeFileWalk,
-		runtimeDown, runtimeStalled, kubeletStalled, sigtermIgnored, diskSaturated, retryLoop,
-	}, s)
+	cause, _ := firstProven(only("mount-blocked", "cgroup-frozen", "cni-hung", "shim-unresponsive", "oci-runtime-hung", "process-unkillable", "runtime-file-walk", "runtime-down", "runtime-stalled", "kubelet-stalled", "sigterm-ignored", "disk-saturated", "retry-loop"), s)
 	return cause
 }
 
@@ -66,7 +119,7 @@ func TestHostCauses(t *testing.T) {
 	const long = time.Minute
 	var (
 		plugin  = evidence.Process{PID: 4121, Name: "portmap", Role: evidence.AsCNIPlugin, Head: true, Verb: "ADD", Started: probedAt.Add(-long)}
-		waiter  = evidence.Process{PID: 4130, Name: "iptables", Role: evidence.AsCNIPlugin, Depth: 1, Wait: evidence.Wait{Kind: evidence.ForLock, On: "/run/xtables.lock", By: evidence.ProcessRef{PID: 1977, Name: "iptables-restore"}}}
+		waiter  = evidence.Process{PID: 4130, Name: "iptables", Role: evidence.AsCNIPlugin, Depth: 1}
 		runc    = evidence.Process{PID: 1006, Name: "runc", Role: evidence.AsOCIRuntime, Head: true, Verb: "create", ContainerID: "c1", Started: probedAt.Add(-long / 2)}
 		nfs     = asleepIn("rpc_wait_bit_killable __rpc_execute nfs4_proc_getattr", long)
 		fsync   = asleepIn("io_schedule folio_wait_bit_common ext4_sync_file", 0)
@@ -103,7 +156,8 @@ func TestHostCauses(t *testing.T) {
 		code Code
 		says string // in the summary, the evidence or the operator's advice
 	}{
-		"plugin's child waits for a lock": {inCall(step.RunPodSandbox, withProcesses(plugin, waiter)), "cni-hung", "portmap (4121) > iptables (4130) waits for a lock on /run/xtables.lock"},
+		"plugin's child waits for a lock": {inCall(step.RunPodSandbox, withProcesses(plugin, waiter), lockedBy(4130, "/run/xtables.lock", waitfor.Node{Name: "iptables-restore", PID: 1977})),
+			"cni-hung", "the lock on /run/xtables.lock is held by iptables-restore (1977)"},
 		"plugin has only just begun":      {inCall(step.RunPodSandbox, withProcesses(but(plugin, func(p *evidence.Process) { p.Started = probedAt }))), "", ""},
 		"plugin was young when last seen": {inCall(step.RunPodSandbox, withProcesses(plugin), func(s *evidence.Snapshot) { s.Host.At = plugin.Started }), "", ""},
 		"shim syncs the disk":             {inCall(step.StopContainer, withShim(syncing)), "shim-unresponsive", "ending the shim does not help"},
@@ -144,7 +198,7 @@ func TestHostCauses(t *testing.T) {
 		"idle FUSE daemon":              {inCall(step.StopContainer, withProcesses(inApp(asleepIn("fuse_dev_do_read fuse_dev_read", long)))), "", ""},
 		"frozen filesystem":             {inCall(step.StopContainer, withProcesses(inApp(asleepIn("percpu_rwsem_wait __percpu_down_read mnt_want_write", long)))), "mount-blocked", "a frozen filesystem"},
 		"suspended device":              {inCall(step.StopContainer, withProcesses(onDevice("percpu_rwsem_wait mnt_want_write"))), "mount-blocked", ": dmsetup resume 'my data'"},
-		"suspended with no freeze":      {inCall(step.StopContainer, withProcesses(but(onDevice("io_schedule folio_wait_bit_common"), dying))), "mount-blocked", "device my data is suspended"},
+		"suspended with no freeze":      {inCall(step.StopContainer, withProcesses(but(onDevice("io_schedule folio_wait_bit_common"), dying))), "mount-blocked", "device my data, which is suspended"},
 		"frozen, perhaps by a suspended device": {inCall(step.StopContainer, func(s *evidence.Snapshot) {
 			withProcesses(onDevice("percpu_rwsem_wait mnt_want_write"))(s)
 			s.Host.Processes[0].Threads[0].Mount, s.Node.Host.Suspended = evidence.Mount{}, []string{"data"}
@@ -203,7 +257,7 @@ func TestHostFactsShowTheTreeAndAMissedExit(t *testing.T) {
 		withProcesses(evidence.Process{PID: 1005, Name: "shim", Role: evidence.AsShim, Started: probedAt}, but(inApp(threads), func(p *evidence.Process) { p.Depth, p.Started = 1, probedAt })))
 	s.Node.Runtime.Listed = probedAt
 	var got []string
-	for _, fact := range Seen(s)[4:] { // after the runtime's lists and the call
+	for _, fact := range Seen(s, false)[4:] { // after the runtime's lists and the call
 		got = append(got, fact.Text)
 	}
 	const want = `the runtime lists container app as running, but its shim says stopped

@@ -11,8 +11,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var kubeletDisconnected = Kind{Code: "kubelet-disconnected", Traits: StallsNode, Prove: proveKubeletDisconnected}
-
 // proveKubeletDisconnected explains a pod that waits for the kubelet to hear from the API server, or to write to it,
 // while the kubelet's heartbeat stands still and crilens gets through.
 func proveKubeletDisconnected(s evidence.Snapshot) (Cause, bool) {

@@ -14,8 +14,6 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-var limitTooLow = Kind{Code: "limit-too-low", Prove: proveLimitTooLow}
-
 const (
 	// startsWithin is the age up to which a container that ends has failed to start.
 	startsWithin = time.Minute

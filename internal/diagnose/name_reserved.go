@@ -11,8 +11,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var nameReserved = Kind{Code: "name-reserved", Prove: proveNameReserved}
-
 // A holder is a sandbox or a container, which holds a name for as long as the runtime has it.
 type holder struct {
 	// container is empty for a sandbox.
@@ -109,6 +107,6 @@ func refusedRetries(s evidence.Snapshot, loop Cause) Cause {
 	}
 	loop.Summary = fmt.Sprintf("the runtime has refused %d attempts, as the name is reserved; an earlier attempt may still hold it", s.Repeats)
 	loop.Advice = "if the next attempts are refused too, ask the node's operator what holds the name"
-	loop.OperatorAdvice, loop.Command = "see what became of the attempt that reserved the name", runtimeLog(s, s.Pod.Name)
+	loop.adviseOperator(s, "see what became of the attempt that reserved the name", evidence.RuntimeLog)
 	return loop
 }

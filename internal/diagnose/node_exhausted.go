@@ -7,12 +7,6 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-var (
-	nodeExhausted = Kind{Code: "node-exhausted", Traits: WholeNode | StallsNodeIfStarting, Prove: proveNodeExhausted}
-	// exhaustedBeforeSandbox has no error to go by, and so yields to whatever else the pod is seen to wait for.
-	exhaustedBeforeSandbox = Kind{Code: nodeExhausted.Code, Traits: nodeExhausted.Traits &^ WholeNode, Prove: proveExhaustedBeforeSandbox}
-)
-
 // proveNodeExhausted needs a resource that is measured as used up, and a step that is held up for want of it.
 func proveNodeExhausted(s evidence.Snapshot) (Cause, bool) {
 	f := s.Failure
@@ -38,11 +32,11 @@ func proveNodeExhausted(s evidence.Snapshot) (Cause, bool) {
 
 // exitNotRecorded explains a stop that gives no error: containerd tries to write down the exit until it can.
 func exitNotRecorded(s evidence.Snapshot) (Cause, bool) {
-	if !stopping(s) || s.Age() < hangsAfter || s.Host.At.IsZero() || s.Host.Omitted > 0 || s.Node.Host.Blind != "" {
+	if !s.Stopping() || s.Age() < hangsAfter || s.Host.At.IsZero() || s.Host.Omitted > 0 || s.Node.Host.Blind != "" {
 		return Cause{}, false
 	}
 	for _, c := range s.InRuntime().Containers {
-		if c.State != evidence.Running || !concerns(s, c.ID) || slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
+		if c.State != evidence.Running || !s.Concerns(c.ID) || slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
 			return p.Role == evidence.InContainer && p.ContainerID == c.ID
 		}) {
 			continue
@@ -57,6 +51,7 @@ func exitNotRecorded(s evidence.Snapshot) (Cause, bool) {
 	return Cause{}, false
 }
 
+// proveExhaustedBeforeSandbox has no error to go by, and so yields to whatever else the pod is seen to wait for.
 func proveExhaustedBeforeSandbox(s evidence.Snapshot) (Cause, bool) {
 	// Where the call is hidden, this cause gives the wait its name, and must hold under that name too.
 	inferred := s.Step.Is(step.Assumed) || s.Step == step.RunPodSandbox && s.MayHide(s.Step)

@@ -14,12 +14,10 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var notReady = Kind{Code: "not-ready", Traits: Silent | Workload, Prove: proveNotReady}
-
 // ExplainReadiness says what keeps a running pod that is in no step from being Ready. The cause is Benign while the pod
 // is within the time that its probes allow.
 func ExplainReadiness(s evidence.Snapshot) (Cause, bool) {
-	cause, ok := firstProven([]Kind{notReady}, s)
+	cause, ok := firstProven(only("not-ready"), s)
 	return cause.sanitize(), ok
 }
 

@@ -13,8 +13,6 @@ import (
 // criO is the name that CRI-O gives in its Version reply.
 const criO = "cri-o"
 
-var ociRuntimeHung = Kind{Code: "oci-runtime-hung", Traits: HoldsCall | Hang, Prove: proveOCIRuntimeHung}
-
 // proveOCIRuntimeHung explains a call that waits for runc, for a stand-in, or for an OCI hook that one of them runs.
 func proveOCIRuntimeHung(s evidence.Snapshot) (Cause, bool) {
 	if !needsRuntime(s) {
@@ -22,26 +20,25 @@ func proveOCIRuntimeHung(s evidence.Snapshot) (Cause, bool) {
 	}
 	for tree := range s.Host.Heads(evidence.AsOCIRuntime) {
 		head := tree[0]
-		if !standsStill(s, tree) || !waitsForOCI(s, head) {
+		if !standsStill(s, tree...) || !waitsForOCI(s, head) {
 			continue
 		}
-		c, name := chainOf(tree), head.Name
+		path, name := pathFrom(s, head), head.Name
 		if head.Verb != "" {
 			name += " (" + head.Verb + ")"
 		}
 		at := ociStep(s, head)
 		final := at == step.StartContainer && s.API != nil && s.API.Spec.RestartPolicy == corev1.RestartPolicyNever
-		advice, cmd := c.advice(!final)
+		advice, cmd := endIt(path, !final)
 		return Cause{
-			Summary:        fmt.Sprintf("OCI runtime %s %s", name, c.condition()),
+			Summary:        fmt.Sprintf("OCI runtime %s %s", name, waitOf(s, path)),
 			Advice:         "ask the node's operator to check the OCI runtime and its hooks",
 			OperatorAdvice: advice,
 			Command:        cmd,
-			Evidence:       c.facts(s),
-			Culprit:        c.culprit("oci:" + head.Name + ">" + c.last().Name),
+			Culprit:        "oci:" + head.Name + ">" + path.End().Name,
 			Step:           at,
 			Since:          head.Started,
-		}, true
+		}.along(s, path), true
 	}
 	return Cause{}, false
 }
@@ -54,7 +51,7 @@ func waitsForOCI(s evidence.Snapshot, p evidence.Process) bool {
 	blocksShim := slices.ContainsFunc(s.Host.Shims, func(shim evidence.Shim) bool {
 		return shim.Runs.PID == p.PID && shim.Unanswered == "Connect" && shim.Silent >= hangsAfter
 	})
-	return blocksShim || s.MayBeIn(step.KubeletWait) || concerns(s, p.ContainerID) || s.ContainerName(p.ContainerID) == ""
+	return blocksShim || s.MayBeIn(step.KubeletWait) || s.Concerns(p.ContainerID) || s.ContainerName(p.ContainerID) == ""
 }
 
 func ociStep(s evidence.Snapshot, p evidence.Process) step.Name {

@@ -9,9 +9,8 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
-
-var initRunning = Kind{Code: "init-running", Traits: Workload, Prove: proveInitRunning}
 
 // proveInitRunning explains a pod that waits for one of its own init containers.
 func proveInitRunning(s evidence.Snapshot) (Cause, bool) {
@@ -28,13 +27,16 @@ func proveInitRunning(s evidence.Snapshot) (Cause, bool) {
 	if evidence.Sidecar(new(evidence.SpecOf(s.API, s.Container))) {
 		cause.Summary = fmt.Sprintf("sidecar %s has not passed its startup probe", s.Container)
 	}
-	return cause, true
+	var path waitfor.Path
+	if i := slices.IndexFunc(s.Host.Processes, func(p evidence.Process) bool { return p.Main && p.ContainerID == c.ID }); i >= 0 {
+		path = pathFrom(s, s.Host.Processes[i])
+	}
+	cause.Summary += itsCondition(s, path)
+	return cause.withOutput(s).ofWorkload(s, path), true
 }
 
 // sandboxPatience is more than the kubelet needs to notice a dead sandbox and act on it.
 const sandboxPatience = 2500 * time.Millisecond
-
-var sandboxNotRetried = Kind{Code: "sandbox-not-retried", Prove: proveSandboxNotRetried}
 
 // proveSandboxNotRetried explains a pod whose sandbox is dead while the kubelet neither makes another nor fails the pod.
 // Under restartPolicy Never it makes none once a container exists, even one that never ran.
@@ -76,8 +78,6 @@ func proveSandboxNotRetried(s evidence.Snapshot) (Cause, bool) {
 	}
 	return cause, true
 }
-
-var finalizer = Kind{Code: "finalizer", Traits: Workload, Prove: proveFinalizer}
 
 // proveFinalizer explains a deleted pod that the kubelet is through with.
 func proveFinalizer(s evidence.Snapshot) (Cause, bool) {

@@ -8,20 +8,20 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var processUnkillable = Kind{Code: "process-unkillable", Prove: proveProcessUnkillable}
-
 // proveProcessUnkillable explains a container that was killed, yet whose process sleeps on in the kernel.
 func proveProcessUnkillable(s evidence.Snapshot) (Cause, bool) {
 	// Descendants first: a container's PID 1 waits for all the others.
 	for _, p := range slices.Backward(s.Host.Processes) {
-		if p.Role != evidence.InContainer || p.Dying < hangsAfter || !awaits(s, p) {
+		if p.Role != evidence.InContainer || p.Dying < hangsAfter || !s.Awaits(p) {
 			continue
 		}
 		i := slices.IndexFunc(p.Threads, func(t evidence.Thread) bool { return t.Asleep >= hangsAfter && t.State != 'Z' })
 		if i < 0 {
 			continue // it is getting on, as when it frees a lot of memory
 		}
-		if p.Reaper.PID == 0 && p.Threads[i].In("zap_pid_ns_processes") && slices.ContainsFunc(s.Host.Processes, func(other evidence.Process) bool {
+		path := pathFrom(s, p)
+		unreaped := len(path) > 2 && p.Threads[i].In("zap_pid_ns_processes")
+		if !unreaped && p.Threads[i].In("zap_pid_ns_processes") && slices.ContainsFunc(s.Host.Processes, func(other evidence.Process) bool {
 			return other.Role == evidence.InContainer && other.ContainerID == p.ContainerID && other.PID != p.PID && other.Runnable()
 		}) {
 			continue // it waits for one that is getting on
@@ -40,16 +40,13 @@ func proveProcessUnkillable(s evidence.Snapshot) (Cause, bool) {
 		for _, name := range s.Node.Host.Suspended {
 			cause.Evidence = append(cause.Evidence, Fact{Text: "device-mapper device " + name + " is suspended"})
 		}
-		if p.Reaper.PID != 0 {
+		if unreaped {
+			cause.Evidence = cause.Evidence[:1]
+			cause = cause.along(s, path)
 			cause.Summary = containerOf(s, p) + " cannot end until a process outside it collects a dead child"
 			cause.Advice = "ask the node's operator to end that process, which is often a debugging tool"
-			cause.OperatorAdvice = fmt.Sprintf("resume or end process %d, and the container ends at once; first see what it is", p.Reaper.PID)
-			cause.Command = showPIDs(p.Reaper.PID)
-			cause.Culprit = fmt.Sprintf("reaper:%d", p.Reaper.PID)
-			cause.Evidence = slices.Insert(cause.Evidence, 0, Fact{
-				Text: fmt.Sprintf("%s has not collected its dead child %s, which is in the container's PID namespace", p.Reaper, p.Unreaped),
-				PID:  p.Reaper.PID,
-			})
+			cause.OperatorAdvice = fmt.Sprintf("resume or end process %d, and the container ends at once; first see what it is", path[2].PID)
+			cause.Command = showPIDs(path[2].PID)
 		}
 		return cause, true
 	}
@@ -59,11 +56,11 @@ func proveProcessUnkillable(s evidence.Snapshot) (Cause, bool) {
 // killMissed explains a process that never got SIGKILL: where a container has no PID namespace of its own, the OCI
 // runtime kills whatever is in its cgroup.
 func killMissed(s evidence.Snapshot) (Cause, bool) {
-	if !stopping(s) || s.Call.IsZero() || s.Node.Now.Sub(s.Call) < s.Granted+hangsAfter {
+	if !s.Stopping() || s.Call.IsZero() || s.Node.Now.Sub(s.Call) < s.Granted+hangsAfter {
 		return Cause{}, false
 	}
 	for _, p := range s.Host.Processes {
-		if p.Strayed && !p.NamespaceInit && p.Dying == 0 && awaits(s, p) {
+		if p.Strayed && !p.NamespaceInit && p.Dying == 0 && s.Awaits(p) {
 			return Cause{
 				Summary:        fmt.Sprintf("%s in %s is outside its cgroup, where the OCI runtime looks for what to kill", p.Name, containerOf(s, p)),
 				Advice:         "ask the node's operator to kill that process; deleting the pod by force leaves it behind",

@@ -10,8 +10,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var pullStalled = Kind{Code: "pull-stalled", Traits: Stalled, Prove: provePullStalled}
-
 // provePullStalled explains a pull that waits for no other and gets nowhere.
 func provePullStalled(seen evidence.Snapshot) (Cause, bool) {
 	p := seen.Pull
@@ -37,11 +35,12 @@ func provePullStalled(seen evidence.Snapshot) (Cause, bool) {
 	if pid := seen.Node.Host.Runtime.PID; pid != 0 {
 		c.Command = connections(pid)
 	}
+	if path := ownCall(seen); len(path) > 1 {
+		c.Chain, c.Evidence = chainOf(path), append(c.Evidence, pathFacts(seen, path)...)
+	}
 	c.Culprit = p.ID
 	return c, true
 }
-
-var pullSlow = Kind{Code: "pull-slow", Traits: NeverStallsNode, Prove: provePullSlow}
 
 // provePullSlow reports how far a pull has come that is neither stalled nor waiting for another.
 func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
@@ -50,12 +49,16 @@ func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
 	case evidence.PullResolving:
 		c := pullCause(p, "resolving "+imageTitle(p)+" at its registry",
 			"wait; if it lasts, check that the node can reach the registry")
-		c.OperatorAdvice, c.Command = c.Advice+"; to see what the runtime has tried", runtimeLog(seen, "host=")
+		c.adviseOperator(seen, c.Advice, evidence.RuntimeLog)
+		if path := ownCall(seen); len(path) > 1 && path.End().State.Fault() {
+			c.Summary += "; the runtime " + condition(seen, path)
+			c = c.along(seen, path)
+		}
 		return c, true
 	case evidence.PullPreparing:
 		c := pullCause(p, "the runtime's snapshotter is preparing the layers of "+imageTitle(p),
 			"wait; if it lasts, ask the node's operator to check the runtime's snapshotter")
-		c.OperatorAdvice, c.Command = "wait; if it lasts, check the snapshotter and read the runtime's log", runtimeLog(seen, "")
+		c.adviseOperator(seen, "wait; if it lasts, check the snapshotter", evidence.RuntimeLog)
 		return c, true
 	case evidence.PullDownloading:
 		return slowDownload(p), true
@@ -73,8 +76,7 @@ func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
 		summary := fmt.Sprintf("has waited %s for %s; how many bytes have arrived is unknown",
 			safetext.Duration(seen.Node.Now.Sub(p.Since)), imageTitle(p))
 		c := pullCause(p, "the pod "+summary, "wait, or check the image's size and the node's connection to the registry")
-		c.OperatorAdvice = "wait, or look for the pull in the runtime's log"
-		c.Command = runtimeLog(seen, "PullImage")
+		c.adviseOperator(seen, c.Advice, evidence.RuntimeLog)
 		c.Progress = nil
 		return c, true
 	default:

@@ -9,8 +9,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var pullQueued = Kind{Code: "pull-queued", Prove: provePullQueued}
-
 // queuedAfter is longer than the kubelet takes to begin a pull that nothing holds up.
 const queuedAfter = 2 * time.Second
 

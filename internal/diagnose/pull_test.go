@@ -13,7 +13,7 @@ import (
 
 func causeOfPull(p evidence.Pull) Cause {
 	seen := evidence.Snapshot{Subject: evidence.Subject{Pod: evidence.PodRef{Namespace: "shop", Name: "web"}}, Node: &evidence.Node{Now: time.Time{}.Add(time.Minute)}, Pull: p}
-	cause, _ := firstProven([]Kind{pullQueued, pullStalled, pullSlow}, seen)
+	cause, _ := firstProven(only("pull-queued", "pull-stalled", "pull-slow"), seen)
 	return cause
 }
 

@@ -12,8 +12,7 @@ import (
 // The functions in this file say whether a step can be waiting for a process or a container at all.
 
 const (
-	// hangsAfter is how long a wait must have lasted to be called a hang. What is merely slow moves on sooner.
-	hangsAfter = 1500 * time.Millisecond
+	hangsAfter = evidence.HangsAfter
 	// ProvenWithin is how long an attempt may run before the inspections have shown what holds it up.
 	ProvenWithin = 5 * time.Second
 	// reprovenWithin is how long two inspections can take to come round to a step that has long been stuck.
@@ -25,44 +24,14 @@ const starvedFor = 10 * time.Second
 
 // standsStill reports whether a process and its descendants have lasted long enough to be called hung. While one of
 // them is runnable they are getting on, as on a busy node, unless that has gone on for so long that it must be a spin.
-func standsStill(s evidence.Snapshot, tree []evidence.Process) bool {
+func standsStill(s evidence.Snapshot, tree ...evidence.Process) bool {
 	age := cmp.Or(s.Host.At, s.Node.Now).Sub(tree[0].Started)
 	return age >= 3*starvedFor || age >= hangsAfter && !slices.ContainsFunc(tree, evidence.Process.Runnable)
-}
-
-// stopping reports whether the pod's containers can be what the step waits to see gone.
-func stopping(s evidence.Snapshot) bool {
-	return s.Step.Is(step.Stops|step.Removes) && !s.Step.Is(step.Hook) || s.Deleting && s.MayBeIn(step.StopContainer)
 }
 
 // needsRuntime reports whether the step can be waiting for the pod's shim or its OCI runtime.
 func needsRuntime(s evidence.Snapshot) bool {
 	return !s.Step.Is(step.NoTask) || s.MayHide(step.StartContainer, step.StopContainer)
-}
-
-// concerns reports whether the step is about the given container, or about none in particular.
-func concerns(s evidence.Snapshot, containerID string) bool {
-	switch {
-	case containerID == "" || s.Deleting && s.MayHide(step.StopContainer):
-		return true
-	case s.ContainerID != "":
-		return s.ContainerID == containerID
-	}
-	return s.Container == "" || s.Container == s.ContainerName(containerID)
-}
-
-// awaits reports whether the step cannot end until a process inside a container gets on.
-func awaits(s evidence.Snapshot, p evidence.Process) bool {
-	if !concerns(s, p.ContainerID) {
-		return false
-	}
-	switch s.Step {
-	case step.PostStartHook, step.PreStopHook, step.ExecSync:
-		return !p.Main || hookOf(s).HTTPGet != nil // an HTTP hook waits for the container itself
-	case step.InitContainer:
-		return true
-	}
-	return stopping(s)
 }
 
 // containerOf names, for a sentence, the container that a process is in.
@@ -76,7 +45,7 @@ func containerOf(s evidence.Snapshot, p evidence.Process) string {
 // stopStep is the step of a pod that cannot stop, for a cause that has no call to go by.
 func stopStep(s evidence.Snapshot, p evidence.Process) step.Name {
 	switch {
-	case !stopping(s):
+	case !s.Stopping():
 		return ""
 	case s.ContainerName(p.ContainerID) == "":
 		return step.StopPodSandbox
@@ -101,7 +70,7 @@ func blockedStep(s evidence.Snapshot, b evidence.BlockedThread) (step.Name, bool
 func processStep(s evidence.Snapshot, p evidence.Process) (step.Name, bool) {
 	switch p.Role {
 	case evidence.InContainer:
-		return stopStep(s, p), awaits(s, p)
+		return stopStep(s, p), s.Awaits(p)
 	case evidence.AsMounter:
 		return blockedStep(s, evidence.BlockedThread{Role: evidence.AsKubelet})
 	case evidence.AsCNIPlugin:

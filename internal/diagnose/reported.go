@@ -12,6 +12,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // The causes that the kubelet reports by itself repeat its reason. Its message may quote a command or a variable, so
@@ -29,8 +30,6 @@ func kubeletSays(s evidence.Snapshot, reason string) []Fact {
 	return []Fact{{Text: fmt.Sprintf("the kubelet has container %s as %s", s.Container, safetext.Name(reason))}}
 }
 
-var networkNotReady = Kind{Code: "network-not-ready", Traits: Silent, Prove: proveNetworkNotReady}
-
 // proveNetworkNotReady explains a pod that gets no sandbox because the runtime has no working network plugin.
 func proveNetworkNotReady(s evidence.Snapshot) (Cause, bool) {
 	why := s.Node.Runtime.NetworkNotReady
@@ -42,10 +41,8 @@ func proveNetworkNotReady(s evidence.Snapshot) (Cause, bool) {
 		Advice:   "check that the network plugin's own pod runs on this node and has written its CNI configuration",
 		Command:  podsOfNode(s.API),
 		Evidence: []Fact{{Text: "the runtime reports: " + why}},
-	}, true
+	}.lacking(s, networkConfig(s, waitfor.Absent)), true
 }
-
-var pullFailed = Kind{Code: "pull-failed", Traits: Silent, Prove: provePullFailed}
 
 // provePullFailed explains the kubelet's back-off after a pull that failed.
 func provePullFailed(s evidence.Snapshot) (Cause, bool) {
@@ -59,7 +56,7 @@ func provePullFailed(s evidence.Snapshot) (Cause, bool) {
 	if !waiting && !failed {
 		return Cause{}, false
 	}
-	cause := Cause{Advice: "read the kubelet's whole message in the pod's events", Command: podEvents(s)}
+	cause := Cause{Advice: "check the image's name and its registry" + inEvents(s), Command: podEvents(s)}
 	image, why := cmp.Or(s.Pull.Image, s.Image, "of container "+s.Container), ""
 	if s.Pull.Image == "" && s.API != nil && slices.ContainsFunc(s.API.Spec.Volumes, func(v corev1.Volume) bool { return v.Image != nil }) {
 		image = "of container " + s.Container + " or of one of its volumes"
@@ -75,8 +72,6 @@ func provePullFailed(s evidence.Snapshot) (Cause, bool) {
 	return withError(s, cause, why), true
 }
 
-var containerConfigError = Kind{Code: "container-config-error", Traits: Silent, Prove: proveContainerConfigError}
-
 // proveContainerConfigError explains a container for which the kubelet cannot put a configuration together.
 func proveContainerConfigError(s evidence.Snapshot) (Cause, bool) {
 	reason, ok := waitingFor(s, "CreateContainerConfigError")
@@ -85,7 +80,7 @@ func proveContainerConfigError(s evidence.Snapshot) (Cause, bool) {
 	}
 	cause := Cause{
 		Summary:  fmt.Sprintf("the kubelet cannot configure container %s (%s)", s.Container, reason),
-		Advice:   "read the kubelet's message in the pod's events",
+		Advice:   "correct the container's spec, or what it refers to" + inEvents(s),
 		Command:  podEvents(s),
 		Evidence: kubeletSays(s, reason),
 	}

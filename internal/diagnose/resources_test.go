@@ -103,7 +103,7 @@ func TestCPUStarved(t *testing.T) {
 	child := func(p evidence.Process) evidence.Process {
 		return but(p, func(p *evidence.Process) { p.Head, p.Depth = false, 1 })
 	}
-	if guess := (Cause{Code: daemonStarved.Code, Traits: daemonStarved.Traits}); depth(guess) < depth(Cause{Code: hookHung.Code}) {
+	if guess := (Cause{Code: "cpu-starved", Traits: Hang | Symptom}); depth(guess) < depth(Cause{Code: "hook-hung"}) {
 		t.Error("a starved daemon outlasts the proof of what holds the pod")
 	}
 	const own = "/sys/fs/cgroup/kubepods.slice/kubepods-podu.slice/cpu.max"

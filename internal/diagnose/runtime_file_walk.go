@@ -8,8 +8,6 @@ import (
 // manyFiles is how many different files the samples must have caught; they catch a small share of those visited.
 const manyFiles = 8
 
-var runtimeFileWalk = Kind{Code: "runtime-file-walk", Traits: HoldsCall, Prove: proveRuntimeFileWalk}
-
 // proveRuntimeFileWalk explains a call in which the runtime visits every file of a volume: to copy what the image has
 // there, to relabel it for SELinux, or to delete it.
 func proveRuntimeFileWalk(s evidence.Snapshot) (Cause, bool) {

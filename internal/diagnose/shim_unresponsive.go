@@ -7,9 +7,8 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
-
-var shimUnresponsive = Kind{Code: "shim-unresponsive", Prove: proveShimUnresponsive}
 
 // proveShimUnresponsive explains a call that has to pass through a shim that does not answer. That includes the calls
 // for the whole node's statistics, which ask every shim and wait for the last.
@@ -65,7 +64,11 @@ func proveShimUnresponsive(s evidence.Snapshot) (Cause, bool) {
 		}
 		cause.Evidence = append(cause.Evidence, fact)
 	}
-	if stopping(s) {
+	if path := pathFrom(s, p); len(path) > 1 && path[1].To.Kind != waitfor.Process && path[1].To.Kind != waitfor.Cgroup && path.Proven() {
+		cause.Summary += itsCondition(s, path)
+		cause = cause.along(s, path)
+	}
+	if s.Stopping() {
 		cause.Step = step.StopPodSandbox
 		if slices.ContainsFunc(s.InRuntime().Containers, func(c evidence.Container) bool { return c.State == evidence.Running }) {
 			cause.Step = step.StopContainer

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -41,7 +39,7 @@ func stageSeen(s evidence.Snapshot, container string) (id string, stage evidence
 func stageByStacks(s evidence.Snapshot, c evidence.Container) evidence.Stage {
 	const inPreStop = ").executePreStopHook"
 	worker, seen := podWorker(s)
-	work := trail(s.Work)
+	work := goroutines(s.Work)
 	i := slices.IndexFunc(work, func(g evidence.Goroutine) bool { return g.Container == c.ID })
 	if worker.In(").SyncTerminating") || i >= 0 {
 		switch {
@@ -97,11 +95,4 @@ func stageByProcesses(s evidence.Snapshot, c evidence.Container) evidence.Stage 
 		return evidence.StageUnseen
 	}
 	return stage
-}
-
-// hookOf returns the hook that the step runs; zero if it is none, or its spec is not known.
-func hookOf(s evidence.Snapshot) corev1.LifecycleHandler {
-	hooks := evidence.HooksOf(evidence.SpecOf(s.API, s.Container))
-	hook := map[step.Name]*corev1.LifecycleHandler{step.PostStartHook: hooks.PostStart, step.PreStopHook: hooks.PreStop}[s.Step]
-	return *cmp.Or(hook, &corev1.LifecycleHandler{})
 }

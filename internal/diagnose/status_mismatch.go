@@ -11,12 +11,10 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-var statusMismatch = Kind{Code: "status-mismatch", Traits: Mismatch, Prove: proveStatusMismatch}
-
 // proveStatusMismatch explains a pod of which the API server and the runtime tell different stories.
 func proveStatusMismatch(s evidence.Snapshot) (Cause, bool) {
 	cause, found := findMismatch(s)
-	cause.Command = kubeletLog(s, s.Pod.String())
+	cause.adviseOperator(s, cause.OperatorAdvice, evidence.KubeletLog)
 	return cause, found
 }
 
@@ -78,7 +76,7 @@ func stillInInit(s evidence.Snapshot, running []string) Cause {
 		}
 		cause.Summary += "; " + text
 		cause.Evidence = append(cause.Evidence, Fact{Text: text})
-		cause.OperatorAdvice = "delete the pod, or restart the kubelet; and stop whatever removes exited containers on this node; first read the kubelet's log"
+		cause.OperatorAdvice = "delete the pod, or restart the kubelet; and stop whatever removes exited containers on this node"
 		break
 	}
 	return cause
@@ -88,7 +86,7 @@ func mismatch(api, runtime string) Cause {
 	return Cause{
 		Summary:        fmt.Sprintf("the API says that %s, but the runtime says that %s", api, runtime),
 		Advice:         "delete the pod so that it is made anew, or ask the node's operator to look at the kubelet",
-		OperatorAdvice: "restarting the kubelet makes it look afresh; first search its log for failed status updates of this pod",
+		OperatorAdvice: "restarting the kubelet makes it look afresh",
 		Evidence:       []Fact{{Text: "API server: " + api}, {Text: "runtime: " + runtime}},
 	}
 }

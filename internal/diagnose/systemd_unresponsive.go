@@ -11,8 +11,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var systemdUnresponsive = Kind{Code: "systemd-unresponsive", Traits: WholeNode | StallsNode, Prove: proveSystemdUnresponsive}
-
 // systemdSilentFor is longer than a daemon-reload keeps systemd from answering on a busy node.
 const systemdSilentFor = 4 * time.Second
 
@@ -55,7 +53,7 @@ func silentSystemd(seen evidence.Systemd) (Cause, bool) {
 func needsCgroup(s evidence.Snapshot) bool {
 	runs := func(role evidence.Role) bool {
 		return slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
-			return p.Role == role && concerns(s, p.ContainerID) && (role != evidence.InContainer || s.ContainerName(p.ContainerID) != "")
+			return p.Role == role && s.Concerns(p.ContainerID) && (role != evidence.InContainer || s.ContainerName(p.ContainerID) != "")
 		})
 	}
 	switch pod := s.InRuntime(); {
@@ -66,7 +64,7 @@ func needsCgroup(s evidence.Snapshot) bool {
 		return s.Volumes.Began.IsZero() || runs(evidence.AsOCIRuntime)
 	case s.Step.Is(step.Assumed) && s.Deleting && !pod.Alive():
 		return len(s.Volumes.Unreleased) == 0 && (s.API == nil || !evidence.HeldByFinalizer(s.API))
-	case stopping(s) || s.Step == step.InitContainer:
+	case s.Stopping() || s.Step == step.InitContainer:
 		// The runtime takes a container for running until the OCI runtime has removed its cgroup, and keeps trying that.
 		return !runs(evidence.InContainer)
 	}

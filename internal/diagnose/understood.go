@@ -5,25 +5,37 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
-	"github.com/distribution/reference"
 
 	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // withError ends the summary of a cause in what an error means, and gives it the advice for that error. One that is not
-// in the table is quoted, and the cause keeps its own advice. If text is empty, the pod's status may still tell the row.
+// in the table is quoted, and the cause keeps its own advice. If text is empty, the pod's status or the kubelet's log may
+// still tell. A file that the error misses is followed to the pod that should make it.
 func withError(s evidence.Snapshot, cause Cause, text string) Cause {
 	known, ok := errtable.Match(text)
+	quoted := quoteForPod(text)
 	if text == "" {
-		known, ok = errorInStatus(s)
+		q, _ := loggedFailure(s)
+		if known, ok = errorInStatus(s); !ok {
+			known, ok = errtable.Named(q.Row)
+		}
+		text, quoted = q.Whole, q.Text
 	}
 	if ok {
 		cause = withAdvice(s, cause, known)
 		cause.Summary += ": " + known.Means
 	}
-	if text != "" && (!ok || known.Vague) {
-		cause.Summary += ": " + quoteForPod(text)
+	if quoted != "" && (!ok || known.Vague) {
+		cause.Summary += ": " + quoted
+	}
+	if m := absentFile.FindStringSubmatch(text); m != nil && (!ok || known.OnNode) {
+		cause = cause.lacking(s, waitfor.Node{Name: m[1], State: waitfor.Absent})
+	}
+	if known.Agent {
+		cause = cause.lacking(s, networkConfig(s, ""))
 	}
 	return cause
 }
@@ -53,7 +65,7 @@ func commandFor(s evidence.Snapshot, known errtable.Error) string {
 	if known.Field != "" && s.Container != "" {
 		return showSpec(s, s.Container, known.Field)
 	}
-	host, node := cmp.Or(known.Host, registryOf(cmp.Or(s.Failure.Image, s.Image))), ""
+	host, node := cmp.Or(known.Host, evidence.RegistryOf(cmp.Or(s.Failure.Image, s.Image))), ""
 	hostname, _, _ := strings.Cut(host, ":")
 	if s.API != nil {
 		node = s.API.Spec.NodeName
@@ -68,15 +80,4 @@ func commandFor(s evidence.Snapshot, known errtable.Error) string {
 		pairs = append(pairs, mark, shellescape.Quote(value))
 	}
 	return strings.NewReplacer(pairs...).Replace(known.Command)
-}
-
-func registryOf(image string) string {
-	named, err := reference.ParseNormalizedNamed(image)
-	if err != nil {
-		return ""
-	}
-	if domain := reference.Domain(named); domain != "docker.io" {
-		return domain
-	}
-	return "registry-1.docker.io"
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 func unknown(s evidence.Snapshot) Cause {
@@ -13,11 +14,13 @@ func unknown(s evidence.Snapshot) Cause {
 		Code: Unknown, Traits: Symptom,
 		Summary:  "the runtime has not answered, and nothing that crilens can see shows why",
 		Advice:   "ask the node's operator to run crilens explain --verbose for this pod",
-		Evidence: slices.Concat(attempts(s), disagreements(s), asFacts(s.Node.Host.Blind), workFacts(s), podHostFacts(s.Host)),
-
-		OperatorAdvice: "\"crilens explain --verbose\" prints all that was seen, for a bug report; read the runtime's log",
-		Command:        runtimeLog(s, s.Pod.Name),
+		Evidence: slices.Concat(attempts(s), disagreements(s), asFacts(s.Node.Host.Blind), asFacts(s.Node.Logs.Unread...), workFacts(s), podHostFacts(s.Host)),
 	}
+	log := evidence.RuntimeLog
+	if s.Call.IsZero() {
+		log = evidence.KubeletLog
+	}
+	cause.adviseOperator(s, "if the pod stays like this, report it as a bug", log)
 	asleep := slices.IndexFunc(s.Host.Blocked, func(b evidence.BlockedThread) bool {
 		_, inTheWay := blockedStep(s, b)
 		return inTheWay && b.Asleep >= hangsAfter
@@ -27,6 +30,10 @@ func unknown(s evidence.Snapshot) Cause {
 		cause.Summary = fmt.Sprintf("the %s is asleep in the kernel on one of the pod's files, for a reason that crilens does not recognise", s.Host.Blocked[asleep].Role)
 		cause.OperatorAdvice = "look in the kernel stack for the filesystem, driver or scanner that holds the file"
 		cause.Command = fmt.Sprintf("cat /proc/%d/task/%d/stack", s.Host.Blocked[asleep].Of.PID, s.Host.Blocked[asleep].TID)
+		if path := threadPath(s, nil, waitfor.Edge{To: s.Host.Blocked[asleep].Key()}); len(path) > 1 {
+			cause.Summary += itsCondition(s, path)
+			cause = cause.along(s, path)
+		}
 	case s.Pull.Contested:
 		cause.Summary = "the pod may be pulling an image, or queued behind another pod's pull; nothing shows whose the pull under way is"
 		cause.Evidence = slices.Insert(cause.Evidence, 0, Fact{Text: describePull(s.Pull, s.Node)})
@@ -34,7 +41,6 @@ func unknown(s evidence.Snapshot) Cause {
 	case !s.Call.IsZero():
 	case s.Step.Is(step.Hook):
 		cause.Summary = hookTitle(s) + " may be running; nothing that crilens can see shows whether it has returned"
-		cause.OperatorAdvice, cause.Command = "search the kubelet's log for the pod", kubeletLog(s, s.Pod.String())
 		if s.Step == step.PreStopHook && s.MayHide(step.StopContainer) {
 			cause.Traits |= Guess // the container may only be using its grace period
 		}
@@ -42,10 +48,8 @@ func unknown(s evidence.Snapshot) Cause {
 		cause.Summary = "the last attempt got no answer, and the kubelet is yet to try again: " + quoteForPod(s.Failure.Error)
 	case s.NoCall():
 		cause.Summary = "the kubelet is making no call for this pod, and nothing that crilens can see shows why"
-		cause.OperatorAdvice, cause.Command = "search the kubelet's log for the pod", kubeletLog(s, s.Pod.String())
 	default:
 		cause.Summary = "nothing that can be seen without the proxy shows what the pod waits for"
-		cause.OperatorAdvice, cause.Command = "search the runtime's log for the pod, and the kubelet's", kubeletLog(s, s.Pod.String())
 	}
 	return cause
 }

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -12,16 +13,23 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var volumeNotReady = Kind{Code: "volume-not-ready", Prove: proveVolumeNotReady}
-
 // silentAfter is how long a volume may take to answer for its top folder.
 const silentAfter = 10 * time.Second
 
 // proveVolumeNotReady explains a pod with no sandbox: the kubelet makes none until every volume is there.
 func proveVolumeNotReady(seen evidence.Snapshot) (Cause, bool) {
 	volumes := unready(seen.Volumes)
-	if len(volumes) == 0 {
-		return claimNamedTwice(seen)
+	// The volume that the kubelet says it cannot set up comes first. Of a hostPath, its directory shows nothing.
+	if q, _ := loggedFailure(seen); q.Volume != "" && !seen.Volumes.Began.IsZero() {
+		at := slices.IndexFunc(volumes, func(v evidence.Volume) bool { return v.Name == q.Volume || seen.Claims[v.Name].Name == q.Volume })
+		if at >= 0 {
+			volumes[0], volumes[at] = volumes[at], volumes[0]
+		} else if slices.ContainsFunc(seen.API.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == q.Volume && v.HostPath != nil }) {
+			volumes = slices.Insert(volumes, 0, evidence.Volume{Name: q.Volume, Kind: evidence.HostPathVolume})
+		}
+	}
+	if cause, twice := volumeNamedTwice(seen); twice || len(volumes) == 0 || behindLoop(seen) {
+		return cause, twice
 	}
 	v := volumes[0]
 	problem, source := "is not mounted yet", safetext.Name(v.Source)
@@ -39,32 +47,30 @@ func proveVolumeNotReady(seen evidence.Snapshot) (Cause, bool) {
 	case v.Kind == evidence.FlexVolume:
 		problem, advice = "has not been mounted by its driver", "check that the driver is installed on this node, succeeds, and prints nothing but its JSON answer"
 	case v.Kind == evidence.HostPathVolume:
-		problem, advice = "does not exist on the node", "create the path on the node, or correct the volume's path or type"
+		problem, advice = "does not exist on the node, or is not of its type", "create the path on the node, or correct the volume's path or type"
 	case v.Kind == evidence.ClaimVolume && v.State == evidence.VolumeAbsent:
 		advice = fmt.Sprintf("check that claim %s is bound, that no other node still has its volume attached, and that its driver runs on this node", source)
 	}
 	return Cause{
 		Summary:  volumeTitle(v) + " " + problem + moreVolumes(volumes),
-		Advice:   advice + "; the pod's FailedMount events have the kubelet's error",
+		Advice:   advice + inEvents(seen),
 		Command:  podEvents(seen),
-		Evidence: append(volumeFacts(volumes), mountHelpers(seen)...),
+		Evidence: volumeFacts(volumes),
 		Volume:   v.Name,
 		Step:     step.VolumeSetup,
 		Since:    seen.Volumes.Began,
-	}, true
+	}.whyNot(seen), true
 }
 
 // unready returns the volumes that hold up the pod, the most certain first.
 func unready(volumes evidence.Volumes) []evidence.Volume {
-	var silent, hostPaths, others, claims []evidence.Volume
+	var silent, others, claims []evidence.Volume
 	for _, v := range volumes.Unready {
 		switch {
 		case v.State == evidence.VolumeSilent:
 			if v.Silent >= silentAfter {
 				silent = append(silent, v)
 			}
-		case v.Kind == evidence.HostPathVolume:
-			hostPaths = append(hostPaths, v)
 		case v.Kind == evidence.ClaimVolume && v.State == evidence.VolumeAbsent:
 			claims = append(claims, v)
 		default:
@@ -76,7 +82,7 @@ func unready(volumes evidence.Volumes) []evidence.Volume {
 	if len(others) == 0 {
 		others = claims
 	}
-	return slices.Concat(silent, hostPaths, others)
+	return slices.Concat(silent, others)
 }
 
 // unknownContainer returns a container whose resources the volume is to show, and that the pod does not have.
@@ -106,31 +112,39 @@ func unknownContainer(s evidence.Snapshot, volume string) (string, bool) {
 	return "", false
 }
 
-// claimNamedTwice explains a kubelet that waits for volumes of which none is missing: it mounts a claim once, under one
-// of its names, and waits for the other for ever.
-func claimNamedTwice(s evidence.Snapshot) (Cause, bool) {
-	const settledAfter = 5 * time.Second
-	if s.API == nil || s.Deleting || s.Volumes.Began.IsZero() || s.Node.Now.Sub(s.Volumes.Began) < settledAfter ||
-		len(s.Volumes.Unready) > 0 || !trail(s.Work).in(").WaitForAttachAndMount") {
+// volumeNamedTwice compares what the pod asks for with what exists. The kubelet knows a volume by its driver and handle,
+// sets it up under one of its names, and waits for the other for ever.
+func volumeNamedTwice(s evidence.Snapshot) (Cause, bool) {
+	if s.API == nil || s.Deleting || s.Volumes.Began.IsZero() || s.Node.Now.Sub(s.Volumes.Began) < ProvenWithin {
 		return Cause{}, false
 	}
-	first := map[string]string{}
+	first := map[string]*corev1.Volume{}
 	for _, v := range evidence.NeededVolumes(s.API) {
 		if v.PersistentVolumeClaim == nil {
 			continue
 		}
-		claim := v.PersistentVolumeClaim.ClaimName
-		if other, twice := first[claim]; twice {
-			return Cause{
-				Summary: fmt.Sprintf("volumes %s and %s both name claim %s, and the kubelet sets up only one of them",
-					safetext.Name(other), safetext.Name(v.Name), safetext.Name(claim)),
-				Advice:   "declare the claim as one volume, and mount that at each path",
-				Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.volumes}"),
-				Evidence: append([]Fact{{Text: "no volume is missing from the pod's folder, yet the kubelet waits for its volumes"}}, workFacts(s)...),
-				Volume:   v.Name, Step: step.VolumeSetup, Since: s.Volumes.Began,
-			}, true
+		claim, bound := v.PersistentVolumeClaim.ClaimName, s.Claims[v.Name]
+		identity := cmp.Or(bound.CSI.Driver+bound.CSI.Handle, claim)
+		other := first[identity]
+		if first[identity] = v; other == nil {
+			continue
 		}
-		first[claim] = v.Name
+		cause := Cause{
+			Summary:  fmt.Sprintf("volumes %s and %s both name claim %s, and the kubelet sets up only one of them", other.Name, v.Name, claim),
+			Advice:   "declare the claim as one volume, and mount that at each path",
+			Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.volumes}"),
+			Evidence: slices.Concat(volumeFacts(s.Volumes.Unready), workFacts(s)),
+			Volume:   v.Name, Step: step.VolumeSetup, Since: s.Volumes.Began,
+		}
+		if other.PersistentVolumeClaim.ClaimName == claim {
+			return cause, len(s.Volumes.Unready) == 0 && goroutines(s.Work).in(").WaitForAttachAndMount")
+		}
+		volumes := []string{s.Claims[other.Name].Name, bound.Name}
+		cause.Summary = fmt.Sprintf("volumes %s and %s are PersistentVolumes %s and %s, which have one volumeHandle, and the kubelet sets up only one of them",
+			other.Name, v.Name, volumes[0], volumes[1])
+		cause.Advice = "give each PersistentVolume a volumeHandle of its own, or use one claim with a subPath for each mount"
+		cause.Command = command(slices.Concat([]string{"kubectl", "get", "pv"}, volumes, []string{"-o", "custom-columns=NAME:.metadata.name,HANDLE:.spec.csi.volumeHandle"})...)
+		return cause, len(s.Volumes.Unready) == 1 && slices.Contains([]string{other.Name, v.Name}, s.Volumes.Unready[0].Name)
 	}
 	return Cause{}, false
 }

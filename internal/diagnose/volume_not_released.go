@@ -7,8 +7,6 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 )
 
-var volumeNotReleased = Kind{Code: "volume-not-released", Prove: proveVolumeNotReleased}
-
 // proveVolumeNotReleased explains a deleted pod of which nothing runs: the kubelet keeps it until every volume is gone.
 func proveVolumeNotReleased(seen evidence.Snapshot) (Cause, bool) {
 	volumes := unreleased(seen)
@@ -16,7 +14,7 @@ func proveVolumeNotReleased(seen evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	v := volumes[0]
-	c := Cause{Evidence: append(volumeFacts(volumes), mountHelpers(seen)...), Volume: v.Name, Step: step.VolumeTeardown}
+	c := Cause{Evidence: volumeFacts(volumes), Volume: v.Name, Step: step.VolumeTeardown}
 	var problem string
 	switch v.State {
 	case evidence.VolumeEmptying:
@@ -25,8 +23,7 @@ func proveVolumeNotReleased(seen evidence.Snapshot) (Cause, bool) {
 	case evidence.VolumeMounted:
 		problem = "is still mounted"
 		c.Advice = "ask the node's operator to check the volume's storage and driver; a forced deletion does not unmount it"
-		c.OperatorAdvice = "look for a hung umount, for a process that keeps the mount busy, and for UnmountVolume in the kubelet's log"
-		c.Command = kubeletLog(seen, seen.Pod.UID)
+		c.adviseOperator(seen, "check the volume's storage, and look for a process that keeps the mount busy", evidence.KubeletLog)
 		if len(v.Users) > 0 {
 			problem += ", as a process on the node is using it"
 			c.Advice = "ask the node's operator to make that process leave the volume; a forced deletion does not unmount it"
@@ -41,10 +38,10 @@ func proveVolumeNotReleased(seen evidence.Snapshot) (Cause, bool) {
 	default:
 		problem = "has not been removed from the node"
 		c.Advice = "ask the node's operator why the kubelet cannot remove the volume"
-		c.OperatorAdvice, c.Command = "check the volume's driver, and look for UnmountVolume in the kubelet's log", kubeletLog(seen, seen.Pod.UID)
+		c.adviseOperator(seen, "check the volume's driver", evidence.KubeletLog)
 	}
 	c.Summary = volumeTitle(v) + " " + problem + moreVolumes(volumes)
-	return c, true
+	return c.whyNot(seen), true
 }
 
 // unreleased returns the volumes that hold up the deletion: those that are mounted, then being emptied, then the rest.
@@ -74,6 +71,6 @@ func unmounting(s evidence.Snapshot) bool {
 	if s.API != nil && s.MayHide(step.RunPodSandbox) {
 		return false
 	}
-	return s.Volumes.SomeRemoved || len(mountHelpers(s)) > 0 ||
+	return s.Volumes.SomeRemoved || mountHelper(s) != nil ||
 		slices.ContainsFunc(s.Volumes.Unreleased, func(v evidence.Volume) bool { return v.State == evidence.VolumeEmptying })
 }

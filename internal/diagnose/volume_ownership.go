@@ -13,8 +13,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-var volumeOwnership = Kind{Code: "volume-ownership", Prove: proveVolumeOwnership}
-
 // proveVolumeOwnership explains the wait in which the kubelet changes the group of every file of a volume.
 func proveVolumeOwnership(seen evidence.Snapshot) (Cause, bool) {
 	if len(seen.Volumes.Walks) == 0 {

@@ -1,11 +1,13 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // volumeTitle names the volume to the pod's users.
@@ -34,7 +36,7 @@ func volumeFacts(volumes []evidence.Volume) []Fact {
 	var facts []Fact
 	for _, v := range volumes[:min(len(volumes), maxVolumes)] {
 		path := safetext.Message(v.Path)
-		text := fmt.Sprintf("%s: %s %s", safetext.Name(v.Name), path, v.State)
+		text := fmt.Sprintf("%s: %s %s", safetext.Name(v.Name), cmp.Or(path, "its path"), cmp.Or(v.State, "has failed the kubelet's check"))
 		if v.Filesystem != "" {
 			text += " (" + safetext.Name(v.Filesystem) + ")"
 		}
@@ -43,15 +45,26 @@ func volumeFacts(volumes []evidence.Volume) []Fact {
 	return facts
 }
 
-// mountHelpers shows the mount and umount commands that the kubelet has long been waiting for.
-func mountHelpers(s evidence.Snapshot) []Fact {
-	var facts []Fact
+// mountHelper follows the mount or umount command that the kubelet has long been waiting for; nil if there is none.
+func mountHelper(s evidence.Snapshot) waitfor.Path {
 	for tree := range s.Host.Heads(evidence.AsMounter) {
 		if s.Node.Now.Sub(tree[0].Started) >= hangsAfter {
-			facts = append(facts, chainOf(tree).facts(s)...)
+			return pathFrom(s, tree[0])
 		}
 	}
-	return facts
+	return nil
+}
+
+// whyNot adds to the cause of a volume what its mount helper waits for, or else what the kubelet has logged.
+func (c Cause) whyNot(s evidence.Snapshot) Cause {
+	if path := mountHelper(s); path != nil {
+		c.Summary += "; its mount helper " + waitOf(s, path)
+		return c.along(s, path)
+	}
+	if q, ok := loggedFailure(s); ok {
+		c.Summary += "; the kubelet logs: " + q.Text
+	}
+	return c
 }
 
 // moreVolumes ends a summary that names the first of volumes.

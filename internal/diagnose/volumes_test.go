@@ -21,14 +21,14 @@ func TestVolumeCauses(t *testing.T) {
 		advice  string
 	}{
 		"the kubelet is applying fsGroup 2000 to every file of volume data (claim data-0): about 40% done, 1m30s left": {
-			volumeOwnership, evidence.Volumes{Walks: []evidence.OwnershipWalk{{Share: 0.9, Left: time.Second}, {Volume: data, Group: 2000, Share: 0.4, Left: 90 * time.Second}}},
+			only("volume-ownership")[0], evidence.Volumes{Walks: []evidence.OwnershipWalk{{Share: 0.9, Left: time.Second}, {Volume: data, Group: 2000, Share: 0.4, Left: 90 * time.Second}}},
 			step.VolumeSetup, "fsGroupChangePolicy: OnRootMismatch"},
 		"volume tls (Secret web-tls) is not mounted yet, and the kubelet waits for 1 more": {
-			volumeNotReady, evidence.Volumes{Unready: []evidence.Volume{{Name: "tls", Kind: evidence.SecretVolume, Source: "web-tls", State: evidence.VolumeAbsent, Path: path}, data}},
+			only("volume-not-ready")[0], evidence.Volumes{Unready: []evidence.Volume{{Name: "tls", Kind: evidence.SecretVolume, Source: "web-tls", State: evidence.VolumeAbsent, Path: path}, data}},
 			step.VolumeSetup, "Secret web-tls exists"},
-		"volume data (claim data-0) is still mounted": {volumeNotReleased, evidence.Volumes{Unreleased: []evidence.Volume{data}, SomeRemoved: true}, step.VolumeTeardown, "storage"},
+		"volume data (claim data-0) is still mounted": {only("volume-not-released")[0], evidence.Volumes{Unreleased: []evidence.Volume{data}, SomeRemoved: true}, step.VolumeTeardown, "storage"},
 		"volume tmp (emptyDir) is still being emptied": {
-			volumeNotReleased, evidence.Volumes{Unreleased: []evidence.Volume{{Name: "tmp", Kind: evidence.EmptyDirVolume, State: evidence.VolumeEmptying, Path: path}}}, step.VolumeTeardown, "wait"},
+			only("volume-not-released")[0], evidence.Volumes{Unreleased: []evidence.Volume{{Name: "tmp", Kind: evidence.EmptyDirVolume, State: evidence.VolumeEmptying, Path: path}}}, step.VolumeTeardown, "wait"},
 	} {
 		c, _ := tc.kind.Prove(evidence.Snapshot{Node: &evidence.Node{}, Volumes: tc.volumes})
 		if c.Summary != summary || c.Step != tc.step || !strings.Contains(c.Advice, tc.advice) || strings.Contains(c.Advice, path) {
@@ -55,12 +55,11 @@ func TestMostCertainUnreadyVolumeComesFirst(t *testing.T) {
 	seen := []evidence.Volume{
 		{Name: "claim", Kind: evidence.ClaimVolume, State: evidence.VolumeAbsent},
 		{Name: "slow", State: evidence.VolumeSilent, Silent: silentAfter - 1},
-		{Name: "path", Kind: evidence.HostPathVolume, State: evidence.VolumeAbsent},
 		{Name: "dead", State: evidence.VolumeSilent, Silent: silentAfter},
 		{Name: "tls", Kind: evidence.SecretVolume, State: evidence.VolumeAbsent},
 	}
-	expectVolumes(t, unready(evidence.Volumes{Unready: seen}), "dead path tls")
-	expectVolumes(t, unready(evidence.Volumes{Unready: seen[:4]}), "dead path claim")
+	expectVolumes(t, unready(evidence.Volumes{Unready: seen}), "dead tls")
+	expectVolumes(t, unready(evidence.Volumes{Unready: seen[:3]}), "dead claim")
 }
 
 func TestWhichVolumesHoldUpADeletion(t *testing.T) {
@@ -86,7 +85,7 @@ func TestNoVolumeIsBlamedBeforeTheKubeletUnmounts(t *testing.T) {
 			t.Errorf("%s: %s: %s", name, got.Code, got.Summary)
 		}
 		s.Volumes.SomeRemoved = true
-		if got := Explain(s); got.Code != volumeNotReleased.Code {
+		if got := Explain(s); got.Code != "volume-not-released" {
 			t.Errorf("%s, with another volume gone: %s: %s", name, got.Code, got.Summary)
 		}
 	}

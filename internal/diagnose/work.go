@@ -9,48 +9,125 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
-// A trail is goroutines of which each waits for the next.
-type trail []evidence.Goroutine
+// goroutines is a list of which each waits for the next.
+type goroutines []evidence.Goroutine
 
-// trails returns each way from one of a program's goroutines for the pod to one that waits for no other.
-func trails(work []evidence.Goroutine, role evidence.Role) (all []trail) {
-	var t trail
+func (list goroutines) last() evidence.Goroutine { return list[len(list)-1] }
+
+func (list goroutines) in(parts ...string) bool {
+	return slices.ContainsFunc(list, func(g evidence.Goroutine) bool { return g.In(parts...) })
+}
+
+// A trail is the part of a wait that lies within the kubelet, the runtime or a shim.
+type trail struct {
+	// own work for the pod. behind begin with one that has something that the pod needs, and shared says what.
+	own, behind goroutines
+	shared      string
+	// loop is set if that is one of the kubelet's loops, and not a lock.
+	loop bool
+}
+
+func (t trail) all() goroutines { return slices.Concat(t.own, t.behind) }
+
+// trails returns each way from one of a program's goroutines to one that waits for no other.
+func trails(s evidence.Snapshot, work []evidence.Goroutine, role evidence.Role) (all []trail) {
+	var way goroutines
 	for i, g := range work {
-		if g.Role != role || g.Depth > len(t) {
+		if g.Role != role || g.Depth > len(way) {
 			continue
 		}
-		t = append(t[:g.Depth], g)
-		if i+1 == len(work) || work[i+1].Depth <= g.Depth {
-			all = append(all, slices.Clone(t))
+		if way = append(way[:g.Depth:g.Depth], g); i+1 < len(work) && work[i+1].Depth > g.Depth {
+			continue
+		}
+		t := trail{own: way}
+		if at := slices.IndexFunc(way, func(g evidence.Goroutine) bool { return g.Holds }); at > 0 {
+			t = trail{own: way[:at], behind: way[at:], shared: "a lock that it appears to hold"}
+		}
+		t = t.withSharedWait(s)
+		// A holder that is making progress is no part of the wait.
+		if moves := slices.IndexFunc(t.behind, moving); moves >= 0 {
+			t.behind = t.behind[:moves]
+		}
+		all = append(all, t)
+	}
+	return all
+}
+
+func moving(g evidence.Goroutine) bool { return g.Still < hangsAfter }
+
+// stands reports whether none of the pod's own goroutines has moved.
+func (t trail) stands() bool { return !slices.ContainsFunc(t.own, moving) }
+
+// kubeletTrails has those of the pod's own goroutines and, if the pod needs it, that of the main loop. It starts the
+// worker of a new pod, and tells an idle one of a deletion.
+func kubeletTrails(s evidence.Snapshot) []trail {
+	if !s.Call.IsZero() {
+		return nil
+	}
+	all := trails(s, s.Work, evidence.AsKubelet)
+	_, busy := busyWorker(s)
+	needsLoop := len(s.Work) == 0 && s.Step.Is(step.Assumed) || !busy && (unadmitted(s) || stopNotBegun(s))
+	for _, t := range trails(s, s.Node.Stacks.MainLoop, evidence.AsKubelet) {
+		if needsLoop && t.stands() {
+			all = append(all, trail{behind: t.all(), shared: "the kubelet's main loop", loop: true})
 		}
 	}
 	return all
 }
 
-func (t trail) last() evidence.Goroutine { return t[len(t)-1] }
-
-// own is the part that works for the pod, up to the first lock that another goroutine holds.
-func (t trail) own() trail {
-	if i := slices.IndexFunc(t, func(g evidence.Goroutine) bool { return g.Holds }); i > 0 {
-		return t[:i]
-	}
-	return t
+// runtimeTrails has those that work on a call which the step waits for.
+func runtimeTrails(s evidence.Snapshot) []trail {
+	return slices.DeleteFunc(trails(s, s.Work, evidence.AsRuntime), func(t trail) bool { return !awaitsCall(s, handledBy(t.own[0])) })
 }
 
-// blockedPrefix returns the goroutines that have not moved, up to a lock holder that is making progress. It reports
-// false if the pod's own work has moved.
-func (t trail) blockedPrefix() (trail, bool) {
-	moves := slices.IndexFunc(t, func(g evidence.Goroutine) bool { return g.Still < hangsAfter })
-	if moves < 0 {
-		return t, true
+// handledBy returns the lifecycle call that a goroutine of the runtime handles, if any.
+func handledBy(g evidence.Goroutine) step.Name {
+	for _, f := range slices.Backward(g.Frames) {
+		if name := step.Name(f.Function[strings.LastIndexByte(f.Function, '.')+1:]); name.Is(step.Lifecycle) && !f.Plumbing() {
+			return name
+		}
 	}
-	return t[:moves], moves > 0 && t[moves].Holds
+	return ""
 }
 
-func (t trail) in(parts ...string) bool {
-	return slices.ContainsFunc(t, func(g evidence.Goroutine) bool { return g.In(parts...) })
+// awaitsCall reports whether the step cannot end before one of the pod's calls does. The kubelet removes what has
+// ended on the side, and a pod seldom waits for that.
+func awaitsCall(s evidence.Snapshot, call step.Name) bool {
+	inWorker := slices.ContainsFunc(s.Work, func(g evidence.Goroutine) bool {
+		return g.Role == evidence.AsKubelet && g.In("."+string(call))
+	})
+	return s.Step == call || s.MayHide(call) && (!call.Is(step.Removes) || s.API == nil || inWorker)
+}
+
+// path has a hop for each goroutine. It goes on to the thread of the last, if that is in a system call.
+func (t trail) path(s evidence.Snapshot) (path waitfor.Path) {
+	for i, g := range t.all() {
+		hop := waitfor.Hop{Node: waitfor.Node{Name: goroutineTitle(s, g), PID: g.Of.PID, For: g.Still}}
+		if hop.To = (waitfor.Key{Kind: waitfor.Goroutine, ID: fmt.Sprint(g.Of.PID, "/", g.ID)}); i > 0 {
+			hop.Verb, hop.Proof = waitfor.WaitsFor, waitfor.Stack
+		}
+		if i == len(t.own) {
+			hop.Detail = "the pod needs " + t.shared
+		}
+		path = append(path, hop)
+	}
+	end := t.all().last()
+	for _, b := range s.Host.Blocked {
+		if end.Wait == "syscall" && b.Of == end.Of && b.Asleep >= hangsAfter {
+			return threadPath(s, path, waitfor.Edge{To: b.Key(), Verb: waitfor.WaitsFor, Proof: waitfor.Kernel})
+		}
+	}
+	// Go does not tell a goroutine's thread. If only one has long been asleep in a call on a file, it is likely that one.
+	threads := slices.DeleteFunc(slices.Clone(s.Node.Host.Waits), func(v waitfor.Vertex) bool {
+		return v.Key.Kind != waitfor.Thread || v.Node.PID != end.Of.PID || v.Node.For < hangsAfter
+	})
+	if end.Wait == "syscall" && !end.In("os/exec.") && len(threads) == 1 {
+		return threadPath(s, path, waitfor.Edge{To: threads[0].Key, Verb: waitfor.WaitsFor, Proof: waitfor.Guess})
+	}
+	return path
 }
 
 // inLockOrSyscall reports whether the goroutine waits for a lock or in a system call, neither of which is meant to last.
@@ -69,30 +146,28 @@ func criCall(g evidence.Goroutine) step.Name {
 
 // blockedIn words a trail that stands still, for the program that it starts in.
 func blockedIn(s evidence.Snapshot, program string, t trail) Cause {
-	own, end := t.own(), t.last()
+	end := t.all().last()
+	what, advice := awaited(end)
 	cause := Cause{
-		Summary:  fmt.Sprintf("%s is blocked%s, waiting for %s", program, while(own), awaited(own.last())),
-		Advice:   "ask the node's operator to run crilens explain --verbose for this pod",
-		Culprit:  string(end.Role) + " in " + functionOf(end).Function,
-		Evidence: trailFacts(s, t),
-
-		OperatorAdvice: "search " + program + "'s log and its bug reports for " + functionOf(end).Short() +
-			"; if it stays there, restart it, which running containers survive. Save the stacks first",
+		Summary: fmt.Sprintf("%s is blocked%s, waiting for %s", program, while(t.own), what),
+		Advice:  "ask the node's operator to run crilens explain --verbose for this pod",
+		Culprit: string(end.Role) + " in " + functionOf(end).Function,
+		OperatorAdvice: cmp.Or(advice, "search "+program+"'s bug reports for "+functionOf(end).Short()+
+			"; if it stays there, restart it, which running containers survive") + ". Save the stacks first",
 		Command: command("crilens", "explain", "--verbose", s.Pod.String()),
 	}
-	if len(t) > len(own) {
-		cause.Summary = fmt.Sprintf("the pod waits behind %s: %s is blocked%s, waiting for %s, and appears to hold a lock that this pod needs",
-			whoseWork(s, end), program, while(t[len(own):]), awaited(end))
+	switch behind := fmt.Sprintf("is blocked%s, waiting for %s", while(t.behind), what); {
+	case len(t.behind) == 0:
+	case t.loop:
+		cause.Summary = fmt.Sprintf("the pod waits behind %s: %s %s", whoseWork(s, t.behind[0]), t.shared, behind)
+	default:
+		cause.Summary = fmt.Sprintf("the pod waits behind %s: %s %s, and appears to hold a lock that this pod needs", whoseWork(s, end), program, behind)
 	}
-	if end.Wait == "syscall" {
-		cause.OperatorAdvice = "find the filesystem, driver or scanner that holds up the system call, as a restart would not help. Print the stacks, the kernel's too"
-		for _, b := range s.Host.Blocked {
-			if b.Of == end.Of && b.Asleep >= hangsAfter {
-				cause.Evidence = append(cause.Evidence, threadFact(b.Thread, b.Of), stackFact(b.Thread, b.Of.PID))
-			}
-		}
+	path := t.path(s)
+	if cause.Summary += itsCondition(s, path); len(path) == 1 {
+		cause.Evidence = []Fact{goroutineFact(s, end)}
 	}
-	return cause
+	return cause.along(s, path)
 }
 
 func whoseWork(s evidence.Snapshot, g evidence.Goroutine) string {
@@ -105,28 +180,21 @@ func whoseWork(s evidence.Snapshot, g evidence.Goroutine) string {
 // functionOf returns the innermost frame of the program's own code.
 func functionOf(g evidence.Goroutine) evidence.Frame { return g.Frames[g.Innermost()] }
 
-// trailFacts starts with the goroutine that all the others wait for.
-func trailFacts(s evidence.Snapshot, t trail) (facts []Fact) {
-	for _, g := range slices.Backward(t) {
-		facts = append(facts, goroutineFact(s, g))
+func goroutineTitle(s evidence.Snapshot, g evidence.Goroutine) string {
+	text := fmt.Sprintf("goroutine %d of %s in %s [%s]", g.ID, g.Of, functionOf(g).Short(), g.Wait)
+	if other := s.Node.Runtime.Pods[g.Pod]; other != nil && g.Pod != s.Pod.UID {
+		text += ", for pod " + other.Pod.String()
 	}
-	return facts
+	return text
 }
 
 func goroutineFact(s evidence.Snapshot, g evidence.Goroutine) Fact {
-	text := fmt.Sprintf("goroutine %d of %s is in %s [%s]", g.ID, g.Of, functionOf(g).Short(), g.Wait)
-	if g.Still >= hangsAfter {
-		text += ", and has been for at least " + safetext.Duration(g.Still)
+	text := goroutineTitle(s, g)
+	if !moving(g) {
+		text += " has not moved for " + safetext.Duration(g.Still)
 	}
 	if g.Holds {
 		text += "; it appears to hold the lock"
-	}
-	if g.Pod != "" && g.Pod != s.Pod.UID {
-		name := g.Pod
-		if other := s.Node.Runtime.Pods[g.Pod]; other != nil {
-			name = other.Pod.String()
-		}
-		text += "; it works for pod " + name
 	}
 	return Fact{Text: text, PID: g.Of.PID}
 }
@@ -163,7 +231,7 @@ func stackFacts(s evidence.Snapshot) (facts []Fact) {
 }
 
 // while says in plain words what the trail is doing, going by its innermost function that is known.
-func while(t trail) string {
+func while(t goroutines) string {
 	for _, g := range slices.Backward(t) {
 		for _, f := range g.Frames {
 			if i := slices.IndexFunc(places, func(p place) bool { return strings.Contains(f.Function, p.function) }); i >= 0 {
@@ -174,24 +242,31 @@ func while(t trail) string {
 	return ""
 }
 
-// awaited says in plain words what a goroutine waits for.
-func awaited(g evidence.Goroutine) string {
+// awaited says in plain words what a goroutine waits for, and gives the advice for that if a restart is not the way.
+func awaited(g evidence.Goroutine) (what, advice string) {
 	inner := evidence.Goroutine{Frames: g.Frames[:g.Innermost()+1]}
 	switch {
 	case strings.HasSuffix(g.Wait, "Lock"):
-		return "a lock"
+		return "a lock", ""
 	case g.CallsShim():
-		return "the pod's shim"
+		return "the pod's shim", ""
 	case inner.In("(*PodSandbox).Wait", ").waitSandboxStop", ").waitContainerStop"):
-		return "word that the pod's process has ended"
+		return "word that the pod's process has ended", ""
 	case inner.In("os/exec.(*Cmd).", "os.(*Process).Wait"):
-		return "a program that it started"
+		return "a program that it started", ""
+	case inner.In("k8s.io/client-go/util/flowcontrol."):
+		return "its turn under the kubelet's rate limit for requests to the API server",
+			"raise kubeAPIQPS, or mend the pods for which the kubelet keeps asking, which \"crilens status\" lists"
 	case inner.In("k8s.io/client-go/rest."):
-		return "the API server"
+		return "the API server", ""
 	case inner.In("net/http."):
-		return "the answer to an HTTP request"
+		return "the answer to an HTTP request", ""
 	case inner.In("google.golang.org/grpc.", "containerd/ttrpc."):
-		return "another program's answer"
+		return "another program's answer", ""
+	case g.Wait == "syscall":
+		return "a system call to return", "find the filesystem, driver or scanner that holds up the system call, as a restart would not help"
+	case g.Wait == "IO wait":
+		return "a socket or a pipe", ""
 	}
-	return cmp.Or(map[string]string{"syscall": "a system call to return", "IO wait": "a socket or a pipe"}[g.Wait], "another part of itself")
+	return "another part of itself", ""
 }

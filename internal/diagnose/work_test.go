@@ -77,7 +77,7 @@ func TestBlockedGoroutines(t *testing.T) {
 		"a hook's command":       {Snapshot: inCall(step.PostStartHook, work(in(evidence.AsRuntime, "select", c+"execInternal", c+"ExecSync")))},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cause, proven := firstProven([]Kind{runtimeBlocked, kubeletBlocked}, tc.Snapshot)
+			cause, proven := firstProven(only("runtime-blocked", "kubelet-blocked"), tc.Snapshot)
 			if proven != (tc.says != "") || proven && (!strings.Contains(cause.Summary, tc.says) || !strings.Contains(cause.Evidence[0].Text, tc.function)) {
 				t.Errorf("got %+v", cause)
 			}

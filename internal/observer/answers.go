@@ -27,21 +27,21 @@ func (o *observer) Status(ctx context.Context, all bool) (status view.Status, er
 }
 
 // Explain implements admin.Source.
-func (o *observer) Explain(ctx context.Context, name string, verbose bool) (view.Explanation, error) {
-	explanation, _, err := o.explain(ctx, name, verbose)
+func (o *observer) Explain(ctx context.Context, name string, detail view.Detail) (view.Explanation, error) {
+	explanation, _, err := o.explain(ctx, name, detail)
 	return explanation, err
 }
 
 // Record implements admin.Source.
 func (o *observer) Record(ctx context.Context, name string) (recording.Recording, error) {
-	explanation, basis, err := o.explain(ctx, name, false)
+	explanation, basis, err := o.explain(ctx, name, view.Detail{})
 	return recording.New(explanation, basis), err
 }
 
-func (o *observer) explain(ctx context.Context, name string, verbose bool) (explanation view.Explanation, basis answers.Basis, err error) {
+func (o *observer) explain(ctx context.Context, name string, detail view.Detail) (explanation view.Explanation, basis answers.Basis, err error) {
 	o.refresh(ctx)
 	var missing error
-	err = o.do(ctx, func(now time.Time) { explanation, basis, missing = o.answers().Explain(o.header(now), name, verbose) })
+	err = o.do(ctx, func(now time.Time) { explanation, basis, missing = o.answers().Explain(o.header(now), name, detail) })
 	return explanation, basis, cmp.Or(err, missing)
 }
 

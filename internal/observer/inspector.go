@@ -1,6 +1,7 @@
 package observer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -90,7 +91,7 @@ func (o *observer) inspect(now time.Time) {
 	kubelet := o.kubelet.Latest()
 	in := inspection{clocks: clocks, questions: o.inspector.waiting}
 	in.Node = &evidence.Node{
-		APIStale: o.apiErr != nil, Pulls: o.timeline.Pulls(), Runtime: o.health.Runtime, Downloads: o.downloads,
+		APIStale: o.apiErr != nil, Pulls: o.timeline.Pulls(), Runtime: o.health.Runtime, Downloads: o.downloads, Pods: o.nodePods(now),
 		Kubelet: evidence.Kubelet{
 			PID: kubelet.PID, RootDir: kubelet.RootDir, PullLimit: kubelet.PullLimit, LastRelist: o.health.Route.LastRelist(now),
 			ProviderConfig: kubelet.ProviderConfig, ProviderDir: kubelet.ProviderDir,
@@ -109,6 +110,24 @@ func (o *observer) inspect(now time.Time) {
 	}
 	o.inspector.waiting = nil
 	o.inspector.orders <- in
+}
+
+// nodePods has each pod with what is known to hold it up, for another pod's wait that leads to it.
+func (o *observer) nodePods(now time.Time) map[string]evidence.NodePod {
+	pods := map[string]evidence.NodePod{}
+	for p := range o.timeline.Pods() {
+		if !p.InAPI() {
+			continue
+		}
+		cause := cmp.Or(o.findings.Of(p.Current(now)).Cause, &diagnose.Cause{})
+		if cause.Code == "" && !evidence.Ready(p.API) {
+			*cause, _ = diagnose.FromStatus(p.API, nil, now)
+		}
+		if pods[p.Ref.UID] = (evidence.NodePod{API: p.API}); cause.Code != diagnose.Unknown && !cause.Is(diagnose.Benign) {
+			pods[p.Ref.UID] = evidence.NodePod{API: p.API, Cause: cause.Summary}
+		}
+	}
+	return pods
 }
 
 // inspected takes in a finished inspection.

@@ -223,7 +223,7 @@ func outputsOf(t *rapid.T, changes []step.Change) map[string]string {
 
 	node, header := answers.Node{Timeline: p.timeline, Findings: p.findings, Health: p.health}, view.Header{Time: now}
 	all := node.Status(header, true)
-	explanation, basis, err := node.Explain(header, "shop/web", true)
+	explanation, basis, err := node.Explain(header, "shop/web", view.Detail{Verbose: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // SchemaVersion changes only if a field changes its meaning.
@@ -116,6 +117,9 @@ type Cause struct {
 	// Command is the one in which Advice ends, if it does.
 	Command  string `json:"command,omitempty"`
 	Evidence []Fact `json:"evidence,omitempty"`
+	// Chain leads from what the step waits for to whoever must act next.
+	Chain  []Hop   `json:"chain,omitempty"`
+	Quotes []Quote `json:"quotes,omitempty"`
 	// Failing is set for a fault that raises no warning, as the kubelet reports it already or the pod is not stuck.
 	Failing bool `json:"failing,omitempty"`
 	// WaitsFor, such as "a finalizer", says what the pod waits for where the name of its step does not.
@@ -127,6 +131,35 @@ type Fact struct {
 	Text string `json:"text"`
 	PID  int    `json:"pid,omitempty"`
 	Path string `json:"path,omitempty"`
+}
+
+// Hop is one party in a chain of waits. Text goes on from the hop before, and the other fields repeat it for programs.
+type Hop struct {
+	Text string       `json:"text"`
+	Kind waitfor.Kind `json:"kind"`
+	Name string       `json:"name,omitempty"`
+	// Verb and Proof are about the wait of the hop before for this one.
+	Verb  waitfor.Verb  `json:"verb,omitempty"`
+	Proof waitfor.Proof `json:"proof,omitempty"`
+	State waitfor.State `json:"state,omitempty"`
+	PID   int           `json:"pid,omitempty"`
+	// Pod is NAMESPACE/NAME, and Unit the systemd unit of a process that is in none.
+	Pod  string `json:"pod,omitempty"`
+	Unit string `json:"unit,omitempty"`
+}
+
+// Quote is a line of a log. Count is how often it has come, and Time when it last did.
+type Quote struct {
+	Source evidence.LogSource `json:"source"`
+	Text   string             `json:"text"`
+	Count  int                `json:"count"`
+	Time   time.Time          `json:"time,omitzero"`
+}
+
+// Detail is how much an explanation is to show.
+type Detail struct {
+	// Verbose adds all that was seen. Logs has the lines of logs quoted whole, for a reader at a terminal.
+	Verbose, Logs bool
 }
 
 // Step is one bar of the waterfall. Outcome is absent while it runs.

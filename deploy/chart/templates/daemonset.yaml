@@ -100,7 +100,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [DAC_OVERRIDE, SYS_CHROOT, SYS_PTRACE{{ if $observes }}, SYS_ADMIN{{ end }}]
+              add: [DAC_OVERRIDE, SYS_CHROOT, SYS_PTRACE{{ if $observes }}, SYS_ADMIN, SYSLOG{{ end }}]
             seccompProfile: {type: RuntimeDefault}
             # The runtime's AppArmor profile and SELinux type both forbid looking at the node's processes.
             appArmorProfile: {type: Unconfined}

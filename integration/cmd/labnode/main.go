@@ -16,9 +16,11 @@ import (
 func init() { runtime.LockOSThread() }
 
 func main() {
-	run, ok := fault.Programs[os.Args[0]]
-	if !ok {
-		run = machine.Main
+	run := machine.Main
+	for path, program := range fault.Programs {
+		if filepath.Base(path) == filepath.Base(os.Args[0]) {
+			run = program
+		}
 	}
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", filepath.Base(os.Args[0]), err)

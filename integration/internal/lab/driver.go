@@ -83,10 +83,13 @@ func (d *Driver) Break(how plugin.DriverFault) *Fault {
 type CSIVolume struct{ Name, Handle string }
 
 // NewVolume makes a volume of the CSI driver.
-func (d *Driver) NewVolume() CSIVolume {
+func (d *Driver) NewVolume() CSIVolume { return d.NewVolumeFor(d.n.unique("handle-of-the-lab")) }
+
+// NewVolumeFor is NewVolume with a given handle.
+func (d *Driver) NewVolumeFor(handle string) CSIVolume {
 	n := d.n
 	n.t.Helper()
-	v := CSIVolume{Name: n.unique("pv-of-the-lab"), Handle: n.unique("handle-of-the-lab")}
+	v := CSIVolume{Name: n.unique("pv-of-the-lab"), Handle: handle}
 	n.bindVolume(v.Name, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: d.Name, VolumeHandle: v.Handle}})
 	return v
 }

@@ -68,6 +68,20 @@ type Cause struct {
 	Advice   string     `json:"advice"`
 	Command  string     `json:"command"`
 	Evidence []Evidence `json:"evidence"`
+	Chain    []Hop      `json:"chain"`
+	Quotes   []Quote    `json:"quotes"`
+}
+
+// Hop is one party in a chain of waits.
+type Hop struct {
+	Text, Kind, Name, Proof, State, Pod, Unit string
+	PID                                       int
+}
+
+// Quote is a line of a log.
+type Quote struct {
+	Source, Text string
+	Count        int
 }
 
 // Evidence is one fact behind a cause.

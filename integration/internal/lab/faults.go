@@ -127,6 +127,14 @@ func (n *Node) FailCNIDel(pod *corev1.Pod, message string) *Fault {
 	return n.fileFault(".json").arm(hang)
 }
 
+// RunInCNI has the CNI plugin wait for a command in every ADD for a pod, which need not exist yet.
+func (n *Node) RunInCNI(pod *corev1.Pod, argv ...string) *Fault {
+	n.t.Helper()
+	hang := fault.Hang{Program: fault.CNIPlugin, Verb: "ADD", Child: argv}
+	n.aim(&hang, pod)
+	return n.fileFault(".json").arm(hang)
+}
+
 // HangCNI hangs the CNI plugin for a pod, which need not exist yet. With a nil pod it hangs for every pod.
 func (n *Node) HangCNI(pod *corev1.Pod, how CNIHang) *Fault {
 	n.t.Helper()

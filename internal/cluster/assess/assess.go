@@ -83,7 +83,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	case isProven && proven.Is(diagnose.Benign):
 		v.Doing = proven.Summary
 	case isProven && (proven.Is(diagnose.Silent) || o.overdue(pod)):
-		v.Cause, v.Container, v.Since, v.OverBudget = proven.View(), proven.Container, proven.Since, !proven.Is(diagnose.Silent)
+		v.Cause, v.Container, v.Since, v.OverBudget = proven.View(o.Logs), proven.Container, proven.Since, !proven.Is(diagnose.Silent)
 		if v.OverBudget {
 			v.Since = waitingSince(pod)
 		}

@@ -181,7 +181,7 @@ func TestFieldsOfAWarningAreReadAsUntrustedText(t *testing.T) {
 	}
 	s := newScene()
 	s.warns(fields, 0)
-	want := "StartContainer app 1m5s true 2 10 {hook-hung the hook (sleep) hangs look (on the node): ps -p 1 ps -p 1 [{a (1) 0 } {b? 0 }] false }"
+	want := "StartContainer app 1m5s true 2 10 {hook-hung the hook (sleep) hangs look (on the node): ps -p 1 ps -p 1 [{a (1) 0 } {b? 0 }] [] [] false }"
 	if p := s.answer(); fmt.Sprintf("%v %v %v %v %v %v %v", p.Step, p.Container, now.Sub(p.Since), p.StartUnknown, p.Attempts, p.BudgetSeconds, *p.Cause) != want {
 		t.Errorf("%+v, %+v", p, p.Cause)
 	}

@@ -1,9 +1,7 @@
 package assess
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -26,7 +24,7 @@ func (o Objects) Quote(message string, secrets ...string) string {
 // its output not even the recognised ones are kept.
 func (o Objects) quoteEvent(pod *corev1.Pod, e *corev1.Event) string {
 	if !o.Logs && slices.Contains(outputReasons, e.Reason) {
-		return cmp.Or(strings.Join(redact.Reasons(e.Message), ": "), "its text is quoted only on a terminal or with --logs")
+		return redact.Output(e.Message)
 	}
 	var values []string
 	for _, c := range evidence.Containers(pod) {

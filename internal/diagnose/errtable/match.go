@@ -21,6 +21,8 @@ type Row struct {
 	Vague bool
 	// OnNode is set if only the node's operator can follow Advice.
 	OnNode bool
+	// Agent is set if the error is likely that of the network's own pod on the node.
+	Agent bool
 	// Command only looks. It is for a shell, once {namespace}, {pod}, {node}, {host} and {hostname} are filled in.
 	Command string
 	// Field, in place of Command, is the part of the container's spec to show.

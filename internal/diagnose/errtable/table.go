@@ -108,29 +108,29 @@ var table = []Row{
 		Means:  "a CNI plugin does not support the cniVersion of the node's configuration",
 		Advice: "upgrade the plugins, or lower cniVersion", Command: showRuntime,
 	}, {
-		Name: "cni-agent-file", during: addingNetwork, OnNode: true,
+		Name: "cni-agent-file", during: addingNetwork, OnNode: true, Agent: true,
 		pattern: `(?:loadFlannelSubnetEnv failed: |failed to load flannel 'subnet.env' file: )?open /run/flannel/subnet.env: no such file|` +
 			`stat /var/lib/calico/nodename: no such file`,
 		Means:  "the network's agent has not set up this node",
 		Advice: "check that the network plugin's own pod runs on this node", Command: listNodesPods,
 	}, {
-		Name: "cni-add-denied", during: addingNetwork, pattern: denied, OnNode: true,
+		Name: "cni-add-denied", during: addingNetwork, pattern: denied, OnNode: true, Agent: true,
 		Means:  "the API server refuses the CNI plugin's credentials",
 		Advice: "restart the network plugin's own pod on this node, which writes them anew", Command: listNodesPods,
 	}, {
-		Name: "cni-add-refused", during: addingNetwork, pattern: refused, Vague: true, OnNode: true,
+		Name: "cni-add-refused", during: addingNetwork, pattern: refused, Vague: true, OnNode: true, Agent: true,
 		Means:  "the CNI plugin cannot reach its agent or datastore",
 		Advice: "check that the network plugin's own pod runs on this node, and can reach the API server", Command: listNodesPods,
 	}, {
-		Name: "cni-del-denied", during: removingNetwork, pattern: denied, OnNode: true,
+		Name: "cni-del-denied", during: removingNetwork, pattern: denied, OnNode: true, Agent: true,
 		Means:  "the CNI plugin cannot release the pod's network, as the API server refuses its credentials",
 		Advice: "restart the network plugin's own pod on this node, which writes them anew; a forced deletion would leave the sandbox behind", Command: listNodesPods,
 	}, {
-		Name: "cni-del-refused", during: removingNetwork, pattern: refused, Vague: true, OnNode: true,
+		Name: "cni-del-refused", during: removingNetwork, pattern: refused, Vague: true, OnNode: true, Agent: true,
 		Means:  "the CNI plugin cannot release the pod's network, as it cannot reach its agent or datastore",
 		Advice: "check that the network plugin's own pod runs on this node; a forced deletion would leave the sandbox behind", Command: listNodesPods,
 	}, {
-		Name: "cni-del", during: removingNetwork, Vague: true, OnNode: true,
+		Name: "cni-del", during: removingNetwork, Vague: true, OnNode: true, Agent: true,
 		Means:  "CNI fails to release the pod's network, and the sandbox stays until it succeeds",
 		Advice: "read the log of the network plugin's own pod on this node; a forced deletion would leave the sandbox behind", Command: listNodesPods,
 	}, {

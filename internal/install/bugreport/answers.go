@@ -36,7 +36,9 @@ func (g *gatherer) answers(ctx context.Context) error {
 	explain := func(pod string) (view.Explanation, error) {
 		e, err := view.Explanation{}, nodeErr
 		if err == nil {
-			e, err = within(ctx, gatherLimit, func(ctx context.Context) (view.Explanation, error) { return source.Explain(ctx, pod, true) })
+			e, err = within(ctx, gatherLimit, func(ctx context.Context) (view.Explanation, error) {
+				return source.Explain(ctx, pod, view.Detail{Verbose: true})
+			})
 		}
 		return g.AddHistory(ctx, g.HistoryDir, pod, e, err)
 	}

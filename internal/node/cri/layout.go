@@ -16,11 +16,12 @@ const LeasesDir = "/var/lib/cni/networks"
 func layoutIn(info map[string]string) evidence.Layout {
 	var config struct{ ContainerdRootDir, StateDir string }
 	var cni struct {
-		Networks []struct{ Config struct{ Source string } }
+		PluginConfDir string
+		Networks      []struct{ Config struct{ Source string } }
 	}
 	// Other runtimes say other things, or nothing.
 	_, _ = json.Unmarshal([]byte(info["config"]), &config), json.Unmarshal([]byte(info["cniconfig"]), &cni)
-	layout := evidence.Layout{Root: config.ContainerdRootDir}
+	layout := evidence.Layout{Root: config.ContainerdRootDir, CNIConfig: cni.PluginConfDir}
 	if config.StateDir != "" {
 		layout.State = path.Dir(config.StateDir) // that is the CRI plugin's own, which need not exist
 	}

@@ -61,7 +61,7 @@ func (co *Collector) BlockedSince() time.Time { return try.Oldest(co.daemons, co
 // Gather finds Node.Stacks and each step's Work. It needs the evidence of the collector of processes.
 func (co *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	maps.DeleteFunc(co.programs, func(_ identity, p *program) bool { return !p.Outstanding() && time.Since(p.Began()) > forgetAfter })
-	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors }) {
+	if !in.NeedsExplaining() {
 		return nil, nil
 	}
 	if !co.enabled {
@@ -139,34 +139,24 @@ func (co *Collector) look(ctx context.Context, id identity, known known) look {
 	return seen
 }
 
-// clients has, for each kind of plugin, a part of the names of the functions that call it.
-var clients = map[evidence.PluginKind]string{
-	evidence.CSIDriver:          "/volume/csi.(*csiDriverClient).",
-	evidence.DRADriver:          "/cm/dra/plugin.(*",
-	evidence.DevicePlugin:       "/devicemanager.(*endpointImpl).",
-	evidence.CredentialProvider: "/credentialprovider/plugin.(*execPlugin).",
-	evidence.Snapshotter:        "/snapshots/proxy.(*proxySnapshotter).",
-	evidence.NRIPlugin:          "/nri/pkg/adaptation.(*plugin).",
-}
-
-var pluginClients = slices.Collect(maps.Values(clients))
+var pluginClients = slices.Concat(slices.Collect(maps.Values(evidence.PluginClients))...)
 
 // called returns the processes of the plugins that are being called. A caller that names none may be calling any.
 // A CSI driver may still be at work on a call that the kubelet has given up, so one whose volume is awaited counts too.
 func called(in evidence.Inspection, callers []evidence.Goroutine) (found []evidence.ProcessRef) {
 	plugins := in.Node.Plugins
-	for _, kind := range slices.Sorted(maps.Keys(clients)) {
-		ofKind := slices.DeleteFunc(slices.Clone(plugins), func(p evidence.Plugin) bool { return p.Kind != kind || len(p.Processes) == 0 })
+	for _, kind := range slices.Sorted(maps.Keys(evidence.PluginClients)) {
+		ofKind := slices.DeleteFunc(slices.Clone(plugins), func(p evidence.Plugin) bool { return p.Kind != kind || p.Process.PID == 0 })
 		if len(ofKind) == 0 {
 			continue
 		}
 		for _, g := range callers {
-			if !g.In(clients[kind]) {
+			if !g.In(evidence.PluginClients[kind]...) {
 				continue
 			}
 			named := func(p evidence.Plugin) bool { return g.Mentions(p.Name) || g.Mentions(p.Socket) }
 			for _, p := range ofKind {
-				if ref := p.Processes[0].Ref(); (named(p) || !slices.ContainsFunc(ofKind, named)) && !slices.Contains(found, ref) {
+				if ref := p.Process.Ref(); (named(p) || !slices.ContainsFunc(ofKind, named)) && !slices.Contains(found, ref) {
 					found = append(found, ref)
 				}
 			}
@@ -174,8 +164,8 @@ func called(in evidence.Inspection, callers []evidence.Goroutine) (found []evide
 	}
 	for _, s := range in.Steps {
 		for _, v := range slices.Concat(s.Volumes.Unready, s.Volumes.Unreleased) {
-			if p, ok := in.Node.Plugin(evidence.CSIDriver, v.CSI.Driver); ok && len(p.Processes) > 0 && !slices.Contains(found, p.Processes[0].Ref()) {
-				found = append(found, p.Processes[0].Ref())
+			if p, ok := in.Node.Plugin(evidence.CSIDriver, v.CSI.Driver); ok && p.Process.PID != 0 && !slices.Contains(found, p.Process.Ref()) {
+				found = append(found, p.Process.Ref())
 			}
 		}
 	}

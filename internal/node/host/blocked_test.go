@@ -79,7 +79,7 @@ func TestCopyIsGivenToAPodOnlyIfNoOtherCanOwnIt(t *testing.T) {
 		"either could own it":         {creating("b", time.Second), 1, false},
 		"each has one":                {creating("b", time.Second), 2, true},
 	} {
-		ins := &inspection{Collector: &Collector{walks: map[string]*walk{}}, node: &evidence.Node{}, subjects: []evidence.Subject{first, c.other}}
+		ins := &inspection{Collector: &Collector{walks: map[string]*walk{}}, node: &evidence.Node{}, steps: []evidence.Snapshot{{Subject: first}, {Subject: c.other}}}
 		for _, id := range []string{"x", "y"}[:c.copies] {
 			ins.walks["/root/containers/"+id] = &walk{born: born}
 		}

@@ -55,7 +55,7 @@ func (ins *inspection) namedRuntime(ctx context.Context, beside int) *process {
 }
 
 func (ins *inspection) scopeOf(ctx context.Context, pid int) (scope, bool) {
-	home, _ := ins.scopes.Do(ctx, pid, func() scope { return readScope(ins.view, pid) })
+	home, _ := ins.scopes.Do(ctx, ins.pool, pid, func() scope { return readScope(ins.view, pid) })
 	return home, home.mounts != ""
 }
 

@@ -11,7 +11,7 @@ import (
 
 // execOutput lists the pipes that the shims of a pod in a hook have open, less those of each container's main process.
 func (ins *inspection) execOutput(ctx context.Context, uid string, members []member) map[string]bool {
-	if !slices.ContainsFunc(ins.subjects, func(s evidence.Subject) bool {
+	if !slices.ContainsFunc(ins.steps, func(s evidence.Snapshot) bool {
 		return s.Pod.UID == uid && (s.Step == step.PostStartHook || s.Step == step.PreStopHook)
 	}) {
 		return nil

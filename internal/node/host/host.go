@@ -18,6 +18,7 @@ import (
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 const (
@@ -44,27 +45,25 @@ type Collector struct {
 	hierarchies proc.Hierarchies
 	shims       *shims
 	walks       map[string]*walk
-	lastOwner   int
 	// findings has the latest evidence by pod UID.
 	findings map[string]evidence.Host
 
-	// Each kind of read has its own limit, so that one kind that blocks does not starve the others.
-	stats                *try.Keyed[int, proc.Stat]
-	identities           *try.Keyed[key, *identity]
-	threadScans          *try.Keyed[key, threadScan]
-	containedThreadScans *try.Keyed[key, threadScan]
-	descriptorTables     *try.Keyed[key, map[int]string]
-	endpoints            *try.Keyed[key, endpoint]
-	searches             *try.Keyed[key, int]
-	lockSearches         *try.Keyed[key, lockedFile]
-	samples              *try.Keyed[key, []string]
-	scopes               *try.Keyed[int, scope]
-	mountTables          *try.Keyed[int, proc.Mounts]
-	ownerSearches        *try.Keyed[string, int]
-	births               *try.Keyed[string, time.Time]
-	lockTables           *try.Keyed[struct{}, map[proc.FileID]proc.Lock]
-	deviceTables         *try.Keyed[struct{}, map[string]string]
-	peerTables           *try.Keyed[string, map[string]proc.Peer]
+	// Reads that block for one reason must not starve the others, nor what a pod does to itself those of the node.
+	statPool, identityPool, threadPool, containedPool, pool *try.Pool
+
+	stats            try.Keyed[int, proc.Stat]
+	identities       try.Keyed[key, *identity]
+	threadScans      try.Keyed[key, threadScan]
+	descriptorTables try.Keyed[key, map[int]string]
+	openFiles        try.Keyed[descriptor, proc.OpenFile]
+	endpoints        try.Keyed[key, endpoint]
+	samples          try.Keyed[key, []string]
+	scopes           try.Keyed[int, scope]
+	mountTables      try.Keyed[int, proc.Mounts]
+	deviceTables     try.Keyed[string, map[string]string]
+	births           try.Keyed[string, time.Time]
+	// holders has each descriptor on the node, by the last element of what it refers to.
+	holders try.One[map[string][]descriptor]
 }
 
 // inspection is the state of one Gather. It keeps the results that several pods need, so that
@@ -74,7 +73,7 @@ type inspection struct {
 	view      *proc.View
 	began     time.Time
 	node      *evidence.Node
-	subjects  []evidence.Subject
+	steps     []evidence.Snapshot
 	isSubject map[string]bool
 	kubelet   *process // nil if it was not found
 
@@ -82,9 +81,8 @@ type inspection struct {
 	roots   map[string][]root // by pod UID
 	blocked blockedIndex
 
+	parties   waitfor.Lazy
 	open      map[*process]map[int]string
-	locks     map[proc.FileID]proc.Lock
-	peers     map[string]map[string]proc.Peer // by network namespace
 	suspended map[string]string
 }
 
@@ -93,22 +91,7 @@ func New(ctx context.Context) *Collector {
 	return &Collector{
 		table: map[int]*process{}, shims: &shims{ctx, map[key]*question{}}, walks: map[string]*walk{}, findings: map[string]evidence.Host{},
 
-		stats:                try.NewKeyed[int, proc.Stat](32),
-		identities:           try.NewKeyed[key, *identity](32),
-		threadScans:          try.NewKeyed[key, threadScan](32),
-		containedThreadScans: try.NewKeyed[key, threadScan](16),
-		descriptorTables:     try.NewKeyed[key, map[int]string](4),
-		endpoints:            try.NewKeyed[key, endpoint](2),
-		searches:             try.NewKeyed[key, int](2),
-		lockSearches:         try.NewKeyed[key, lockedFile](2),
-		samples:              try.NewKeyed[key, []string](2),
-		scopes:               try.NewKeyed[int, scope](2),
-		mountTables:          try.NewKeyed[int, proc.Mounts](2),
-		ownerSearches:        try.NewKeyed[string, int](1),
-		births:               try.NewKeyed[string, time.Time](1),
-		lockTables:           try.NewKeyed[struct{}, map[proc.FileID]proc.Lock](1),
-		peerTables:           try.NewKeyed[string, map[string]proc.Peer](2),
-		deviceTables:         try.NewKeyed[struct{}, map[string]string](1),
+		statPool: try.NewPool(32), identityPool: try.NewPool(32), threadPool: try.NewPool(32), containedPool: try.NewPool(16), pool: try.NewPool(16),
 	}
 }
 
@@ -117,41 +100,39 @@ func (*Collector) MaxTime() time.Duration { return 4 * time.Second }
 
 // BlockedSince returns when the oldest outstanding read of /proc began; zero if there is none.
 func (co *Collector) BlockedSince() time.Time {
-	return try.Oldest(co.stats, co.identities, co.threadScans, co.containedThreadScans,
-		co.descriptorTables, co.endpoints, co.searches, co.lockSearches, co.samples, co.scopes,
-		co.mountTables, co.ownerSearches, co.births, co.lockTables, co.peerTables, co.deviceTables)
+	return try.Oldest(co.statPool, co.identityPool, co.threadPool, co.containedPool, co.pool, &co.holders)
 }
 
 // Gather finds Node.Host and each step's Host, which callers must not change. When ctx ends it returns at once; the
 // pods that it did not reach keep their earlier evidence of processes that still exist, and come first the next time.
 func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	ins := &inspection{
-		Collector: co, view: view, began: time.Now(), node: in.Node,
-		isSubject: map[string]bool{}, open: map[*process]map[int]string{}, peers: map[string]map[string]proc.Peer{},
+		Collector: co, view: view, began: time.Now(), node: in.Node, steps: in.Steps,
+		isSubject: map[string]bool{}, open: map[*process]map[int]string{}, parties: waitfor.Lazy{},
 	}
 	for _, s := range in.Steps {
-		ins.subjects = append(ins.subjects, s.Subject)
 		if !s.SkipCostlyCollectors {
 			ins.isSubject[s.Pod.UID] = true
 		}
 	}
 	seen := ins.inspectNode(ctx)
 	ins.blocked = indexBlocked(seen.Runtime, seen.Kubelet)
-	plugins := in.Node.Plugins
+	plugins, roots := slices.Clone(in.Node.Plugins), ins.blockedThreads(seen)
 	if len(ins.isSubject) > 0 && ins.survey(ctx, in.Node.Runtime.Owners(in.Steps...)) {
 		ins.sampleWalks(ctx)
 		ins.inspectPods(ctx)
-		plugins = ins.inspectPlugins(ctx)
+		roots = slices.Concat(roots, ins.inspectPlugins(ctx, plugins), ins.unreadyAgents())
 	}
+	seen.Waits = waitfor.Walk(ctx, ins.parties, roots, 2*maxParties)
 	ins.forget()
 	co.shims.forget(co.table)
 
 	hosts := make([]evidence.Host, len(in.Steps))
-	for i, s := range ins.subjects {
+	for i, s := range ins.steps {
 		switch {
 		case s.Pod.UID != "":
 			hosts[i] = co.findings[s.Pod.UID]
-			hosts[i].Blocked, hosts[i].Walk = ins.blocked.of(s, in.Node.Runtime.Pods[s.Pod.UID]), ins.walkOf(s)
+			hosts[i].Blocked, hosts[i].Walk = ins.blocked.of(s.Subject, in.Node.Runtime.Pods[s.Pod.UID]), ins.walkOf(s.Subject)
 		case s.AsksEveryShim():
 			hosts[i].Shims = ins.silentShims()
 		}
@@ -172,12 +153,16 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 
 // forget takes from the evidence of earlier inspections what is too old, and the processes that have ended since.
 func (ins *inspection) forget() {
+	if index, read := ins.holders.Latest(); time.Since(read) > forgetAfter {
+		clear(index)
+	}
 	for uid, f := range ins.findings {
 		switch {
 		case time.Since(f.At) > forgetAfter:
 			delete(ins.findings, uid)
 		case f.At.Before(ins.began):
 			f.Processes = ins.surviving(f.Processes)
+			f.Waits = slices.DeleteFunc(slices.Clone(f.Waits), func(v waitfor.Vertex) bool { return v.Node.PID != 0 && ins.table[v.Node.PID] == nil })
 			f.Shims = slices.DeleteFunc(slices.Clone(f.Shims), func(s evidence.Shim) bool { return ins.table[s.Process.PID] == nil })
 			ins.findings[uid] = f
 		}
@@ -229,7 +214,7 @@ func (ins *inspection) inspectNode(ctx context.Context) evidence.NodeHost {
 			seen.Kubelet = ins.inspect(ctx, ins.kubelet, evidence.Process{Role: evidence.AsKubelet})
 		}
 	}
-	if ins.stats.Full() || ins.identities.Full() || ins.threadScans.Full() || ins.containedThreadScans.Full() {
+	if ins.statPool.Full() || ins.identityPool.Full() || ins.threadPool.Full() || ins.containedPool.Full() {
 		seen.Blind = "so many reads of /proc are blocked that no more are tried; some evidence is missing or old"
 	}
 	seen.CPUPressure = ins.view.CPUPressure()
@@ -245,7 +230,7 @@ func (ins *inspection) inspectNode(ctx context.Context) evidence.NodeHost {
 // inspectPods gathers the evidence about as many pods as there is time for, the oldest evidence first.
 func (ins *inspection) inspectPods(ctx context.Context) {
 	wanted := maps.Clone(ins.isSubject)
-	if slices.ContainsFunc(ins.subjects, evidence.Subject.AsksEveryShim) {
+	if slices.ContainsFunc(ins.steps, evidence.Snapshot.AsksEveryShim) {
 		for uid := range ins.roots {
 			wanted[uid] = true
 		}
@@ -317,16 +302,23 @@ func (ins *inspection) inspectPod(ctx context.Context, uid string) evidence.Host
 		return found
 	}
 	var members []member
+	var roots []waitfor.Key
 	members, found.Omitted = ins.members(ctx, uid)
 	execOutput := ins.execOutput(ctx, uid, members)
 	for _, m := range members {
 		p := ins.inspect(ctx, m.process, m.evidence)
 		p.HoldsExecOutput = p.Role == evidence.InContainer && ins.holdsAny(ctx, m.process, execOutput)
-		if p.Role == evidence.AsCNIPlugin || p.Role == evidence.AsOCIRuntime {
-			p.Wait = ins.waitOf(ctx, m.process)
-		}
 		found.Processes = append(found.Processes, p)
+		if ins.awaited(uid, p) {
+			roots = append(roots, ins.party(m.process))
+		}
 	}
+	for _, shim := range found.Shims {
+		if p := ins.table[shim.Process.PID]; p != nil && (shim.Unanswered != "" || shim.Process.Halted()) {
+			roots = append(roots, ins.party(p))
+		}
+	}
+	found.Waits = waitfor.Walk(ctx, ins.parties, append(roots, ins.ownConnections(uid)...), maxParties)
 	return found
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // The test binary plays the runtime, and under other names its children.
@@ -149,14 +150,21 @@ func (n *fakeNode) await(pod string, satisfied func(evidence.Host) bool) evidenc
 	}
 }
 
-func (n *fakeNode) awaitWait(pod string, want evidence.Wait) {
+// awaitChain waits until the pod's first process has a path with these hops after it, each as its kind and its name.
+func (n *fakeNode) awaitChain(pod string, want ...string) {
 	n.Helper()
 	n.await(pod, func(h evidence.Host) bool {
-		return slices.ContainsFunc(h.Processes, func(p evidence.Process) bool { return p.Wait == want })
+		var got []string
+		for _, p := range h.Processes[:min(1, len(h.Processes))] {
+			for _, hop := range h.Waits.Follow(nil, waitfor.Edge{To: p.Key}) {
+				got = append(got, strings.TrimSpace(fmt.Sprint(hop.To.Kind, " ", hop.Name, " ", hop.State)))
+			}
+		}
+		return len(got) > len(want) && slices.Equal(got[1:len(want)+1], want)
 	})
 }
 
-var self = evidence.ProcessRef{PID: os.Getpid(), Name: "containerd"}
+const self = "process containerd"
 
 func TestPluginsAreSeenToWaitForALock(t *testing.T) {
 	n := newFakeNode(t)
@@ -168,17 +176,44 @@ func TestPluginsAreSeenToWaitForALock(t *testing.T) {
 	defer lock.Close()
 	n.start(exec.Command("sh", "-c", "flock "+file+" echo s3cret; true"), cniEnv("queues")...)
 	n.start(exec.Command(n.program("iptables"), file), append(cniEnv("polls"), "PLAY=poller")...)
-	n.awaitWait("queues", evidence.Wait{Kind: evidence.ForLock, On: file, By: self})
-	n.awaitWait("polls", evidence.Wait{Kind: evidence.ForLock, On: file, By: self, Others: 1})
+
+	n.awaitChain("queues", "process flock", "lock "+file, self)
+	n.awaitChain("polls", "lock "+file, self)
 }
 
 func TestPluginsAreSeenToWaitForADaemon(t *testing.T) {
 	n := newFakeNode(t)
 	plugin, agent, server := n.program("thin"), n.listen("unix", n.dir+"/agent.sock"), n.listen("tcp", "127.0.0.1:0")
-	n.start(exec.Command(plugin, "unix", agent), append(cniEnv("local"), "PLAY=client")...)
-	n.start(exec.Command(plugin, "tcp", server), append(cniEnv("remote"), "PLAY=client")...)
-	n.awaitWait("local", evidence.Wait{Kind: evidence.ForSocket, On: agent, By: self})
-	n.awaitWait("remote", evidence.Wait{Kind: evidence.ForSocket, On: server})
+	n.start(exec.Command(plugin, "unix", agent), append(cniEnv("unix"), "PLAY=client")...)
+	n.start(exec.Command(plugin, "tcp", server), append(cniEnv("tcp"), "PLAY=client")...)
+
+	n.awaitChain("unix", "socket "+agent, self)
+	n.awaitChain("tcp", "socket "+server, self)
+}
+
+func TestWaitIsFollowedThroughAShellsLockAndAPipe(t *testing.T) {
+	n := newFakeNode(t)
+	lock, fifo := n.dir+"/lock", n.dir+"/fifo"
+	if err := unix.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	// The flock that took the lock is gone, and the job in the background is no part of the wait.
+	n.start(exec.Command("sh", "-c", "exec 9>lock; flock 9; tail -f /dev/null 9>&- & cat fifo; true"))
+	writer := n.start(exec.Command("sh", "-c", "exec sleep 600 >fifo"))
+	n.start(exec.Command("sh", "-c", "until ! flock -n lock true; do sleep 0.1; done; exec flock lock true"), cniEnv("web")...)
+	n.awaitChain("web", "lock "+lock, "process sh", "process cat", "pipe "+fifo, "process sleep")
+
+	if err := unix.Kill(writer, unix.SIGSTOP); err != nil {
+		t.Fatal(err)
+	}
+	n.awaitChain("web", "lock "+lock, "process sh", "process cat", "pipe "+fifo, "process sleep "+string(waitfor.Stopped))
+}
+
+func TestCycleOfLocksIsADeadlock(t *testing.T) {
+	n := newFakeNode(t)
+	n.start(exec.Command("flock", "a", "sh", "-c", "until [ -e b ]; do sleep 0.1; done; sleep 0.5; exec flock b true"), cniEnv("web")...)
+	n.start(exec.Command("flock", "b", "sh", "-c", "until [ -e a ]; do sleep 0.1; done; sleep 0.5; exec flock a true"))
+	n.awaitChain("web", "process flock", "lock "+n.dir+"/b", "process flock", "process flock", "lock "+n.dir+"/a", "process flock "+string(waitfor.Deadlocked))
 }
 
 func TestOrphanCountsOnlyWhileTheRuntimeReadsItsOutput(t *testing.T) {

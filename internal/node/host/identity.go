@@ -35,8 +35,9 @@ type identity struct {
 	comm    string
 	settled bool
 
-	name      string
-	container string // from its cgroup
+	name string
+	// container and unit are from its cgroup.
+	container, unit string
 	// trusted is set in the runtime's scope. The fields below it are read only there.
 	trusted bool
 
@@ -57,7 +58,7 @@ func (ins *inspection) identify(ctx context.Context, p *process) *identity {
 		return id
 	}
 	stat, home, settled := p.Stat, ins.scope, ins.age(p) > settledAfter
-	if id, ok := ins.identities.Do(ctx, p.key(), func() *identity { return readIdentity(ins.view, stat, home, settled) }); ok {
+	if id, ok := ins.identities.Do(ctx, ins.identityPool, p.key(), func() *identity { return readIdentity(ins.view, stat, home, settled) }); ok {
 		p.id = id
 	}
 	return p.id
@@ -70,7 +71,7 @@ func readScope(view *proc.View, pid int) scope {
 
 func readIdentity(view *proc.View, stat proc.Stat, home scope, settled bool) *identity {
 	pid := stat.PID
-	id := &identity{image: stat.Image, comm: stat.Comm, settled: settled}
+	id := &identity{image: stat.Image, comm: stat.Comm, settled: settled, unit: safetext.Name(view.Cgroups(pid).Unit())}
 	for _, container := range view.Cgroups(pid).ContainerIDs() {
 		if !slices.Contains(home.outer, container) {
 			id.container = container

@@ -51,14 +51,14 @@ func (t thread) stillAsleep(later proc.Thread, after time.Duration) bool {
 // inspect reads a process's threads, and fills in what they show.
 func (ins *inspection) inspect(ctx context.Context, p *process, as evidence.Process) evidence.Process {
 	// What a pod does to its own processes must not use up the reads that others need.
-	pool, limit := ins.threadScans, maxDaemonThreads
+	pool, limit := ins.threadPool, maxDaemonThreads
 	if as.Role == evidence.InContainer {
-		pool, limit = ins.containedThreadScans, maxThreads
+		pool, limit = ins.containedPool, maxThreads
 	}
 	if p.seen.at.Before(ins.began) {
 		view, pid, before, cgroups := ins.view, p.PID, p.seen, ins.hierarchies
 		isRuntime, explaining := p == ins.runtime, len(ins.isSubject) > 0
-		if now, ok := pool.Do(ctx, p.key(), func() threadScan {
+		if now, ok := ins.threadScans.Do(ctx, pool, p.key(), func() threadScan {
 			now, in := readThreads(view, pid, limit, before), view.Cgroups(pid)
 			if now.frozenBy = cgroups.FrozenBy(in); isRuntime {
 				now.pressure, now.hasPressure = cgroups.IOPressure(in)
@@ -74,6 +74,7 @@ func (ins *inspection) inspect(ctx context.Context, p *process, as evidence.Proc
 
 	seen := p.seen
 	as.PID, as.Name, as.Started, as.Idle = p.PID, ins.name(ctx, p), ins.boot.Add(p.Start), seen.idle
+	as.Key = p.key().party()
 	as.Stopped = p.State == 'T' || lasted(p.stopped, seen.at) >= lastsFor
 	as.Dying, as.CPU = lasted(p.dying, seen.at), seen.cpu.use()
 	if lasted(p.frozen, seen.at) >= lastsFor {
@@ -88,9 +89,6 @@ func (ins *inspection) inspect(ctx context.Context, p *process, as evidence.Proc
 	}
 	if len(seen.threads) > 0 {
 		as.Sigterm, as.NamespaceInit = sigtermDisposition(seen.threads), seen.threads[0].InnerPID == 1
-	}
-	if as.Dying > 0 && slices.ContainsFunc(seen.threads, func(t thread) bool { return t.in("zap_pid_ns_processes") }) {
-		as.Unreaped, as.Reaper = ins.unreaped(ctx, p)
 	}
 	return as
 }
@@ -136,7 +134,7 @@ func readThreads(view *proc.View, pid, limit int, before threadScan) threadScan 
 			t = thread{}
 		case !known || t.since.IsZero() || !t.stillAsleep(read, now.at.Sub(before.at)):
 			t = thread{since: time.Now()}
-		case !t.located && (read.State == 'D' || t.in("fuse_", "request_wait_answer", "nfs", "ceph_", "cifs_", "p9_", "autofs_")):
+		case !t.located && (read.State == 'D' || t.in(onFile...) || t.in(onLock...)):
 			t.located = true
 			if t.file = view.File(pid, read.Call); t.file != "" {
 				t.mount = view.Resolve(pid, view.Mounts(pid), t.file)
@@ -197,42 +195,11 @@ func sigtermDisposition(threads []thread) evidence.Disposition {
 	}
 }
 
-// unreaped finds a dead process in the PID namespace of init whose parent is outside it, and that parent.
-func (ins *inspection) unreaped(ctx context.Context, init *process) (dead, parent evidence.ProcessRef) {
-	var zombies []proc.Stat
-	for _, p := range ins.table {
-		if p.Dead() {
-			zombies = append(zombies, p.Stat)
-		}
-	}
-	pid := init.PID
-	found, _ := ins.searches.Do(ctx, init.key(), func() int {
-		inside := ins.view.Link(pid, "ns/pid")
-		for _, z := range zombies {
-			if inside != "" && ins.view.Link(z.PID, "ns/pid") == inside && ins.view.Link(z.Parent, "ns/pid") != inside {
-				return z.PID
-			}
-		}
-		return 0
-	})
-	if zombie := ins.table[found]; zombie != nil {
-		return ins.ref(ctx, zombie.PID), ins.ref(ctx, zombie.Parent)
-	}
-	return dead, parent
-}
-
 func (ins *inspection) name(ctx context.Context, p *process) string {
 	if id := ins.identify(ctx, p); id != nil {
 		return id.name
 	}
 	return containedName(p.Comm, "")
-}
-
-func (ins *inspection) ref(ctx context.Context, pid int) evidence.ProcessRef {
-	if p := ins.table[pid]; p != nil {
-		return evidence.ProcessRef{PID: pid, Name: ins.name(ctx, p)}
-	}
-	return evidence.ProcessRef{}
 }
 
 // mounts is the node's mount table, as the runtime has it.
@@ -244,7 +211,7 @@ func (ins *inspection) mounts(ctx context.Context) proc.Mounts {
 }
 
 func (ins *inspection) mountsOf(ctx context.Context, pid int) proc.Mounts {
-	mounts, _ := ins.mountTables.Do(ctx, pid, func() proc.Mounts { return ins.view.Mounts(pid) })
+	mounts, _ := ins.mountTables.Do(ctx, ins.pool, pid, func() proc.Mounts { return ins.view.Mounts(pid) })
 	return mounts
 }
 
@@ -253,7 +220,7 @@ func (ins *inspection) descriptors(ctx context.Context, p *process, limit int) m
 	fds, ok := ins.open[p]
 	if !ok {
 		pid := p.PID
-		fds, _ = ins.descriptorTables.Do(ctx, p.key(), func() map[int]string { return ins.view.Descriptors(pid, limit) })
+		fds, _ = ins.descriptorTables.Do(ctx, ins.pool, p.key(), func() map[int]string { return ins.view.Descriptors(pid, limit) })
 		ins.open[p] = fds
 	}
 	return fds
@@ -262,7 +229,7 @@ func (ins *inspection) descriptors(ctx context.Context, p *process, limit int) m
 // suspendedDevices is read at most once in an inspection, and only if a thread is blocked.
 func (ins *inspection) suspendedDevices(ctx context.Context) map[string]string {
 	if ins.suspended == nil {
-		ins.suspended, _ = ins.deviceTables.Do(ctx, struct{}{}, func() map[string]string { return proc.Suspended(ins.view.SysPath("")) })
+		ins.suspended, _ = ins.deviceTables.Do(ctx, ins.pool, "", func() map[string]string { return proc.Suspended(ins.view.SysPath("")) })
 	}
 	return ins.suspended
 }

@@ -28,7 +28,7 @@ func (co *Ports) Gather(ctx context.Context, view *proc.View, in evidence.Inspec
 	if len(targets) == 0 {
 		return nil, nil
 	}
-	kubelet, _ := view.TCP(in.Node.Kubelet.PID) // it may not be running
+	kubelet := view.IPSockets(in.Node.Kubelet.PID)
 	found := map[string]evidence.Sockets{}
 	for _, pid := range view.PIDs() {
 		if ctx.Err() != nil || len(targets) == 0 {
@@ -41,27 +41,28 @@ func (co *Ports) Gather(ctx context.Context, view *proc.View, in evidence.Inspec
 			}
 			// The first process is the container's own, as opposed to one that it has put in another namespace.
 			delete(targets, id)
-			if slices.Contains(kubelet.SynSent, t.address) {
+			if slices.ContainsFunc(kubelet, func(s proc.IPSocket) bool { return s.Unanswered && s.Remote == t.address }) {
 				co.synSent[t.address] = time.Now()
 			}
-			if tcp, err := view.TCP(pid); err == nil {
-				found[t.container] = co.sockets(view, pid, tcp, t.address)
+			if traffic, ok := view.Traffic(pid); ok {
+				found[t.container] = co.sockets(view, pid, traffic, t.address)
 			}
 		}
 	}
 	return func(to *evidence.Inspection) { to.Node.Sockets = found }, nil
 }
 
-func (co *Ports) sockets(view *proc.View, pid int, tcp proc.TCP, target netip.AddrPort) evidence.Sockets {
-	s := evidence.Sockets{
-		PID: pid, Listening: slices.SortedFunc(maps.Keys(tcp.Listeners), netip.AddrPort.Compare),
-		Untouched: view.NeverDialled(pid), SynSent: co.synSent[target],
-	}
-	for address, waiting := range tcp.Listeners {
-		if address.Port() == target.Port() {
-			s.Backlog += waiting
+func (co *Ports) sockets(view *proc.View, pid int, traffic proc.Traffic, target netip.AddrPort) evidence.Sockets {
+	s := evidence.Sockets{PID: pid, Untouched: traffic.Incoming == 0, SynSent: co.synSent[target]}
+	for _, socket := range view.IPSockets(pid) {
+		if socket.Listens {
+			if s.Listening = append(s.Listening, socket.Local); socket.Local.Port() == target.Port() {
+				s.Backlog += socket.Backlog
+			}
 		}
 	}
+	slices.SortFunc(s.Listening, netip.AddrPort.Compare)
+	s.Listening = slices.Compact(s.Listening)
 	return s
 }
 

@@ -48,7 +48,7 @@ func (ins *inspection) askShim(ctx context.Context, p *process, tasks []string) 
 	}
 
 	bundle := ins.view.Path(p.PID, "cwd")
-	at, ok := ins.endpoints.Do(ctx, p.key(), func() (at endpoint) {
+	at, ok := ins.endpoints.Do(ctx, ins.pool, p.key(), func() (at endpoint) {
 		at.shimEndpoint, at.err = readEndpoint(bundle)
 		return at
 	})

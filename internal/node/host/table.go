@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
-	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // process is an entry of the table, which lasts as long as the process does.
@@ -23,11 +24,7 @@ type process struct {
 	// What was last seen of its threads, and since when each state has lasted.
 	seen                   threadScan
 	stopped, frozen, dying time.Time
-	// peer is the answer to a costly question: who is at the far end of the socket that it waits on.
-	peer struct {
-		socket string
-		owner  evidence.ProcessRef
-	}
+	loop                   loop
 }
 
 // key tells a process from a later one with the same PID.
@@ -37,6 +34,10 @@ type key struct {
 }
 
 func (p *process) key() key { return key{p.PID, p.Start} }
+
+func (k key) party() waitfor.Key {
+	return waitfor.Key{Kind: waitfor.Process, ID: strconv.Itoa(k.pid), Start: uint64(k.start)}
+}
 
 // scan brings the table up to date with the view. If time runs out, the next goes on with the entries that this one did not reach.
 func (ins *inspection) scan(ctx context.Context) {
@@ -83,7 +84,7 @@ func byAge(a, b *process) int {
 // refresh reads one entry anew, and returns nil if the process is gone. A read that blocks leaves the entry as it was.
 func (ins *inspection) refresh(ctx context.Context, pid int) *process {
 	p := ins.table[pid]
-	stat, ok := ins.stats.Do(ctx, pid, func() proc.Stat {
+	stat, ok := ins.stats.Do(ctx, ins.statPool, pid, func() proc.Stat {
 		stat, _ := ins.view.Stat(pid)
 		return stat
 	})

@@ -58,7 +58,7 @@ type walk struct {
 // number, so it reads those few numbers many times rather than all of them once.
 func (ins *inspection) sampleWalks(ctx context.Context) {
 	maps.DeleteFunc(ins.walks, func(_ string, w *walk) bool { return time.Since(w.caught) > walkPause })
-	if ins.runtime == nil || !slices.ContainsFunc(ins.subjects, mayWalk) {
+	if ins.runtime == nil || !slices.ContainsFunc(ins.steps, mayWalk) {
 		return
 	}
 	open := ins.descriptors(ctx, ins.runtime, maxDaemonDescriptors)
@@ -71,7 +71,7 @@ func (ins *inspection) sampleWalks(ctx context.Context) {
 		}
 	}
 	view, pid := ins.view, ins.runtime.PID
-	files, _ := ins.samples.Do(ctx, ins.runtime.key(), func() []string { return sample(view, pid, numbers) })
+	files, _ := ins.samples.Do(ctx, ins.pool, ins.runtime.key(), func() []string { return sample(view, pid, numbers) })
 	for _, file := range files {
 		volume, owner := volumeOf(file)
 		w := ins.walks[owner]
@@ -86,12 +86,12 @@ func (ins *inspection) sampleWalks(ctx context.Context) {
 	}
 	for owner, w := range ins.walks {
 		if !w.examined && path.Base(path.Dir(owner)) == "containers" {
-			w.born, w.examined = ins.births.Do(ctx, owner, func() time.Time { return birth(view.Path(pid, "root"+owner)) })
+			w.born, w.examined = ins.births.Do(ctx, ins.pool, owner, func() time.Time { return birth(view.Path(pid, "root"+owner)) })
 		}
 	}
 }
 
-func mayWalk(s evidence.Subject) bool {
+func mayWalk(s evidence.Snapshot) bool {
 	return s.Pod.UID != "" && (s.MayHide(step.CreateContainer) ||
 		slices.Contains([]step.Name{step.CreateContainer, step.StartContainer, step.RemoveContainer, step.RemovePodSandbox}, s.Step))
 }
@@ -151,8 +151,8 @@ func (ins *inspection) walkOf(s evidence.Subject) *evidence.FileWalk {
 // rivals counts the other pods that could have begun a walk.
 func (ins *inspection) rivals(s evidence.Subject, w *walk) int {
 	pods := map[string]bool{}
-	for _, o := range ins.subjects {
-		if ins.mayHaveBegun(o, w) && len(ins.blocked.of(o, ins.node.Runtime.Pods[o.Pod.UID])) == 0 {
+	for _, o := range ins.steps {
+		if ins.mayHaveBegun(o.Subject, w) && len(ins.blocked.of(o.Subject, ins.node.Runtime.Pods[o.Pod.UID])) == 0 {
 			pods[o.Pod.UID] = true
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/crilens/crilens/internal/node/goroutines"
 	"github.com/crilens/crilens/internal/node/host"
 	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/logs"
 	"github.com/crilens/crilens/internal/node/plugins"
 	"github.com/crilens/crilens/internal/node/pulls"
 	"github.com/crilens/crilens/internal/node/resources"
@@ -56,6 +57,7 @@ func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease 
 		{stackLimit, []Named{
 			{"goroutines", goroutines.New(cfg.Probes.Goroutines)},
 			{"resources", resources.New()},
+			{"logs", logs.New(cfg.Probes.Logs)},
 		}},
 		{readLimit, []Named{{"pulls", pulls.New(cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))}}},
 	}, nil

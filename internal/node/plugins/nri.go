@@ -38,7 +38,7 @@ type connections map[string]evidence.Plugin
 
 // Gather adds to Node.Plugins. If ctx ends first, they are those of the last search.
 func (co *NRI) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if skipCostly(in) {
+	if !in.NeedsExplaining() {
 		return nil, nil
 	}
 	if earlier, ended := co.Latest(); time.Since(ended) >= searchEvery && !co.Outstanding() {
@@ -72,12 +72,8 @@ func search(view *proc.View, runtime int, earlier connections) connections {
 	}
 
 	// Both ends of a connection belong to the client's network namespace, which for a plugin's pod may be its own.
-	home, networks := view.Link(runtime, "ns/net"), map[string][]int{}
-	for _, pid := range view.PIDs() {
-		if network := view.Link(pid, "ns/net"); network != "" && pid != runtime {
-			networks[network] = append(networks[network], pid)
-		}
-	}
+	home, networks := view.Link(runtime, "ns/net"), view.Networks()
+	networks[home] = slices.DeleteFunc(networks[home], func(pid int) bool { return pid == runtime })
 	// Each shim has a connection that could be a launched plugin's, so the processes are read once for all of them.
 	ends, plugins := view.UnixEnds(), sync.OnceValue(func() []int { return launched(view, runtime, networks[home]) })
 	for own := range unknown {

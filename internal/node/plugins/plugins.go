@@ -11,7 +11,3 @@ import (
 func adding(plugins []evidence.Plugin) func(*evidence.Inspection) {
 	return func(to *evidence.Inspection) { to.Node.Plugins = slices.Concat(to.Node.Plugins, plugins) }
 }
-
-func skipCostly(in evidence.Inspection) bool {
-	return !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return !s.SkipCostlyCollectors })
-}

@@ -43,7 +43,7 @@ func (co *Snapshotters) Close() { _ = co.conn.Close() }
 
 // Gather adds to Node.Plugins. While containerd does not answer, its last answer stands.
 func (co *Snapshotters) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	if skipCostly(in) {
+	if !in.NeedsExplaining() {
 		return nil, nil
 	}
 	if time.Since(co.asked) >= askEvery {

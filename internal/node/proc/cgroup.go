@@ -71,6 +71,16 @@ func (c Cgroups) ContainerIDs() []string {
 	return ids
 }
 
+// Unit returns the systemd service or scope that the cgroup is in, if any.
+func (c Cgroups) Unit() string {
+	for name := range strings.SplitSeq(c.Unified, "/") {
+		if strings.HasSuffix(name, ".service") || strings.HasSuffix(name, ".scope") {
+			return name
+		}
+	}
+	return ""
+}
+
 // Hierarchies is where the cgroup filesystems are mounted for the calling process.
 type Hierarchies struct {
 	freezer, cpu, memory, pids, unified Mount

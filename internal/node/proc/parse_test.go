@@ -4,10 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -49,13 +47,16 @@ func TestThreadOutsideASyscallHasNone(t *testing.T) {
 	}
 }
 
-func TestLocksPairWaitersWithTheHolder(t *testing.T) {
-	want := map[FileID]Lock{{"0:26", 42}: {Holder: 977, Waiters: []int{4130, 4131}}, {"254:1", 7}: {}}
-	if got := parseLocks(locksText); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %v", got)
+func TestLocksAndTheirDescriptors(t *testing.T) {
+	var got []string
+	for line := range strings.Lines(locksText) {
+		got = append(got, fmt.Sprint(parseLock(line)))
 	}
-	if file, locked := parseFDInfo(fdinfoText, Mounts{{ID: 29, Device: "0:26"}}); file != (FileID{"0:26", 42}) || !locked {
-		t.Errorf("the descriptor is of %v, locked %t", file, locked)
+	if want := []string{"{0:26 42} 977 false", "{0:26 42} 4130 true", "{0:26 42} 4131 true", "{254:1 7} -1 false"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+	if file := parseFDInfo(fdinfoText, Mounts{{ID: 29, Device: "0:26"}}); file != (OpenFile{ID: FileID{"0:26", 42}, Locked: true, Reads: true}) {
+		t.Errorf("the descriptor is %+v", file)
 	}
 }
 
@@ -166,13 +167,8 @@ func FuzzLocks(f *testing.F) {
 	f.Add(fdinfoText)
 	f.Add("1: -> a b c d")
 	f.Fuzz(func(t *testing.T, text string) {
-		for lock := range maps.Values(parseLocks(text)) {
-			if lock.Holder < 0 || slices.ContainsFunc(lock.Waiters, func(pid int) bool { return pid <= 0 }) {
-				t.Errorf("got %+v", lock)
-			}
-		}
-		if file, _ := parseFDInfo(text, nil); file.Device != "" {
-			t.Errorf("device %q is in no mount table", file.Device)
+		if file := parseFDInfo(text, nil); file.ID.Device != "" && !file.Locked {
+			t.Errorf("device %q is in no mount table", file.ID.Device)
 		}
 	})
 }

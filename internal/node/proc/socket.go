@@ -2,8 +2,8 @@ package proc
 
 import (
 	"encoding/binary"
-	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,19 +20,86 @@ const (
 	requestSize, replySize = 24, 16
 )
 
+// SS_CONNECTED and __SO_ACCEPTCON, as /proc/net/unix shows them.
+const connected, listening = 3, 1 << 16
+
 // Peer is the far end of a connection.
 type Peer struct {
 	Address string
-	// Socket is the name that the far end has among its owner's descriptors; empty if it is on another machine.
+	// Socket is the name that the far end has among its owner's descriptors; empty if that is not known.
 	Socket string
+	// Unaccepted is set while the server has not taken the connection. Socket is then its listener.
+	Unaccepted bool
 }
 
-// Peers returns the far end of each client's connection in the caller's network namespace, by the name that the
-// client's socket has among descriptors.
-func (v *View) Peers() map[string]Peer {
-	peers := unixPeers(v.unixSockets())
-	maps.Copy(peers, v.TCPPeers(os.Getpid()))
+// Peers returns the far end of each unix client in the caller's network namespace, by the name that the client's socket
+// has among descriptors.
+func (v *View) Peers() map[string]Peer { return unixPeers(v.unixSockets()) }
+
+// PeersOf is Peers for the network namespace of any process. The kernel pairs the ends only for a caller in the same
+// namespace, so in another they are known only if all clients have dialled one name.
+func (v *View) PeersOf(pid int) map[string]Peer {
+	if v.Link(pid, "ns/net") == v.Link(os.Getpid(), "ns/net") {
+		return v.Peers()
+	}
+	var clients []string
+	var servers []Peer
+	for _, row := range v.unixTable(pid) {
+		if row.Flags != listening && row.Path != "" {
+			servers = append(servers, Peer{Address: row.Path, Socket: socketName(row.Inode), Unaccepted: row.Inode == 0})
+		} else if row.State == connected {
+			clients = append(clients, socketName(row.Inode))
+		}
+	}
+	peers := map[string]Peer{}
+	if len(clients) != len(servers) || slices.ContainsFunc(servers, func(p Peer) bool { return p.Address != servers[0].Address }) {
+		return peers
+	}
+	for _, client := range clients {
+		if servers[0].Unaccepted {
+			servers[0].Socket = v.unixListener(servers[0].Address)
+		}
+		peers[client] = servers[0]
+	}
 	return peers
+}
+
+// unixListener is empty unless exactly one socket on the node listens under that name.
+func (v *View) unixListener(name string) string {
+	var found []string
+	for _, pids := range v.Networks() {
+		for _, row := range v.unixTable(pids[0]) {
+			if row.Flags == listening && row.Path == name {
+				found = append(found, socketName(row.Inode))
+			}
+		}
+	}
+	if len(found) != 1 {
+		return ""
+	}
+	return found[0]
+}
+
+// Networks returns the processes in each network namespace.
+func (v *View) Networks() map[string][]int {
+	networks := map[string][]int{}
+	for _, pid := range v.PIDs() {
+		if network := v.Link(pid, "ns/net"); network != "" {
+			networks[network] = append(networks[network], pid)
+		}
+	}
+	return networks
+}
+
+// unixTable lists the unix stream sockets of a process's network namespace.
+func (v *View) unixTable(pid int) []*procfs.NetUNIXLine {
+	return v.unixTables.get(v.Link(pid, "ns/net"), func() []*procfs.NetUNIXLine {
+		table, err := v.net(pid).NetUNIX()
+		if err != nil {
+			return nil
+		}
+		return slices.DeleteFunc(table.Rows, func(row *procfs.NetUNIXLine) bool { return row.Type != unix.SOCK_STREAM })
+	})
 }
 
 // UnixEnd is one end of a unix connection. Name is that of the listener that accepted it, if one did. Far is the other
@@ -53,19 +120,10 @@ func (v *View) UnixEnds() map[string]UnixEnd {
 }
 
 // UnixConnections is UnixEnds for the connected sockets of a process's network namespace, with only their Name.
-func (fs FS) UnixConnections(pid int) map[string]string {
-	const connected = 3 // SS_CONNECTED
-	lib, err := procfs.NewFS(fs.Path(pid, ""))
-	if err != nil {
-		return nil
-	}
-	table, err := lib.NetUNIX()
-	if err != nil {
-		return nil
-	}
+func (v *View) UnixConnections(pid int) map[string]string {
 	names := map[string]string{}
-	for _, row := range table.Rows {
-		if row.Type == unix.SOCK_STREAM && row.State == connected {
+	for _, row := range v.unixTable(pid) {
+		if row.State == connected {
 			names[socketName(row.Inode)] = row.Path
 		}
 	}
@@ -89,7 +147,7 @@ func unixPeers(sockets []unixSocket) map[string]Peer {
 		// An accepted socket bears its listener's name.
 		for _, client := range append(s.pending, s.peer) {
 			if client != 0 {
-				peers[socketName(uint64(client))] = Peer{Address: s.name, Socket: socketName(uint64(s.inode))}
+				peers[socketName(uint64(client))] = Peer{Address: s.name, Socket: socketName(uint64(s.inode)), Unaccepted: client != s.peer}
 			}
 		}
 	}

@@ -34,7 +34,8 @@ var operands = map[int]operand{
 	unix.SYS_FSTATFS: byDescriptor, unix.SYS_GETDENTS64: byDescriptor, unix.SYS_FTRUNCATE: byDescriptor,
 	unix.SYS_FALLOCATE: byDescriptor, unix.SYS_FCHMOD: byDescriptor, unix.SYS_FCHOWN: byDescriptor,
 	unix.SYS_FCHDIR: byDescriptor, unix.SYS_FLOCK: byDescriptor, unix.SYS_FCNTL: byDescriptor,
-	unix.SYS_SENDFILE: byDescriptor,
+	unix.SYS_SENDFILE: byDescriptor, unix.SYS_SPLICE: byDescriptor, unix.SYS_CONNECT: byDescriptor,
+	unix.SYS_RECVFROM: byDescriptor, unix.SYS_RECVMSG: byDescriptor, unix.SYS_SENDTO: byDescriptor, unix.SYS_SENDMSG: byDescriptor,
 
 	unix.SYS_STATFS: byPath, unix.SYS_CHDIR: byPath, unix.SYS_EXECVE: byPath, unix.SYS_MOUNT: byPath,
 	unix.SYS_UMOUNT2: byPath, unix.SYS_TRUNCATE: byPath, unix.SYS_GETXATTR: byPath, unix.SYS_LGETXATTR: byPath,
@@ -65,6 +66,11 @@ func parseSyscall(text string) Syscall {
 	}
 	call.known = true
 	return call
+}
+
+// Descriptor returns the descriptor that the call is made on, if it is a call of that kind.
+func (c Syscall) Descriptor() (fd int, ok bool) {
+	return int(int32(c.args[0])), c.known && operands[c.number] == byDescriptor
 }
 
 // File returns the absolute path, as the process sees it, of the file that one of its threads is making a call on.

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+
+	"github.com/prometheus/procfs"
 )
 
 // A View is the node as one inspection sees it. What several collectors need is read when the first asks for it, and
@@ -23,6 +25,10 @@ type View struct {
 	cgroups     memo[int, Cgroups]
 	mounts      memo[int, Mounts]
 	open        memo[int, *openFiles]
+	locks       memo[string, Locks]
+	// These go by the network namespace.
+	ipSockets  memo[string, []IPSocket]
+	unixTables memo[string, []*procfs.NetUNIXLine]
 }
 
 // View returns a view in which nothing has been read yet.

@@ -21,7 +21,7 @@ func filesystemMeters(node *evidence.Node) (meters []meter) {
 		{layout.State, evidence.RuntimeState},
 		{"/run", evidence.RuntimeState}, // network namespaces, shims' sockets and runc's state are always there
 		{node.Kubelet.RootDir, evidence.KubeletRoot},
-		{"/var/log/pods", evidence.PodLogs},
+		{evidence.PodLogsDir, evidence.PodLogs},
 	} {
 		if filepath.IsAbs(f.dir) {
 			meters = append(meters, meter{f.dir, 0, func() []evidence.Resource { return filesystem(f.dir, f.scope) }})

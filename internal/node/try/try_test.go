@@ -9,7 +9,7 @@ import (
 
 func TestBlockedReadsDoNotPileUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pool, release := NewKeyed[int, int](3), make(chan struct{})
+		reads, pool, release := &Keyed[int, int]{}, NewPool(3), make(chan struct{})
 		var started atomic.Int32
 		blocks := func() int {
 			started.Add(1)
@@ -19,7 +19,7 @@ func TestBlockedReadsDoNotPileUp(t *testing.T) {
 		began := time.Now()
 		for range 100 {
 			for key := range 50 {
-				if _, ok := pool.Do(t.Context(), key, blocks); ok {
+				if _, ok := reads.Do(t.Context(), pool, key, blocks); ok {
 					t.Fatal("a blocked read gave a result")
 				}
 			}
@@ -30,11 +30,11 @@ func TestBlockedReadsDoNotPileUp(t *testing.T) {
 
 		close(release)
 		synctest.Wait()
-		if got, _ := pool.Do(t.Context(), 0, func() int { return 1 }); got != 42 {
+		if got, _ := reads.Do(t.Context(), pool, 0, func() int { return 1 }); got != 42 {
 			t.Errorf("got %d rather than the late result", got)
 		}
 		time.Sleep(fresh)
-		if got, _ := pool.Do(t.Context(), 1, func() int { return 1 }); got != 1 {
+		if got, _ := reads.Do(t.Context(), pool, 1, func() int { return 1 }); got != 1 {
 			t.Errorf("got the stale result %d", got)
 		}
 	})

@@ -35,26 +35,14 @@ type Collector struct {
 	// The survey is in no pool, so that dead volumes do not keep it from running.
 	volumePool *try.Pool
 
-	survey    try.One[*survey]
-	users     try.One[users]
-	walks     map[string]*walk
-	hostPaths map[string]*hostPath
-}
-
-// pathRead is the read of one path, and when an inspection last wanted it.
-type pathRead[T any] struct {
-	try.One[T]
-	asked time.Time
-}
-
-// forgotten reports whether the read can be dropped. An outstanding one stays, or it would be repeated.
-func (r *pathRead[T]) forgotten(now time.Time) bool {
-	return !r.Outstanding() && now.Sub(r.asked) > forgetAfter
+	survey try.One[*survey]
+	users  try.One[users]
+	walks  map[string]*walk
 }
 
 // New returns a Collector whose reads end with ctx, but for those on a dead filesystem.
 func New(ctx context.Context) *Collector {
-	return &Collector{closed: ctx, volumePool: try.NewPool(maxReads), walks: map[string]*walk{}, hostPaths: map[string]*hostPath{}}
+	return &Collector{closed: ctx, volumePool: try.NewPool(maxReads), walks: map[string]*walk{}}
 }
 
 // BlockedSince returns when the oldest outstanding read began; zero if there is none.
@@ -87,7 +75,6 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 	for i, s := range in.Steps {
 		if pod := seen.pods[s.Pod.UID]; pod != nil && (stages[i] == settingUp || stages[i] == abandoning) {
 			started = append(started, co.startWalks(seen, pod, s.Subject, now)...)
-			started = append(started, co.startHostPaths(view, seen, s.API, now)...)
 		}
 	}
 	try.WaitAll(ctx, patience, started...)
@@ -116,7 +103,7 @@ func (co *Collector) volumesOf(pod *podDir, s evidence.Subject, at stage, now ti
 		found.Walks, silent = co.readWalks(pod, s, now)
 	}
 	if at == settingUp {
-		found.Unready = slices.Concat(silent, co.missingHostPaths(s.API), unready(pod, s))
+		found.Unready = slices.Concat(silent, unready(pod, s))
 	}
 	if at == tearingDown || at == abandoning {
 		found.Unreleased, found.SomeRemoved = unreleased(pod, s), pod.emptyPlugin
@@ -124,9 +111,9 @@ func (co *Collector) volumesOf(pod *podDir, s evidence.Subject, at stage, now ti
 	return found
 }
 
+// forget keeps a read that is outstanding, or it would be repeated.
 func (co *Collector) forget(now time.Time) {
-	maps.DeleteFunc(co.walks, func(_ string, w *walk) bool { return w.forgotten(now) })
-	maps.DeleteFunc(co.hostPaths, func(_ string, h *hostPath) bool { return h.forgotten(now) })
+	maps.DeleteFunc(co.walks, func(_ string, w *walk) bool { return !w.Outstanding() && now.Sub(w.asked) > forgetAfter })
 }
 
 // stage is what the kubelet may be doing with a pod's volumes.

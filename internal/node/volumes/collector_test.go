@@ -153,16 +153,6 @@ func TestClaimsWhoseVolumesAreNotKnown(t *testing.T) {
 	expect(t, k.inspect().Unready, "pv-2 exists, with nothing mounted on it")
 }
 
-func TestHostPath(t *testing.T) {
-	hostPath := func(name, path string, kind corev1.HostPathType) corev1.Volume {
-		return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path, Type: &kind}}}
-	}
-	k := newKubelet(t, hostPath("there", "/var", corev1.HostPathDirectory), hostPath("made", "/a", corev1.HostPathDirectoryOrCreate),
-		hostPath("missing", "/b", corev1.HostPathDirectory), hostPath("remote", "/mnt/c", corev1.HostPathDirectory))
-	k.mountAt("/mnt", "nfs4")
-	expect(t, k.inspect().Unready, "missing does not exist")
-}
-
 func TestNothingIsClaimedOutsideTheWait(t *testing.T) {
 	for name, arrange := range map[string]func(*kubelet){
 		"a call is in flight": func(k *kubelet) { k.pod.Step = step.RunPodSandbox },

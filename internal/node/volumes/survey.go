@@ -31,7 +31,6 @@ type survey struct {
 	root           string
 	kubelet        int
 	kubeletStarted time.Time
-	mounts         proc.Mounts
 	// pods has those whose directory the kubelet has made, by UID.
 	pods map[string]*podDir
 }
@@ -83,10 +82,11 @@ func takeSurvey(ctx context.Context, view *proc.View, kubelet evidence.Kubelet, 
 		return s
 	}
 
-	if s.mounts = view.Mounts(kubelet.PID); len(s.mounts) == 0 {
+	mounts := view.Mounts(kubelet.PID)
+	if len(mounts) == 0 {
 		return nil
 	}
-	for _, m := range s.mounts {
+	for _, m := range mounts {
 		if v, top := s.find(m.Point); v != nil && (top || !v.mounted) {
 			v.filesystem, v.mounted, v.readOnly = m.Type, top, top && m.ReadOnly
 		}

@@ -12,7 +12,9 @@ import (
 
 // walk follows the kubelet's pass over one volume.
 type walk struct {
-	pathRead[position]
+	try.One[position]
+	// asked is when an inspection last wanted it.
+	asked time.Time
 	// tree belongs to the outstanding read, if there is one.
 	tree *tree
 	// answered is set once the outstanding read has had an answer from the volume.

@@ -32,7 +32,7 @@ func (echo) Status(_ context.Context, all bool) (view.Status, error) {
 	return view.Status{Header: view.Header{Node: strconv.FormatBool(all)}}, nil
 }
 
-func (echo) Explain(ctx context.Context, pod string, verbose bool) (view.Explanation, error) {
+func (echo) Explain(ctx context.Context, pod string, detail view.Detail) (view.Explanation, error) {
 	switch pod {
 	case "absent":
 		return view.Explanation{}, &view.NoSuchPod{Name: pod, Near: []string{"a/b"}}
@@ -42,7 +42,7 @@ func (echo) Explain(ctx context.Context, pod string, verbose bool) (view.Explana
 		<-ctx.Done()
 		return view.Explanation{}, ctx.Err()
 	}
-	return view.Explanation{Header: view.Header{Node: strconv.FormatBool(verbose)}, Pod: view.Pod{Ref: view.PodRef{Name: pod}}}, nil
+	return view.Explanation{Header: view.Header{Node: strconv.FormatBool(detail.Verbose && detail.Logs)}, Pod: view.Pod{Ref: view.PodRef{Name: pod}}}, nil
 }
 
 func (echo) Record(context.Context, string) (recording.Recording, error) {
@@ -83,7 +83,7 @@ func TestQuestionsAndAnswersCross(t *testing.T) {
 			t.Errorf("Status(%t) = %+v, %v", flag, got, err)
 		}
 		const pod = "a/b &verbose=true#?%"
-		if got, err := c.Explain(t.Context(), pod, flag); err != nil || got.Node != want || got.Ref.Name != pod {
+		if got, err := c.Explain(t.Context(), pod, view.Detail{Verbose: flag, Logs: flag}); err != nil || got.Node != want || got.Ref.Name != pod {
 			t.Errorf("Explain(%t) = %+v, %v", flag, got, err)
 		}
 	}
@@ -94,18 +94,18 @@ func TestQuestionsAndAnswersCross(t *testing.T) {
 
 func TestErrorsCross(t *testing.T) {
 	c := NewClient(serve(t))
-	_, err := c.Explain(t.Context(), "absent", false)
+	_, err := c.Explain(t.Context(), "absent", view.Detail{})
 	if got, _ := errors.AsType[*view.NoSuchPod](err); !reflect.DeepEqual(got, &view.NoSuchPod{Name: "absent", Near: []string{"a/b"}}) {
 		t.Errorf("error = %#v", err)
 	}
-	if _, err := c.Explain(t.Context(), "broken", false); err == nil || err.Error() != "it? broke" {
+	if _, err := c.Explain(t.Context(), "broken", view.Detail{}); err == nil || err.Error() != "it? broke" {
 		t.Errorf("error = %q", err)
 	}
 }
 
 func TestSourceThatHangs(t *testing.T) {
 	t.Parallel()
-	if _, err := NewClient(serve(t)).Explain(t.Context(), "slow", false); !errors.Is(err, ErrNoAnswer) {
+	if _, err := NewClient(serve(t)).Explain(t.Context(), "slow", view.Detail{}); !errors.Is(err, ErrNoAnswer) {
 		t.Errorf("error = %v", err)
 	}
 }

@@ -55,8 +55,8 @@ func (c *Client) Status(ctx context.Context, all bool) (view.Status, error) {
 }
 
 // Explain implements Source.
-func (c *Client) Explain(ctx context.Context, pod string, verbose bool) (view.Explanation, error) {
-	return get[view.Explanation](ctx, c, "/v1/explain", url.Values{"pod": {pod}, "verbose": {strconv.FormatBool(verbose)}})
+func (c *Client) Explain(ctx context.Context, pod string, detail view.Detail) (view.Explanation, error) {
+	return get[view.Explanation](ctx, c, "/v1/explain", url.Values{"pod": {pod}, "verbose": {strconv.FormatBool(detail.Verbose)}, "logs": {strconv.FormatBool(detail.Logs)}})
 }
 
 // Record implements Source.

@@ -30,7 +30,7 @@ const (
 type Source interface {
 	Status(ctx context.Context, all bool) (view.Status, error)
 	// Explain returns a *view.NoSuchPod if pod does not name exactly one.
-	Explain(ctx context.Context, pod string, verbose bool) (view.Explanation, error)
+	Explain(ctx context.Context, pod string, detail view.Detail) (view.Explanation, error)
 	// Record is Explain, with the evidence.
 	Record(ctx context.Context, pod string) (recording.Recording, error)
 	Health(ctx context.Context) (view.Health, error)
@@ -78,7 +78,7 @@ func routes(s Source, metrics http.Handler) http.Handler {
 		if err := CheckPodName(query.Get("pod")); err != nil {
 			return view.Explanation{}, badRequest{err}
 		}
-		return s.Explain(ctx, query.Get("pod"), query.Get("verbose") == "true")
+		return s.Explain(ctx, query.Get("pod"), view.Detail{Verbose: query.Get("verbose") == "true", Logs: query.Get("logs") == "true"})
 	}))
 	mux.Handle("GET /v1/record", answer(func(ctx context.Context, r *http.Request) (recording.Recording, error) {
 		return s.Record(ctx, r.URL.Query().Get("pod"))

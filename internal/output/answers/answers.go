@@ -31,7 +31,7 @@ type Node struct {
 func (n Node) Status(h view.Header, all bool) view.Status {
 	status := view.Status{Header: h, NodeCauses: n.nodeCauses(h.Time), Pods: []view.Pod{}}
 	for p := range n.Timeline.Pods() {
-		row, _ := n.podView(p, h.Time)
+		row, _ := n.podView(p, h.Time, false)
 		gone := row.State == evidence.PodGone
 		if row.Step != "" || row.Cause != nil || row.State != evidence.PodRunning && !gone || all && (!gone || row.Finished) {
 			status.Pods = append(status.Pods, row)
@@ -55,33 +55,33 @@ type Basis struct {
 }
 
 // Explain returns a *view.NoSuchPod if name is not that of exactly one pod.
-func (n Node) Explain(h view.Header, name string, verbose bool) (view.Explanation, Basis, error) {
+func (n Node) Explain(h view.Header, name string, detail view.Detail) (view.Explanation, Basis, error) {
 	p, err := n.find(name)
 	if err != nil {
 		return view.Explanation{}, Basis{}, err
 	}
-	pod, basis := n.podView(p, h.Time)
+	pod, basis := n.podView(p, h.Time, detail.Logs)
 	pod.Timeline = StepViews(p.Steps(), h.Time)
 	if n.Traced {
 		pod.TraceID = p.Trace().String()
 	}
-	if verbose && basis.Evidence != nil {
-		pod.Seen = diagnose.Seen(*basis.Evidence)
+	if detail.Verbose && basis.Evidence != nil {
+		pod.Seen = diagnose.Seen(*basis.Evidence, detail.Logs)
 	}
 	if killed := n.Findings.Killed(p); killed != nil && pod.Cause == nil {
-		pod.Cause, basis.Diagnosed = killed.View(), false
+		pod.Cause, basis.Diagnosed = killed.View(false), false
 	}
 	return view.Explanation{Header: h, Pod: pod}, basis, nil
 }
 
-func (n Node) podView(p *timeline.Pod, now time.Time) (v view.Pod, basis Basis) {
+func (n Node) podView(p *timeline.Pod, now time.Time, logs bool) (v view.Pod, basis Basis) {
 	v = view.Pod{Ref: p.Ref, State: p.State(), Finished: p.Finished()}
 	c := p.Current(now)
 	if v.State == evidence.PodRunning && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
 		// It has no step, so this is worked out only when asked.
 		seen := evidence.Snapshot{Subject: evidence.Subject{Pod: p.Ref, API: p.API}, Node: &evidence.Node{Now: now, APIStale: n.APIStale, Sockets: n.Sockets}}
 		if cause, unready := diagnose.ExplainReadiness(seen); unready {
-			return WithCause(v, cause, false), Basis{Evidence: &seen, Diagnosed: true}
+			return WithCause(v, cause, false, logs), Basis{Evidence: &seen, Diagnosed: true}
 		}
 	}
 	f := n.Findings.Of(c)
@@ -104,16 +104,16 @@ func (n Node) podView(p *timeline.Pod, now time.Time) (v view.Pod, basis Basis) 
 		return v, basis
 	}
 	basis.Diagnosed = f.Current()
-	return WithCause(v, *f.Cause, basis.InTime), basis
+	return WithCause(v, *f.Cause, basis.InTime, logs), basis
 }
 
 // WithCause says what holds the pod up or, while that is no fault yet, only what it is doing.
-func WithCause(v view.Pod, cause diagnose.Cause, inTime bool) view.Pod {
+func WithCause(v view.Pod, cause diagnose.Cause, inTime, logs bool) view.Pod {
 	if cause.Is(diagnose.Hang) && inTime || v.Step == "" && cause.Is(diagnose.Benign) {
 		v.Doing = cause.Summary
 		return v
 	}
-	if v.Cause, v.Progress = cause.View(), cause.Progress; v.Step == "" {
+	if v.Cause, v.Progress = cause.View(logs), cause.Progress; v.Step == "" {
 		v.Container, v.Since = cause.Container, cause.Since
 	}
 	return v
@@ -139,7 +139,7 @@ func StepViews(all []*timeline.Step, now time.Time) []view.Step {
 func (n Node) nodeCauses(now time.Time) []view.NodeCause {
 	causes, shown := []view.NodeCause{}, map[diagnose.Code]bool{}
 	for _, s := range n.Health.Stalls(now) {
-		v := view.NodeCause{Cause: *s.Cause.View(), Step: s.Step(), Since: s.Since}
+		v := view.NodeCause{Cause: *s.Cause.View(false), Step: s.Step(), Since: s.Since}
 		for _, c := range s.Clocks {
 			v.Pods = append(v.Pods, c.Pod.Ref)
 		}
@@ -147,7 +147,7 @@ func (n Node) nodeCauses(now time.Time) []view.NodeCause {
 	}
 	for c := range n.Timeline.Clocks() {
 		if cause := n.Findings.Of(c).Reported(); c.Pod.Ref.UID == "" && c.Over(now) && !shown[cause.Code] {
-			causes = append(causes, view.NodeCause{Cause: *cause.View(), Step: c.Step, StepID: c.ID, Since: c.Since})
+			causes = append(causes, view.NodeCause{Cause: *cause.View(false), Step: c.Step, StepID: c.ID, Since: c.Since})
 		}
 	}
 	return causes

@@ -16,7 +16,7 @@ import (
 
 // PastCause is a cause as the history keeps it: without advice, which could by then hit another process or pod.
 func PastCause(cause diagnose.Cause) view.Cause {
-	return view.Cause{Code: cause.Code, Summary: cause.Summary, Evidence: cause.Evidence, WaitsFor: cause.WaitsFor}
+	return view.Cause{Code: cause.Code, Summary: cause.Summary, Evidence: cause.Evidence, Quotes: cause.View(false).Quotes, WaitsFor: cause.WaitsFor}
 }
 
 // WithPast adds to the node's explanation of a pod what the history has of the pods with its name.

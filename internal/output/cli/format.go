@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
 	"github.com/crilens/crilens/internal/output/terminal"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
@@ -29,6 +32,12 @@ func (f *Format) Set(s string) error {
 		return errors.New("it is neither text nor json")
 	}
 	return nil
+}
+
+// LogsFlag adds --logs to a command. The function that it returns says whether text that may hold secrets is quoted.
+func LogsFlag(cmd *cobra.Command, format *Format) func() bool {
+	logs := cmd.Flags().Bool("logs", term.IsTerminal(int(os.Stdout.Fd())), "quote logs and messages, which may hold secrets, as on a terminal; never in JSON")
+	return func() bool { return *logs && *format != JSON }
 }
 
 // Print writes an answer to standard output, as JSON or with text.

@@ -74,11 +74,13 @@ func (r *Report) fields() (f fields) {
 	return f
 }
 
-// add takes every plain string but IDs and units, so that no new field can be forgotten. A string with a type of its
+// add takes every plain string but IDs and units of measure, so that no new field can be forgotten. A string with a type of its
 // own holds crilens's own words.
 func (f *fields) add(v reflect.Value, name string) {
 	switch isText := v.Type() == reflect.TypeFor[string](); {
-	case name == "TraceID" || name == "Unit":
+	case name == "TraceID":
+	case v.Type() == reflect.TypeFor[view.Progress]():
+		f.texts = append(f.texts, &v.Addr().Interface().(*view.Progress).Phase)
 	case isText && name == "Node":
 		f.nodes = append(f.nodes, v.Addr().Interface().(*string))
 	case isText:

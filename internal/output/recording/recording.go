@@ -53,10 +53,10 @@ func (r Recording) Replay(verbose bool) view.Explanation {
 		return e
 	}
 	if r.Diagnosed {
-		e.Pod = answers.WithCause(e.Pod, diagnose.Explain(*r.Evidence), r.InTime)
+		e.Pod = answers.WithCause(e.Pod, diagnose.Explain(*r.Evidence), r.InTime, false)
 	}
 	if verbose {
-		e.Seen = diagnose.Seen(*r.Evidence)
+		e.Seen = diagnose.Seen(*r.Evidence, false)
 	}
 	return e
 }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // withhold takes out of the evidence what the verbose answer neither shows nor depends on. It tries each change and keeps
@@ -21,6 +23,9 @@ func (r *Recording) withhold() {
 	node := s.Node
 	pruneMap(node.Runtime.Pods, same)
 	pruneMap(node.Sockets, same)
+	pruneMap(node.Pods, same)
+	pruneMap(node.Logs.Containers, same)
+	prune((*[]waitfor.Vertex)(&node.Host.Waits), same)
 	prune(&node.Stacks.Kubelet, same)
 	prune(&node.Stacks.Runtime, same)
 	prune(&node.Stacks.Plugins, same)

@@ -30,7 +30,7 @@ func (s Screen) Explain(e view.Explanation, verbose bool) error {
 		p.field("Progress", append(text, styled(plain, progressText(e.Progress)))...)
 	}
 	if e.Cause != nil {
-		p.evidence("Evidence", e.Cause.Evidence)
+		p.grounds(*e.Cause, len(e.Cause.Evidence))
 		p.advice(*e.Cause)
 	}
 	p.slowSteps(e, verbose)

@@ -32,7 +32,7 @@ func (p *page) status(st view.Status, fit int) {
 		p.section()
 		p.cause("Node", c.Cause, alert)
 		p.field("Affects", styled(plain, affected(c, st.Time)))
-		p.evidence("Evidence", c.Evidence[:min(len(c.Evidence), maxNodeFacts)])
+		p.grounds(c.Cause, maxNodeFacts)
 		p.advice(c.Cause)
 	}
 	if len(st.Pods) > 0 {

@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -123,6 +124,28 @@ func (p *page) evidence(label string, facts []view.Fact) {
 		p.wrap(line{styled(dim, label), gap(indent - len(label))}, indent+2, text)
 		label = ""
 	}
+}
+
+// grounds adds a cause's chain, its quotes, and some of the facts that the chain does not repeat.
+func (p *page) grounds(c view.Cause, facts int) {
+	for i, hop := range c.Chain {
+		if i == 0 {
+			p.field("Chain", styled(plain, hop.Text))
+		} else {
+			p.wrap(line{gap(labelWidth), styled(dim, "└ ")}, labelWidth+2, styled(plain, hop.Text))
+		}
+	}
+	for i, q := range c.Quotes {
+		who := string(q.Source)
+		if q.Count > 1 {
+			who += ", " + count(q.Count, "time")
+		}
+		p.evidence([]string{"Said", ""}[min(i, 1)], []view.Fact{{Text: who + ": " + q.Text}})
+	}
+	rest := slices.DeleteFunc(slices.Clone(c.Evidence), func(f view.Fact) bool {
+		return slices.ContainsFunc(c.Chain, func(hop view.Hop) bool { return hop.Verb != "" && strings.HasSuffix(f.Text, " "+hop.Text) })
+	})
+	p.evidence("Evidence", rest[:min(len(rest), facts)])
 }
 
 func (p *page) cause(label string, c view.Cause, s style) {

@@ -1,11 +1,15 @@
 package evidence
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // Host is what /proc and the shim show of one pod. For a call that concerns the whole node, it has only the shims
@@ -21,6 +25,8 @@ type Host struct {
 	// Blocked are threads of the runtime and the kubelet that are asleep on one of the pod's files or volumes.
 	Blocked []BlockedThread
 	Walk    *FileWalk
+	// Waits has what the processes wait for that a step can be waiting for, whichever pod that leads to.
+	Waits waitfor.Graph
 }
 
 // NodeHost is what /proc shows of the node as a whole.
@@ -34,6 +40,9 @@ type NodeHost struct {
 	CPUPressure float64
 	// Suspended names the suspended device-mapper devices. It is read only while a thread is blocked.
 	Suspended []string
+	// Waits has what the threads of the runtime and the kubelet are blocked on, and what the plugins and the agents that
+	// are not Ready wait for.
+	Waits waitfor.Graph
 	// Blind says why processes may be missing from the evidence.
 	Blind string
 }
@@ -64,6 +73,8 @@ type Process struct {
 	Name    string // of its executable
 	Role    Role
 	Started time.Time
+	// Key stands for it in a graph of waits.
+	Key waitfor.Key
 	// Depth is the number of its ancestors in Host.Processes.
 	Depth int
 	// Head is set on the topmost process of its role: the plugin, the runc command, or what runc started.
@@ -90,15 +101,12 @@ type Process struct {
 	FrozenBy string
 	// Dying is for how long it has been seen to outlive SIGKILL or its own exit.
 	Dying time.Duration
-	// Unreaped is the dead process that keeps this one's PID namespace from ending, and Reaper its parent.
-	Unreaped, Reaper ProcessRef
 	// Sigterm is what it does with that signal.
 	Sigterm Disposition
 	// NamespaceInit is set if it is PID 1 of its PID namespace.
 	NamespaceInit bool
 
-	Wait Wait
-	CPU  CPUUse
+	CPU CPUUse
 	// Threads has the first thread and those that are busy or blocked; Idle counts the rest.
 	Threads []Thread
 	Idle    int
@@ -151,24 +159,6 @@ type BlockedThread struct {
 	Role Role
 	Thread
 	Volume string // the pod's volume that it is asleep on, if any
-}
-
-// WaitKind is the sort of thing that a process waits for.
-type WaitKind int
-
-// The kinds of wait that name another party.
-const (
-	ForLock WaitKind = iota + 1
-	ForSocket
-)
-
-// Wait is what a CNI plugin, an OCI runtime or one of their descendants waits for. It is zero if that is not known.
-type Wait struct {
-	Kind WaitKind
-	On   string     // the locked file, or the address of the socket's far end
-	By   ProcessRef // who holds the lock, or listens
-	// Others counts the other processes that wait for the lock.
-	Others int
 }
 
 // Shim is how a pod's shim answers.
@@ -235,6 +225,89 @@ func (r ProcessRef) String() string { return fmt.Sprintf("%s (%d)", r.Name, r.PI
 
 // Ref names the process.
 func (p Process) Ref() ProcessRef { return ProcessRef{PID: p.PID, Name: p.Name} }
+
+// Party is the process as a party to a wait.
+func (p Process) Party() waitfor.Node {
+	n := waitfor.Node{Name: p.Name, PID: p.PID, Began: p.Started, Concurrent: len(p.Threads)+p.Idle > 1}
+	if len(p.Threads) > 0 {
+		n.For, n.Stack = p.Threads[0].Asleep, p.Threads[0].Frames()
+	}
+	if p.Stopped {
+		n.State = waitfor.Stopped
+	} else if p.Runnable() && !n.Concurrent {
+		n.State = waitfor.Running
+	}
+	return n
+}
+
+// Pauses reports whether the process is a command such as sleep, which waits for nobody.
+func (p Process) Pauses() bool {
+	return len(p.Threads) == 1 && p.Idle == 0 && p.Threads[0].In("do_nanosleep", "hrtimer_nanosleep")
+}
+
+// Key stands for a thread of the runtime or the kubelet in a graph of waits.
+func (t Thread) Key() waitfor.Key { return waitfor.Key{Kind: waitfor.Thread, ID: strconv.Itoa(t.TID)} }
+
+// BlockedOn returns the filesystem from which the thread does not wake, if that is frozen, its device is suspended, or its
+// server is gone. The device or the server follows it.
+func (t Thread) BlockedOn() waitfor.Graph {
+	m, remote := t.Mount, t.RemoteFilesystem()
+	if remote != "" && !m.Remote {
+		m = Mount{} // a link that was not followed has led elsewhere
+	}
+	mount := waitfor.Vertex{
+		Key:  waitfor.Key{Kind: waitfor.Mount, ID: cmp.Or(m.Device, fmt.Sprint("of thread ", t.TID))},
+		Node: waitfor.Node{Name: m.Point, Detail: cmp.Or(remote, m.Type)},
+	}
+	behind := func(verb waitfor.Verb, kind waitfor.Kind, name string, state waitfor.State) waitfor.Graph {
+		mount.Edges = []waitfor.Edge{{To: waitfor.Key{Kind: kind, ID: name}, Verb: verb, Proof: waitfor.Kernel}}
+		return waitfor.Graph{mount, {Key: mount.Edges[0].To, Node: waitfor.Node{Name: name, State: state}}}
+	}
+	switch {
+	case t.Asleep < HangsAfter:
+		return nil
+	case m.Suspended != "" && t.State == 'D':
+		return behind(waitfor.BlockedOn, waitfor.Device, m.Suspended, waitfor.Suspended)
+	// This is the lock that a writer takes. Moving a task between cgroups takes one of the same kind.
+	case t.In("percpu_rwsem_wait", "percpu_down_read") && !t.In("cgroup") && t.In("sb_start_", "mnt_want_write", "vfs_write", "vfs_fallocate",
+		"do_iter_write", "do_page_mkwrite", "do_sys_ftruncate", "do_ftruncate", "do_splice", "xfs_trans_alloc"):
+		mount.Node.State = waitfor.Frozen
+	case remote == "":
+		return nil
+	case m.Server != "":
+		return behind(waitfor.ServedBy, waitfor.Peer, m.Server, waitfor.Silent)
+	default:
+		mount.Node.State = waitfor.Silent
+	}
+	return waitfor.Graph{mount}
+}
+
+// RemoteFilesystem names the kind of filesystem whose server or daemon the thread waits for, if it does.
+func (t Thread) RemoteFilesystem() string {
+	switch {
+	case t.In("fuse_dev_", "fuse_uring_"): // a FUSE daemon, waiting for work
+		return ""
+	case t.In("nfs4_retry_setlk", "nlmclnt_wait", "nlmclnt_block", "fuse_setlk") && !t.In("rpc_wait_"): // another client has a file lock
+		return ""
+	case t.In("fuse_", "request_wait_answer"):
+		return "FUSE"
+	case t.In("nfs_", "nfs3_", "nfs4_", "rpc_wait_"):
+		return "NFS"
+	case t.In("cifs_", "smb2_", "SMB2_"):
+		return "SMB"
+	case t.In("ceph_"):
+		return "CephFS"
+	case t.In("v9fs_", "p9_"):
+		return "9P"
+	case t.In("autofs_wait"):
+		return "autofs"
+	case t.State != 'D' || !t.Mount.Remote:
+		return ""
+	case strings.HasPrefix(t.Mount.Type, "fuse"): // queued behind another thread, for a page or a directory's lock
+		return "FUSE"
+	}
+	return t.Mount.Type
+}
 
 // Frames is the thread's kernel stack, or as much of it as wchan gives away.
 func (t Thread) Frames() []string {

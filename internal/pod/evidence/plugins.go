@@ -15,6 +15,16 @@ const (
 	NRIPlugin          PluginKind = "NRI plugin"
 )
 
+// PluginClients has, for each kind of plugin, a part of the names of the functions that call it, up to the method's name.
+var PluginClients = map[PluginKind][]string{
+	CSIDriver:          {"/volume/csi.(*csiDriverClient)."},
+	DRADriver:          {"/dra/plugin.(*DRAPlugin).", "/dra/plugin.(*Plugin)."},
+	DevicePlugin:       {".(*devicePluginClient).", "/devicemanager.(*endpointImpl)."},
+	CredentialProvider: {"/credentialprovider/plugin."},
+	Snapshotter:        {"/snapshots/proxy.(*proxySnapshotter)."},
+	NRIPlugin:          {"/nri/pkg/adaptation.(*plugin)."},
+}
+
 // Plugin is a program that the kubelet or the runtime calls.
 type Plugin struct {
 	Kind PluginKind
@@ -28,10 +38,9 @@ type Plugin struct {
 	// Default is set for the snapshotter of the pods whose runtime handler names no other.
 	Default bool
 
-	// The collector of processes adds these. Pod is zero for a plugin that runs in none. Processes is the plugin's process,
-	// followed by its descendants.
-	Pod       PodRef
-	Processes []Process
+	// The collector of processes adds these. Pod is zero for a plugin that runs in none, and Process if it was not read.
+	Pod     PodRef
+	Process Process
 }
 
 // Drivers is what is known of the CSI and DRA drivers as a whole. Each is in Node.Plugins.

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"time"
 
@@ -130,4 +131,33 @@ func ResourceClaims(pod *corev1.Pod) (names []string) {
 		names = append(names, extended.ResourceClaimName)
 	}
 	return names
+}
+
+// HostPaths lists the paths of the node that the pod can write to. A pod that has any is an agent of the node.
+func HostPaths(pod *corev1.Pod) (paths []string) {
+	for _, c := range Containers(pod) {
+		for _, mount := range c.VolumeMounts {
+			for _, v := range pod.Spec.Volumes {
+				if v.Name == mount.Name && v.HostPath != nil && !mount.ReadOnly {
+					paths = append(paths, path.Clean(v.HostPath.Path))
+				}
+			}
+		}
+	}
+	return paths
+}
+
+// Ready reports whether the API has the pod as Ready.
+func Ready(pod *corev1.Pod) bool {
+	return Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
+}
+
+// FirstUnready names the first container that keeps the pod from being Ready, by the API; empty if there is none.
+func FirstUnready(pod *corev1.Pod) string {
+	for _, c := range Containers(pod) {
+		if !StatusOf(pod, c.Name).Ready {
+			return c.Name
+		}
+	}
+	return ""
 }

@@ -3,6 +3,8 @@ package evidence
 import (
 	"math"
 	"time"
+
+	"github.com/distribution/reference"
 )
 
 // Downloads tells for how long the node's pulls have stood still. Each inspection gets the previous one's value, also
@@ -108,4 +110,16 @@ func (p Pull) Bytes() (done, total int64) {
 		total += l.Size
 	}
 	return done, total
+}
+
+// RegistryOf returns the host from which an image is pulled; empty if its name is not valid.
+func RegistryOf(image string) string {
+	named, err := reference.ParseNormalizedNamed(image)
+	if err != nil {
+		return ""
+	}
+	if domain := reference.Domain(named); domain != "docker.io" {
+		return domain
+	}
+	return "registry-1.docker.io"
 }

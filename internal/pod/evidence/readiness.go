@@ -68,12 +68,7 @@ func (c *UnreadyContainer) aim(pod *corev1.Pod) {
 	case p.GRPC != nil:
 		port = intstr.FromInt32(p.GRPC.Port)
 	}
-	c.Port = uint16(port.IntValue()) //nolint:gosec // the API server has validated it
-	for _, named := range c.Spec.Ports {
-		if port.Type == intstr.String && named.Name == port.StrVal {
-			c.Port = uint16(named.ContainerPort) //nolint:gosec // likewise
-		}
-	}
+	c.Port = PortOf(c.Spec, port)
 	address, _ := netip.ParseAddr(pod.Status.PodIP)
 	if host != "" {
 		given, _ := netip.ParseAddr(host)
@@ -85,4 +80,14 @@ func (c *UnreadyContainer) aim(pod *corev1.Pod) {
 	if c.Port != 0 {
 		c.Target = netip.AddrPortFrom(address, c.Port)
 	}
+}
+
+// PortOf looks up a port that is given by its name. It is zero for a name that the container does not declare.
+func PortOf(c corev1.Container, port intstr.IntOrString) uint16 {
+	for _, named := range c.Ports {
+		if port.Type == intstr.String && named.Name == port.StrVal {
+			return uint16(named.ContainerPort)
+		}
+	}
+	return uint16(port.IntValue())
 }

@@ -67,7 +67,9 @@ type AddressLease struct {
 // Layout is where the runtime says that it keeps things. Any of it may be unknown.
 type Layout struct {
 	Root, State string
-	Pools       []AddressPool
+	// CNIConfig is the directory in which it looks for the network's configuration.
+	CNIConfig string
+	Pools     []AddressPool
 }
 
 // AddressPool is a set of ranges from which host-local gives each pod one address.

@@ -75,10 +75,19 @@ func (p RuntimePod) Latest(name string) (Container, bool) {
 	return Container{}, false
 }
 
+// Running counts the pod's containers that run.
+func (p RuntimePod) Running() (n int) {
+	for _, c := range p.Containers {
+		if c.State == Running {
+			n++
+		}
+	}
+	return n
+}
+
 // Alive reports whether a sandbox or a container of the pod runs.
 func (p RuntimePod) Alive() bool {
-	return slices.ContainsFunc(p.Sandboxes, func(s Sandbox) bool { return s.Ready }) ||
-		slices.ContainsFunc(p.Containers, func(c Container) bool { return c.State == Running })
+	return p.Running() > 0 || slices.ContainsFunc(p.Sandboxes, func(s Sandbox) bool { return s.Ready })
 }
 
 // ListedAnew reports whether the runtime's lists are from this inspection.

@@ -3,16 +3,23 @@
 package evidence
 
 import (
+	"cmp"
+	"net"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 // InspectionLimit is how long the collectors of one inspection take at most, unless the node is short of CPU.
 const InspectionLimit = 2300 * time.Millisecond
+
+// HangsAfter is how long a wait must have lasted to be called a hang. What is merely slow moves on sooner.
+const HangsAfter = 1500 * time.Millisecond
 
 // Inspection is one round of the collectors, over all the steps that need explaining.
 type Inspection struct {
@@ -21,6 +28,11 @@ type Inspection struct {
 	Steps []Snapshot
 	// Unready are the running pods that are not Ready. There are none unless somebody is asking.
 	Unready []*corev1.Pod
+}
+
+// NeedsExplaining reports whether any step is worth the costly collectors.
+func (in Inspection) NeedsExplaining() bool {
+	return slices.ContainsFunc(in.Steps, func(s Snapshot) bool { return !s.SkipCostlyCollectors })
 }
 
 // Activity is what an inspection showed a pod to be doing.
@@ -77,6 +89,8 @@ type Snapshot struct {
 	// Work is the goroutines of the kubelet, the runtime and a shim that work for the pod. Each is followed by those
 	// that it waits for.
 	Work []Goroutine
+	// Quotes are what the kubelet, the runtime and the kernel have logged of the pod, the most telling first.
+	Quotes []Quote
 }
 
 // LoopsAfter is how many attempts must fail alike, in a row, to be a loop.
@@ -169,12 +183,23 @@ type Node struct {
 	Plugins []Plugin
 	Drivers Drivers
 	Stacks  Stacks
+	Logs    Logs
+	// Pods has the node's pods by their UIDs, for a wait that leads to one.
+	Pods map[string]NodePod
 	// Resources has the filesystems, and whatever else a step may lack.
 	Resources []Resource
 	// Sockets is for the containers of Inspection.Unready, by their IDs in the API.
 	Sockets map[string]Sockets
 	// Downloads is the previous inspection's until the collector of pulls replaces it.
 	Downloads Downloads
+}
+
+// NodePod is any pod of the node.
+type NodePod struct {
+	// API is as in Subject, and not nil.
+	API *corev1.Pod
+	// Cause is the summary of the cause that stands for it, if one does.
+	Cause string
 }
 
 // PullCall is a PullImage call in flight.
@@ -238,6 +263,62 @@ func (s Subject) MayBeIn(steps ...step.Name) bool {
 
 // NoCall reports whether the step is known to have no call in flight.
 func (s Subject) NoCall() bool { return s.Call.IsZero() && len(s.Hidden) == 0 }
+
+// Stopping reports whether the pod's containers can be what the step waits to see gone.
+func (s Subject) Stopping() bool {
+	return s.Step.Is(step.Stops|step.Removes) && !s.Step.Is(step.Hook) || s.Deleting && s.MayBeIn(step.StopContainer)
+}
+
+// Concerns reports whether the step is about the given container, or about none in particular.
+func (s Snapshot) Concerns(containerID string) bool {
+	switch {
+	case containerID == "" || s.Deleting && s.MayHide(step.StopContainer):
+		return true
+	case s.ContainerID != "":
+		return s.ContainerID == containerID
+	}
+	return s.Container == "" || s.Container == s.ContainerName(containerID)
+}
+
+// Awaits reports whether the step cannot end until a process inside a container gets on.
+func (s Snapshot) Awaits(p Process) bool {
+	if !s.Concerns(p.ContainerID) {
+		return false
+	}
+	switch s.Step {
+	case step.PostStartHook, step.PreStopHook, step.ExecSync:
+		return !p.Main || s.Hook().HTTPGet != nil // an HTTP hook waits for the container itself
+	case step.InitContainer:
+		return true
+	}
+	return s.Stopping()
+}
+
+// Hook returns the hook that the step runs; zero if it is none, or its spec is not known.
+func (s Subject) Hook() corev1.LifecycleHandler {
+	hooks := HooksOf(SpecOf(s.API, s.Container))
+	hook := map[step.Name]*corev1.LifecycleHandler{step.PostStartHook: hooks.PostStart, step.PreStopHook: hooks.PreStop}[s.Step]
+	return *cmp.Or(hook, &corev1.LifecycleHandler{})
+}
+
+// Dials returns the HOST:PORT to which the step's own call is known to go, if it is an HTTP hook or a pull. A hook has no host.
+func (s Subject) Dials() string {
+	if get := s.Hook().HTTPGet; get != nil {
+		return ":" + strconv.Itoa(int(PortOf(SpecOf(s.API, s.Container), get.Port)))
+	}
+	host := RegistryOf(s.Image)
+	if host == "" || s.Step != step.PullImage {
+		return ""
+	} else if _, _, err := net.SplitHostPort(host); err != nil {
+		return host + ":443"
+	}
+	return host
+}
+
+// CallKey stands for that call in a graph of waits.
+func (s Subject) CallKey() waitfor.Key {
+	return waitfor.Key{Kind: waitfor.Call, ID: s.Pod.UID + " " + string(s.Step)}
+}
 
 // AsksEveryShim reports whether the step is a call for the whole node that one pod's shim can hold up.
 func (s Subject) AsksEveryShim() bool { return s.Pod == PodRef{} && s.Step.AsksEveryShim() }

@@ -4,6 +4,7 @@
 package redact
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 	"unicode"
@@ -94,6 +95,16 @@ func ForPod(text string) string {
 	}
 	return safetext.Message(kept)
 }
+
+// unquoted stands for the part of a log's line that may not be written down.
+const unquoted = "its text is quoted only on a terminal or with --logs"
+
+// Logged is ForPod for a line of a log, which may repeat a secret that is not at hand.
+func Logged(text string) string { return strings.Replace(ForPod(text), withheld, unquoted, 1) }
+
+// Output is what may be written down of a program's output: which common error it is. A program may print a secret in
+// any words at all, so not even the recognised ones are kept.
+func Output(text string) string { return cmp.Or(strings.Join(Reasons(text), ": "), unquoted) }
 
 // bounded cuts a long text between words, since part of a secret may be too little to be recognised.
 func bounded(text string) string {

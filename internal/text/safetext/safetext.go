@@ -46,6 +46,16 @@ func Name(s string) string { return Line(s, MaxName) }
 // Message is Line for an error text or a sentence.
 func Message(s string) string { return Line(s, MaxMessage) }
 
+// Abridge leaves out the middle of an error that is too long for a message, between words: the reason comes last.
+func Abridge(s string) string {
+	const head, tail = MaxMessage / 4, MaxMessage * 2 / 3
+	if len(s) <= MaxMessage {
+		return s
+	}
+	_, end, _ := strings.Cut(s[len(s)-tail:], " ")
+	return s[:strings.LastIndexByte(s[:head], ' ')+1] + ellipsis + " " + end
+}
+
 var plainPath = regexp.MustCompile(`^[\pL\pN_./+[-]+$`)
 
 // Executable names the program of a command. People do put a whole command line, or VAR=value, in its first word,

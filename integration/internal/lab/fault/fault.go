@@ -25,6 +25,9 @@ const (
 	LockHolder  = "/opt/lab/iptables-restore"
 	CNIChild    = "/opt/lab/cni-child"
 	DeadFS      = "/opt/lab/deadfs"
+	Flock       = "/opt/lab/flock"
+	UnixClient  = "/opt/lab/unix-client"
+	UnixServer  = "/opt/lab/unix-server"
 )
 
 // Programs maps each program's path to its main function.
@@ -35,6 +38,9 @@ var Programs = map[string]func(args []string) error{
 	LockHolder:  holdLock,
 	CNIChild:    func(args []string) error { sleepUntilLifted(args[0]); return nil },
 	DeadFS:      deadFS,
+	Flock:       flock,
+	UnixClient:  askUnix,
+	UnixServer:  serveUnix,
 }
 
 // Hang says which runs of which program hang. An empty Namespace matches every pod.

@@ -1,0 +1,143 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/waitfor"
+)
+
+// idleConnections guesses at what a process waits for in an event loop, which does not show that: the connections that
+// it opened last. Its standard streams, which may lead to the journal, were inherited and are left out.
+func (ins *inspection) idleConnections(ctx context.Context, p *process, seen evidence.Process) (edges []waitfor.Edge) {
+	if ins.age(p) < settledAfter || seen.Pauses() || slices.ContainsFunc(seen.Threads, func(t evidence.Thread) bool { return t.State == 'D' }) {
+		return nil
+	}
+	fds := ins.descriptors(ctx, p, maxOwnDescriptors)
+	for _, fd := range slices.Backward(slices.Sorted(maps.Keys(fds))) {
+		if fd > 2 && len(edges) < maxEdges {
+			for _, k := range ins.connections(ctx, p, fds[fd]) {
+				edges = append(edges, waitfor.Edge{To: k, Verb: waitfor.WaitsFor, Proof: waitfor.Guess})
+			}
+		}
+	}
+	return edges
+}
+
+// connections returns the far end of one of a process's sockets, unless the process is its server.
+func (ins *inspection) connections(ctx context.Context, p *process, socket string) []waitfor.Key {
+	if !strings.HasPrefix(socket, "socket:") || ctx.Err() != nil {
+		return nil
+	}
+	if peer, ok := ins.view.PeersOf(p.PID)[socket]; ok {
+		return []waitfor.Key{ins.socket(peer)}
+	}
+	all := ins.view.IPSockets(p.PID)
+	i := slices.IndexFunc(all, func(s proc.IPSocket) bool { return s.Name == socket })
+	if i < 0 || slices.ContainsFunc(all, func(s proc.IPSocket) bool { return s.Listens && s.Local.Port() == all[i].Local.Port() }) {
+		return nil
+	}
+	return []waitfor.Key{ins.farEnd(all[i], p, ins.podAt(all[i].Remote.Addr()))}
+}
+
+// connectionTo finds the daemon's connection to HOST:PORT. Where the host is a name, or none, it goes by the port alone.
+func (ins *inspection) connectionTo(ctx context.Context, daemon *process, address, uid string) (edges []waitfor.Edge) {
+	host, port, _ := net.SplitHostPort(address)
+	own := slices.Collect(maps.Values(ins.descriptors(ctx, daemon, maxDaemonDescriptors)))
+	var found []proc.IPSocket
+	for _, s := range ins.view.IPSockets(daemon.PID) {
+		if strconv.Itoa(int(s.Remote.Port())) == port && (net.ParseIP(host) == nil || s.Remote.Addr().String() == host) && slices.Contains(own, s.Name) {
+			found = append(found, s)
+		}
+	}
+	for _, s := range found {
+		end := ins.farEnd(s, daemon, uid)
+		// A connection that ends in the pod is the pod's. Any other is taken only if there is no choice.
+		if _, inPod := ins.serverOf(s, ins.processIn(uid)); inPod && daemon == ins.kubelet {
+			return proven(waitfor.WaitsFor, end)
+		} else if !slices.ContainsFunc(found, func(o proc.IPSocket) bool { return o.Remote != s.Remote }) {
+			edges = []waitfor.Edge{{To: end, Verb: waitfor.WaitsFor, Proof: waitfor.Guess}}
+		}
+	}
+	return edges
+}
+
+// podAt returns the UID of the pod that has an address to itself, if there is one.
+func (ins *inspection) podAt(address netip.Addr) string {
+	for uid, pod := range ins.node.Pods {
+		if pod.API.Status.PodIP == address.String() && !pod.API.Spec.HostNetwork && !evidence.Finished(pod.API) {
+			return uid
+		}
+	}
+	return ""
+}
+
+// farEnd looks for the server of a connection beside its client, on the host and in one pod. Any other is elsewhere.
+func (ins *inspection) farEnd(s proc.IPSocket, client *process, uid string) waitfor.Key {
+	if s.Unanswered {
+		return ins.peer(s.Remote.String(), waitfor.Silent)
+	}
+	for _, p := range []*process{client, ins.runtime, ins.processIn(uid)} {
+		if peer, ok := ins.serverOf(s, p); ok {
+			return ins.socket(peer)
+		}
+	}
+	return ins.peer(s.Remote.String(), "")
+}
+
+// serverOf finds the other end of a connection in the network namespace of a process, which may be nil.
+func (ins *inspection) serverOf(client proc.IPSocket, beside *process) (peer proc.Peer, found bool) {
+	if beside == nil {
+		return peer, false
+	}
+	listener := ""
+	for _, s := range ins.view.IPSockets(beside.PID) {
+		if s.Local == client.Remote && s.Remote == client.Local {
+			peer, found = proc.Peer{Address: client.Remote.String(), Socket: s.Name, Unaccepted: s.Name == proc.Unaccepted}, true
+		} else if s.Listens && s.Local.Port() == client.Remote.Port() {
+			listener = s.Name
+		}
+	}
+	if peer.Unaccepted {
+		peer.Socket = listener
+	}
+	return peer, found
+}
+
+// processIn returns a process in the pod's network namespace; nil if it has none.
+func (ins *inspection) processIn(uid string) *process {
+	for _, r := range ins.roots[uid] {
+		for _, p := range append([]*process{r.process}, r.children...) {
+			if p.id != nil && p.id.container != "" && !p.Dead() {
+				return p
+			}
+		}
+	}
+	return nil
+}
+
+// socket is a connection that leads to a process on the node.
+func (ins *inspection) socket(peer proc.Peer) waitfor.Key {
+	return ins.parties.Add(waitfor.Key{Kind: waitfor.Socket, ID: cmp.Or(peer.Socket, peer.Address)}, func(ctx context.Context) (node waitfor.Node, _ []waitfor.Edge) {
+		if node.Name = safetext.Message(peer.Address); peer.Unaccepted {
+			node.Detail = "it is not accepted yet"
+		}
+		if peer.Socket == "" {
+			return node, nil
+		}
+		return node, proven(waitfor.ServedBy, ins.holdersOf(ctx, peer.Socket, func(proc.OpenFile) bool { return true })...)
+	})
+}
+
+func (ins *inspection) peer(address string, state waitfor.State) waitfor.Key {
+	return ins.parties.Known(waitfor.Key{Kind: waitfor.Peer, ID: address + " " + string(state)}, waitfor.Node{Name: address, State: state})
+}

@@ -1,0 +1,158 @@
+// Package logs reads what the kubelet, the runtime, the kernel and containers have said of the pods that need explaining.
+// All of that text is untrusted, and may hold secrets: it leaves this package only as a Quote.
+package logs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/logtext"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+// maxQuotes bounds what is kept of one pod.
+const maxQuotes = 6
+
+// A Collector goes on in each log from where it stopped, so keep one for all inspections. Only BlockedSince is safe for
+// concurrent use.
+type Collector struct {
+	enabled          bool
+	kubelet, runtime follower
+	kernel           try.One[[]line]
+	containers       try.One[map[string]evidence.Quote]
+	// said has the latest of each different line, by pod UID.
+	said map[string][]*line
+}
+
+// New returns a Collector, which unless enabled reads nothing and says so.
+func New(enabled bool) *Collector { return &Collector{enabled: enabled, said: map[string][]*line{}} }
+
+// BlockedSince returns when the oldest outstanding read began; zero if there is none.
+func (co *Collector) BlockedSince() time.Time {
+	return try.Oldest(&co.kubelet.read, &co.runtime.read, &co.kernel, &co.containers)
+}
+
+// Gather finds Node.Logs and each step's Quotes. It needs the evidence of the collector of processes. While no step
+// needs explaining it reads nothing, and repeats what it has.
+func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if !co.enabled {
+		return func(to *evidence.Inspection) { to.Node.Logs.Unread = []string{"no log is read: probes.logs is false"} }, nil
+	}
+	if in.NeedsExplaining() {
+		co.kubelet.start(view, in.Node.Host.Kubelet.PID)
+		co.runtime.start(view, in.Node.Host.Runtime.PID)
+		co.kernel.Start(nil, readKernel)
+		files := containerLogs(view, in)
+		co.containers.Start(nil, func() map[string]evidence.Quote { return readContainers(files) })
+		try.WaitAll(ctx, evidence.InspectionLimit, &co.kubelet.read, &co.runtime.read, &co.kernel, &co.containers)
+	}
+
+	var logs evidence.Logs
+	logs.Containers, _ = co.containers.Latest()
+	kernel, _ := co.kernel.Latest()
+	co.takeIn(&logs, evidence.KubeletLog, &co.kubelet, in)
+	co.takeIn(&logs, evidence.RuntimeLog, &co.runtime, in)
+	if len(kernel) == 0 && in.NeedsExplaining() {
+		logs.Unread = append(logs.Unread, "the kernel's log is not read: it is empty, or crilens lacks CAP_SYSLOG")
+	}
+	quotes := make([][]evidence.Quote, len(in.Steps))
+	for i, s := range in.Steps {
+		quotes[i] = quotesOf(s, slices.Concat(co.said[s.Pod.UID], kernelLinesOf(s, co.said[s.Pod.UID], kernel)))
+	}
+	return func(to *evidence.Inspection) {
+		to.Node.Logs = logs
+		for i := range quotes {
+			to.Steps[i].Quotes = quotes[i]
+		}
+	}, nil
+}
+
+// takeIn gives a daemon's new lines to the pods that they are about, and forgets those that the kubelet would have repeated.
+func (co *Collector) takeIn(logs *evidence.Logs, source evidence.LogSource, f *follower, in evidence.Inspection) {
+	text, err := f.take()
+	if err != nil {
+		logs.Unread = append(logs.Unread, fmt.Sprintf("the %s's log is not read: %s", source, safetext.Message(err.Error())))
+	} else {
+		logs.Read = append(logs.Read, source)
+	}
+	pods := sync.OnceValue(func() owners { return ownersIn(in) })
+	for l := range troubleIn(text, in.Node.Now) {
+		if uid := pods().of(l); uid != "" {
+			l.Source = source
+			co.said[uid] = tally(co.said[uid], l)
+		}
+	}
+	for uid, lines := range co.said {
+		if co.said[uid] = slices.DeleteFunc(lines, func(l *line) bool { return in.Node.Now.Sub(l.Last) > evidence.BackOff }); len(co.said[uid]) == 0 {
+			delete(co.said, uid)
+		}
+	}
+}
+
+// tally counts a line with those of the same shape. A new one takes the place of the one that says least.
+func tally(lines []*line, l line) []*line {
+	l.Count, l.shape = 1, logtext.Shape(l.message+l.failure)
+	if i := slices.IndexFunc(lines, func(old *line) bool { return old.shape == l.shape }); i >= 0 {
+		l.Count += lines[i].Count
+		lines[i] = &l
+		return lines
+	}
+	slices.SortStableFunc(lines, byWeight)
+	return append(lines[:min(len(lines), maxQuotes-1)], &l)
+}
+
+// byWeight has the failures first, then what repeats, then the latest.
+func byWeight(a, b *line) int {
+	return cmp.Or(cmp.Compare(b.failing, a.failing), cmp.Compare(min(b.Count, 2), min(a.Count, 2)), b.Last.Compare(a.Last))
+}
+
+// quotesOf leaves out what was said before the step began.
+func quotesOf(s evidence.Snapshot, lines []*line) (quotes []evidence.Quote) {
+	slices.SortStableFunc(lines, byWeight)
+	for _, l := range lines {
+		if s.StartUnknown || l.Last.After(s.Since.Add(-time.Second)) {
+			quotes = append(quotes, l.quote())
+		}
+	}
+	return quotes
+}
+
+// owners has the UID of the pod for each name by which a daemon's line may know it.
+type owners map[string]string
+
+func ownersIn(in evidence.Inspection) owners {
+	o := owners(in.Node.Runtime.Owners(in.Steps...))
+	for uid, pod := range in.Node.Pods {
+		o[uid], o[pod.API.Namespace+"/"+pod.API.Name] = uid, uid
+	}
+	for _, s := range in.Steps {
+		o[s.Pod.UID], o[s.Pod.String()] = s.Pod.UID, s.Pod.UID
+	}
+	return o
+}
+
+// podID matches a pod's UID, a static pod's hash, and the ID of a sandbox or a container.
+var podID = regexp.MustCompile(`[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{64}|[0-9a-f]{32}`)
+
+// of returns the one pod that a line is about. A pod can get any text into its own errors, and so a line that names
+// several pods, and has no field that says whose it is, is nobody's.
+func (o owners) of(l line) (uid string) {
+	if l.pod != "" {
+		return o[l.pod]
+	}
+	for _, id := range podID.FindAllString(l.raw, -1) {
+		if o[id] != "" && uid != "" && o[id] != uid {
+			return ""
+		}
+		uid = cmp.Or(o[id], uid)
+	}
+	return uid
+}

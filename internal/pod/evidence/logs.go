@@ -1,0 +1,57 @@
+package evidence
+
+import (
+	"time"
+
+	"github.com/crilens/crilens/internal/text/logtext"
+	"github.com/crilens/crilens/internal/text/redact"
+	"github.com/crilens/crilens/internal/text/safetext"
+)
+
+// A LogSource is who has written a line.
+type LogSource string
+
+// The sources of the node's own logs. That of a container's log is "container NAME".
+const (
+	KubeletLog LogSource = "kubelet"
+	RuntimeLog LogSource = "runtime"
+	KernelLog  LogSource = "kernel"
+)
+
+// Logs is what was read of the node's logs, beside each step's Quotes.
+type Logs struct {
+	// Read has the node's own logs that are followed. Unread says of each other why it is not.
+	Read   []LogSource
+	Unread []string
+	// Containers has, by a container's ID, the line that says most in the end of its log.
+	Containers map[string]Quote
+}
+
+// A Quote is a line of a log, and how often it has come. Lines that differ only in numbers are one.
+type Quote struct {
+	Source LogSource
+	// Text is what may be written down: the recognised words of the line or, of a container's, only which common error it is.
+	// Whole is for a terminal, and is never encoded.
+	Text  string
+	Whole string `json:"-"`
+	Count int
+	Last  time.Time
+	// Fails is set if the line says that the kubelet's work on the pod has failed, or if a container's line is a common
+	// error. Row is the name that the table of errors has for the kubelet's, if any.
+	Fails bool
+	Row   string
+	// Volume is the one that the kubelet has failed to set up: its name in the pod, or that of its PersistentVolume.
+	Volume string
+}
+
+// PodLogsDir is where the kubelet has the runtime keep the containers' logs, unless it is told otherwise.
+const PodLogsDir = "/var/log/pods"
+
+// QuoteOutput quotes the line that says most in the end of what a container has printed, if there is any.
+func QuoteOutput(container string, lines []string) (Quote, bool) {
+	line, count := logtext.Telling(lines)
+	return Quote{
+		Source: LogSource("container " + container), Text: redact.Output(line), Whole: redact.Error(safetext.Abridge(line)),
+		Count: count, Fails: len(redact.Reasons(line)) > 0,
+	}, count > 0
+}
