@@ -154,7 +154,7 @@ func (c twoNodes) namesFourCausesOnBoth() {
 		}
 		return nil
 	})
-	requireMentions(t, c.text(c.tenant, "status"), "12 pods stuck", "web-lab (Deployment): 3 pods", "Nodes lab, lab-2", "the right to list nodes would add")
+	requireMentions(t, c.text(c.tenant, "status"), "12 pods stuck", "web-lab (Deployment): 3 pods", "Nodes lab, lab-2")
 	if narrow := pluginJSON[pluginStatus](c, c.admin, "status", "-A", "--node", "lab-2", "-l", "app"); len(narrow.Pods) != 3 || narrow.Pods[0].Node != "lab-2" {
 		t.Errorf("--node and -l select %+v", narrow.Pods)
 	}

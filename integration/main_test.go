@@ -12,7 +12,7 @@ import (
 // machine idle while the run waits for them.
 var longestFirst = []string{
 	"TestDeadlines", "TestCausesOfFaultsInForceAtOnce", // favoured, so best while the others are still booting
-	"TestWhatTheNodeHasSaid", "TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestNodeConditionIsSteady", "TestPullThatIsCut",
+	"TestWhatTheNodeHasSaid", "TestEverydayFaults", "TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestNodeConditionIsSteady", "TestPullThatIsCut",
 	"TestConditionsInEachMode", "TestServiceOutlasts", "TestStartHeldUpByThePodItselfInASnapshot", "TestKubectlPlugin",
 	"TestWhatHoldsUpTheKubelet", "TestPullsAreCut", "TestSoak", "TestDeadlineOfRemovePodSandbox", "TestReloadsFailNoCall",
 	"TestReportIsWritten", "TestTruthOfDrawnPods", "TestObserverBlames", "TestCauseOfTrouble", "TestCauseOfACall",

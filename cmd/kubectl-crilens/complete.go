@@ -58,6 +58,9 @@ func nodes(ctx context.Context, client *cluster.Client, _, _ string, offer func(
 // targets offers pods and their workloads, and keeps the spelling of a kind that has been typed.
 func targets(ctx context.Context, client *cluster.Client, namespace, typed string, offer func(string)) error {
 	spelling, _, hasKind := strings.Cut(typed, "/")
+	if assess.ParseTarget(typed).Kind == "node" {
+		return nodes(ctx, client, namespace, typed, func(name string) { offer(spelling + "/" + name) })
+	}
 	_, err := client.EachPod(ctx, cluster.Scope{Namespace: namespace}, func(pod *corev1.Pod) {
 		owner := assess.OwnerOf(pod)
 		for _, t := range []assess.Target{{Kind: "pod", Name: pod.Name}, {Kind: strings.ToLower(owner.Kind), Name: owner.Name}} {

@@ -17,13 +17,13 @@ import (
 func explainCommand(conn *connection) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain POD | KIND/NAME",
-		Short: "Say what holds up a pod or a workload, and what to do about it",
+		Short: "Say what holds up a pod, a workload or a node, and what to do about it",
 		Long: "Show the cause of a pod's wait, the evidence and advice, as far as your rights reach.\n" +
 			"For a workload, show one pod for each cause.",
-		Example: "  kubectl crilens explain -n shop web-0\n  kubectl crilens explain -n shop deploy/web -o json",
+		Example: "  kubectl crilens explain -n shop web-0\n  kubectl crilens explain -n shop deploy/web -o json\n  kubectl crilens explain node/n1",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return errors.New(`name one pod or workload, as POD or KIND/NAME; "kubectl crilens status" lists them`)
+				return errors.New(`name one pod, workload or node, as POD or KIND/NAME; "kubectl crilens status" lists them`)
 			}
 			if t := assess.ParseTarget(args[0]); t.Kind == "" || t.Name == "" || strings.Contains(t.Name, "/") {
 				return fmt.Errorf("%q is neither POD nor KIND/NAME; the namespace goes in -n", args[0])
@@ -54,7 +54,11 @@ func explainCommand(conn *connection) *cobra.Command {
 			}
 			return cli.Print(flags.format, pod, func(s terminal.Screen, pod view.ClusterPod) error { return s.Explain(pod.Explanation, *verbose) })
 		}
-		workload, err := client.ExplainWorkload(cmd.Context(), namespace, target, detail)
+		explain := client.ExplainWorkload
+		if target.Kind == "node" {
+			explain = client.ExplainNode
+		}
+		workload, err := explain(cmd.Context(), namespace, target, detail)
 		if err != nil {
 			return err
 		}

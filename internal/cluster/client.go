@@ -1,26 +1,29 @@
 // Package cluster is the kubectl plugin's access to a cluster. It reads what the user may read, and says what more
-// rights would add. All that it ever writes is the pod of --debug-node.
+// rights would add. All that it ever stores is the pod of --debug-node.
 package cluster
 
 import (
 	"context"
 	"fmt"
-	"maps"
+	"path"
+	"regexp"
 	"slices"
-	"time"
+	"strings"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // Client reads one cluster as one user.
@@ -33,6 +36,8 @@ type Client struct {
 	config *rest.Config
 	core   coreclient.CoreV1Interface
 	apps   appsclient.AppsV1Interface
+	// rights has the answers of may.
+	rights map[authorizationv1.ResourceAttributes]bool
 }
 
 // NewClient makes no request.
@@ -45,7 +50,7 @@ func NewClient(config *rest.Config, chartNamespace string) (*Client, error) {
 		return nil, err
 	}
 	apps, err := appsclient.NewForConfig(config)
-	return &Client{ChartNamespace: chartNamespace, config: config, core: core, apps: apps}, err
+	return &Client{ChartNamespace: chartNamespace, config: config, core: core, apps: apps, rights: map[authorizationv1.ResourceAttributes]bool{}}, err
 }
 
 // each visits the items of a list page by page, and returns the version from which to watch it.
@@ -119,46 +124,22 @@ func (c *Client) EachNamespace(ctx context.Context, visit func(*corev1.Namespace
 	return err
 }
 
+// lister lists any resource of Kubernetes' own. api is such as "apis/apps/v1".
+func (c *Client) lister(api, namespace, resource string) func(context.Context, metav1.ListOptions) (runtime.Object, error) {
+	return func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return c.core.RESTClient().Get().AbsPath(api).Namespace(namespace).Resource(resource).VersionedParams(&options, scheme.ParameterCodec).Do(ctx).Get()
+	}
+}
+
 // events lists the events that are wanted, oldest first.
 func (c *Client) events(ctx context.Context, namespace, selector string, wanted func(*corev1.Event) bool) (events []*corev1.Event, err error) {
 	_, err = each(ctx, c.core.Events(namespace).List, metav1.ListOptions{FieldSelector: selector}, func(e *corev1.Event) {
-		if wanted(e) {
+		if wanted == nil || wanted(e) {
 			events = append(events, e)
 		}
 	})
 	slices.SortStableFunc(events, func(a, b *corev1.Event) int { return assess.LastSeen(a).Compare(assess.LastSeen(b)) })
 	return events, err
-}
-
-// surroundings reads the events and the nodes of pods. Either may be refused or fail, which costs a note and not the answer.
-func (c *Client) surroundings(ctx context.Context, scope Scope, u unsettled) (o assess.Objects, notes []string) {
-	o = assess.Objects{Events: map[types.UID][]*corev1.Event{}, Nodes: map[string]assess.Node{}, LastStart: u.lastStart, Logs: c.Logs}
-	pods := slices.Collect(maps.Values(u.pods))
-	for _, pod := range pods {
-		o.Events[assess.EventUID(pod)] = nil
-	}
-	// These reasons are most of a cluster's events, and explain nothing.
-	selector := "involvedObject.kind=Pod,reason!=Scheduled,reason!=Created,reason!=Started"
-	if len(pods) == 1 {
-		scope.Namespace, selector = pods[0].Namespace, selector+","+equals("involvedObject.name", pods[0].Name)
-	}
-	if len(pods) > 0 {
-		events, err := c.events(ctx, scope.Namespace, selector, func(e *corev1.Event) bool {
-			_, wanted := o.Events[e.InvolvedObject.UID]
-			return wanted
-		})
-		for _, e := range events {
-			o.Events[e.InvolvedObject.UID] = append(o.Events[e.InvolvedObject.UID], e)
-		}
-		if err != nil {
-			o.Events, notes = nil, append(notes, missing(err, "list events", "the kubelet's warnings, the steps and the exact ages"))
-		}
-	}
-	if err := c.EachNode(ctx, scope.Node, func(node *corev1.Node) { o.Nodes[node.Name] = assess.NodeOf(node) }); err != nil {
-		o.Nodes, notes = nil, append(notes, missing(err, "list nodes", "which nodes are unreachable, stalled or without crilens"))
-	}
-	o.Now = time.Now().UTC()
-	return o, notes
 }
 
 // missing says what a request that did not succeed would have added.
@@ -167,4 +148,40 @@ func missing(err error, right, adds string) string {
 		return fmt.Sprintf("the right to %s would add %s", right, adds)
 	}
 	return fmt.Sprintf("could not %s, for %s: %v", right, adds, err)
+}
+
+// may asks the API server, once, as "kubectl auth can-i" does. Without an answer, it supposes so.
+func (c *Client) may(ctx context.Context, right authorizationv1.ResourceAttributes) bool {
+	if _, known := c.rights[right]; !known {
+		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}
+		err := c.core.RESTClient().Post().AbsPath("apis/authorization.k8s.io/v1/selfsubjectaccessreviews").Body(review).Do(ctx).Into(review)
+		c.rights[right] = err != nil || review.Status.Allowed
+	}
+	return c.rights[right]
+}
+
+// kubectlCommand captures the namespace, the verb and the resource of a command in advice.
+var kubectlCommand = regexp.MustCompile(`^kubectl (?:-n (\S+) )?(get|describe|delete|logs|events) (\w+?)s?\b`)
+
+// withhold takes a command out of the advice if this user may not run it. Across all namespaces, it asks for all at once.
+func (c *Client) withhold(ctx context.Context, scope Scope, cause *view.Cause) {
+	m := kubectlCommand.FindStringSubmatch(strings.Replace(cause.Command, " --for ", " ", 1))
+	if m == nil {
+		return
+	}
+	right := authorizationv1.ResourceAttributes{Verb: strings.Replace(m[2], "describe", "get", 1), Resource: strings.Replace(m[3], "pv", "persistentvolume", 1) + "s"}
+	right.Group = map[string]string{"jobs": "batch", "poddisruptionbudgets": "policy", "leases": "coordination.k8s.io", "volumeattachments": "storage.k8s.io"}[right.Resource]
+	if scope.Namespace != "" {
+		right.Namespace = m[1]
+	}
+	switch m[2] {
+	case "logs":
+		right.Verb, right.Resource, right.Subresource = "get", "pods", "log"
+	case "events":
+		right.Verb, right.Resource = "list", "events"
+	}
+	if !c.may(ctx, right) {
+		advice, _, _ := strings.Cut(cause.Advice, " (from anywhere)")
+		cause.Advice, cause.Command = fmt.Sprintf("%s, ask someone who may %s %s", advice, right.Verb, path.Join(right.Resource, right.Subresource)), ""
+	}
 }

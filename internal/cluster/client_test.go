@@ -60,7 +60,7 @@ func TestStatusPagesAndOutlastsRefusals(t *testing.T) {
 	}})
 	st, err := client.Status(t.Context(), Scope{}, nil)
 	if notes := strings.Join(st.Notes, "\n"); err != nil || len(st.Pods) != 3 ||
-		!strings.Contains(notes, "the right to list events") || !strings.Contains(notes, "the right to list nodes") {
+		strings.Count(notes, "the right to list events") != 1 || strings.Contains(notes, "the right to list nodes") {
 		t.Errorf("%+v, %v", st, err)
 	}
 }
@@ -172,10 +172,40 @@ func TestAWarnedPodIsASignOfCrilens(t *testing.T) {
 	waiting := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n1"}}
 	stuck := waiting.DeepCopy()
 	stuck.Status.Conditions = []corev1.PodCondition{{Type: kube.PodStuck, Status: corev1.ConditionTrue, Reason: "CNIHung"}}
-	if notes := statusOf(o, Scope{}, []view.ClusterPod{o.Pod(waiting)}, nil).Notes; !strings.Contains(fmt.Sprint(notes), "no sign of crilens") {
+	s := &survey{Objects: o, Client: serve(t, nil)}
+	if notes := s.status(t.Context(), []view.ClusterPod{o.Pod(waiting)}).Notes; !strings.Contains(fmt.Sprint(notes), "no sign of crilens") {
 		t.Errorf("without a warning: %q", notes)
 	}
-	if notes := statusOf(o, Scope{}, []view.ClusterPod{o.Pod(waiting), o.Pod(stuck)}, nil).Notes; notes != nil {
+	if notes := s.status(t.Context(), []view.ClusterPod{o.Pod(waiting), o.Pod(stuck)}).Notes; notes != nil {
 		t.Errorf("with one: %q", notes)
+	}
+}
+
+func TestRequestsDoNotGrowWithTheStuckPods(t *testing.T) {
+	requests := func(stuck int) int32 {
+		var count atomic.Int32
+		list := corev1.PodList{}
+		for i := range stuck {
+			pod := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: fmt.Sprint("team-", i), Name: "db", UID: types.UID(fmt.Sprint(i))}}
+			pod.Status.Phase, pod.Spec.Volumes = corev1.PodPending, []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
+			list.Items = append(list.Items, pod)
+		}
+		client := serve(t, map[string]http.HandlerFunc{
+			"/api/v1/pods": func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(list) },
+			"/apis/":       func(w http.ResponseWriter, _ *http.Request) { count.Add(1); w.WriteHeader(http.StatusForbidden) },
+			"/api/v1/":     func(w http.ResponseWriter, _ *http.Request) { count.Add(1); w.WriteHeader(http.StatusForbidden) },
+			"/apis/authorization.k8s.io/": func(w http.ResponseWriter, _ *http.Request) {
+				count.Add(1)
+				fmt.Fprint(w, `{"kind": "SelfSubjectAccessReview", "apiVersion": "authorization.k8s.io/v1", "status": {"allowed": false}}`)
+			},
+		})
+		st, err := client.Status(t.Context(), Scope{}, nil)
+		if err != nil || len(st.Pods) != stuck || st.Causes[0].Command != "" || !strings.HasSuffix(st.Causes[0].Advice, "ask someone who may get pods") {
+			t.Fatalf("%+v, %v", st.Causes, err)
+		}
+		return count.Load()
+	}
+	if few, many := requests(2), requests(200); few != many {
+		t.Errorf("2 pods take %d requests, and 200 take %d", few, many)
 	}
 }

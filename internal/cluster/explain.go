@@ -4,13 +4,19 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
+	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/logtext"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
@@ -32,93 +38,158 @@ func (c *Client) ExplainPod(ctx context.Context, namespace, name string, detail 
 	if err != nil {
 		return view.ClusterPod{}, err
 	}
-	o, notes := c.surroundings(ctx, Scope{Namespace: namespace, Node: pod.Spec.NodeName}, unsettled{pods: map[types.UID]*corev1.Pod{pod.UID: pod}})
-	answer := o.Pod(pod)
-	if pod.Spec.NodeName != "" {
-		answer.Notes = notes
+	s := c.newSurvey(ctx, Scope{Namespace: namespace, Node: pod.Spec.NodeName})
+	s.pods[pod.UID] = pod
+	s.readEvents(ctx)
+	answer := s.Pod(pod)
+	if blocked := answer.Pod; s.Nodes == nil && answer.Cause == nil && s.BlockEviction(pod, &blocked) {
+		s.notes = append(s.notes, "if its node is being drained, "+blocked.Cause.Summary)
 	}
-	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "" {
-		answer.Notes = append(answer.Notes, safetext.Message("the pod has failed: "+pod.Status.Reason+": "+o.Quote(pod.Status.Message)))
-	}
-	return answer, c.deepen(ctx, o, &answer, detail)
+	err = s.deepen(ctx, pod, &answer, detail)
+	answer.Notes = append(answer.Notes, s.notesOn(ctx, []view.ClusterPod{answer}, "kubectl crilens explain -n "+namespace+" "+name)...)
+	return answer, err
 }
 
-// ExplainWorkload says what holds up the pods of a workload, and goes into detail for the first pod with each cause.
-func (c *Client) ExplainWorkload(ctx context.Context, namespace string, workload assess.Target, detail Detail) (view.ClusterStatus, error) {
-	scope, pods, total := Scope{Namespace: namespace}, newUnsettled(), 0
-	if _, err := c.EachPod(ctx, scope, func(pod *corev1.Pod) {
-		if workload.Has(pod) {
-			total++
-			pods.note(pod)
+// ExplainWorkload says what keeps a workload from its goal, and goes into detail for the first pod with each cause.
+func (c *Client) ExplainWorkload(ctx context.Context, namespace string, target assess.Target, detail Detail) (view.ClusterStatus, error) {
+	s := c.newSurvey(ctx, Scope{Namespace: namespace})
+	if _, err := c.EachPod(ctx, s.scope, func(pod *corev1.Pod) {
+		if target.Has(pod) {
+			s.note(pod)
 		}
 	}); err != nil {
 		return view.ClusterStatus{}, err
 	}
-	o, notes := c.surroundings(ctx, scope, pods)
-	// If this fails, so has the list of the pods' events, or there is no pod to explain.
-	refusals, _ := c.events(ctx, namespace, "reason=FailedCreate", func(e *corev1.Event) bool {
-		return workload.Controls(e.InvolvedObject.Kind, e.InvolvedObject.Name)
-	})
-	switch {
-	case len(refusals) > 0:
-		last := refusals[len(refusals)-1]
-		notes = append(notes, safetext.Message(fmt.Sprintf("%s ago, a pod could not be created: %s", safetext.Duration(max(o.Now.Sub(assess.LastSeen(last)), 0)), o.Quote(last.Message))))
-	case total == 0 && assess.WorkloadKinds[workload.Kind] == "":
-		return view.ClusterStatus{}, fmt.Errorf("no pod in namespace %s belongs to %q; if %q is a namespace, give it with -n", namespace, workload, workload.Kind)
-	case total == 0:
-		return view.ClusterStatus{}, fmt.Errorf("no pod in namespace %s belongs to %q", namespace, workload)
+	s.readEvents(ctx)
+	// Without the workload itself, its pods and events still tell most.
+	var w assess.Workload
+	w.Owner, w.State, w.Reached, w.LacksPods = view.Owner{Kind: target.Kind, Namespace: namespace, Name: target.Name}, "has "+english.Plural(s.total, "pod", ""), true, true
+	known := false
+	if assess.WorkloadKinds[target.Kind] != "" {
+		_ = s.eachWorkload(ctx, target.Kind, metav1.ListOptions{FieldSelector: equals("metadata.name", target.Name)}, func(found assess.Workload) { w, known = found, true })
 	}
+	if s.workloads = []assess.Workload{w}; w.Kind == "CronJob" && w.LacksPods {
+		_ = s.eachWorkload(ctx, "job", metav1.ListOptions{}, func(job assess.Workload) {
+			if target.Controls(job.Kind, job.Name) && !job.Created.Before(s.workloads[0].Created) {
+				s.workloads[0], w.State, w.Reached = job, "has made Job "+job.Name+", and that "+job.State, job.Reached
+			}
+		})
+	}
+	st, err := s.explain(ctx, s.assess(s.Pod), w.Goal, detail)
+	switch {
+	case err != nil || known || s.total > 0 || len(st.Causes) > 0:
+		return st, err
+	case assess.WorkloadKinds[target.Kind] == "":
+		return st, fmt.Errorf("no pod in namespace %s belongs to %q; if %q is a namespace, give it with -n", namespace, target, target.Kind)
+	}
+	return st, fmt.Errorf("no pod in namespace %s belongs to %q", namespace, target)
+}
 
-	st := o.Status(pods.assess(o), false)
-	st.Scope, st.Notes = fmt.Sprintf("in %s, which has %d", workload, total), notes
-	for i := range st.Causes {
-		group := &st.Causes[i]
-		first := &st.Pods[slices.IndexFunc(st.Pods, func(p view.ClusterPod) bool { return p.Ref == group.Pods[0] })]
-		if err := c.deepen(ctx, o, first, detail); err != nil {
-			return st, err
+// ExplainNode says what stalls a node and its pods or, if it is cordoned, what keeps each pod on it. A user who may not
+// list all pods is told of those in the namespace.
+func (c *Client) ExplainNode(ctx context.Context, namespace string, target assess.Target, detail Detail) (view.ClusterStatus, error) {
+	name := target.Name
+	s := c.newSurvey(ctx, Scope{Node: name})
+	node, exists := s.Nodes[name]
+	if s.Nodes != nil && !exists {
+		return view.ClusterStatus{}, fmt.Errorf("the cluster has no node %q", name)
+	}
+	note := func(pod *corev1.Pod) {
+		if !node.Cordoned || assess.Drained(pod) {
+			s.note(pod)
 		}
 	}
+	_, err := c.EachPod(ctx, s.scope, note)
+	if apierrors.IsForbidden(err) {
+		s.scope.Namespace = namespace
+		_, err = c.EachPod(ctx, s.scope, note)
+	}
+	if err != nil {
+		return view.ClusterStatus{}, err
+	}
+	s.readEvents(ctx)
+	judge := s.Pod
+	if node.Cordoned {
+		judge = s.Draining
+	}
+	if s.lacks(s.nodesErr, "list nodes", "whether it is cordoned or stalled"); s.scope.Namespace != "" {
+		s.notes, s.nodesErr = append(s.notes, "only the pods in namespace "+namespace+" were read"), nil
+	}
+	return s.explain(ctx, s.assess(judge), s.NodeGoal(name, s.total), detail)
+}
+
+func (s *survey) explain(ctx context.Context, pods []view.ClusterPod, goal view.Goal, detail Detail) (view.ClusterStatus, error) {
+	st := s.status(ctx, pods)
+	for _, group := range st.Causes {
+		first := slices.IndexFunc(st.Pods, func(p view.ClusterPod) bool { return len(group.Pods) > 0 && p.Ref == group.Pods[0] })
+		for _, object := range s.pods {
+			if first < 0 || string(assess.EventUID(object)) != st.Pods[first].Ref.UID {
+				continue
+			}
+			if err := s.deepen(ctx, object, &st.Pods[first], detail); err != nil {
+				return st, err
+			}
+		}
+	}
+	st.Notes = s.notesOn(ctx, st.Pods, "kubectl crilens status "+s.scope.namespaceFlag()+" --node ")
+	st.Scope, st.Goals = "", []view.Goal{goal}
 	return st, nil
 }
 
-// deepen adds what the pod's node knows: its crilens's own answer, or else a snapshot, or else the Node's events.
-func (c *Client) deepen(ctx context.Context, o assess.Objects, pod *view.ClusterPod, detail Detail) error {
-	if pod.Node == "" || o.Unreachable(pod.Node) && detail.Debug == nil {
-		return nil
-	}
-	args := []string{"explain", fmt.Sprintf("--verbose=%t", detail.Verbose), "--", pod.Ref.UID}
+// deepen adds what the pod's node knows: its crilens's own answer, or else a snapshot, or else the Node's events. Then it
+// adds what the container at fault has printed.
+func (s *survey) deepen(ctx context.Context, object *corev1.Pod, pod *view.ClusterPod, detail Detail) error {
 	var own view.Explanation
-	asked, err := c.askChart(ctx, o, pod.Node, &own, args...)
-	switch {
-	case asked && err == nil:
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case detail.Debug != nil:
-		if err := c.snapshot(ctx, *detail.Debug, o, pod.Node, &own, args...); err != nil {
-			return err
+	if pod.Node != "" && (!s.Unreachable(pod.Node) || detail.Debug != nil) {
+		args := []string{"explain", fmt.Sprintf("--verbose=%t", detail.Verbose), "--", pod.Ref.UID}
+		switch asked, err := s.askChart(ctx, s.Objects, pod.Node, &own, args...); {
+		case asked && err == nil:
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case detail.Debug != nil:
+			if err := s.snapshot(ctx, *detail.Debug, s.Objects, pod.Node, &own, args...); err != nil {
+				return err
+			}
+		case asked:
+			pod.Warned = true // at least, the node has a crilens
+			s.lacks(err, "exec into the pods of namespace "+s.ChartNamespace, "the node's own answer, with the timeline")
 		}
-	default:
-		if err != nil {
-			pod.Notes = append(pod.Notes, missing(err, "list and exec into the pods of namespace "+c.ChartNamespace, "the node's own answer, with the timeline"))
-		}
-		c.addNodeEvents(ctx, o, pod)
-		return nil
 	}
-	pod.Explanation = own
+	// A node reads no event, claim or budget, so the API server may show more than it does.
+	known := func(c *view.Cause) bool { return c != nil && c.Code != diagnose.Unknown }
+	if own.Source != "" && (known(own.Cause) && (pod.Cause == nil || !slices.Contains(toldByEvents, pod.Cause.Code)) || !known(pod.Cause)) {
+		pod.Explanation = own
+	} else if pod.Step != "" {
+		events, err := s.events(ctx, metav1.NamespaceSystem, "source=crilens,involvedObject.kind=Node,"+equals("involvedObject.name", pod.Node), nil)
+		s.lacks(err, "list events in namespace kube-system", "the evidence from the node")
+		assess.AddEvidence(pod, events)
+	}
+	if pod.Cause != nil {
+		s.addOutput(ctx, object, pod)
+		s.withhold(ctx, s.scope, pod.Cause)
+	}
 	return nil
 }
 
-func (c *Client) addNodeEvents(ctx context.Context, o assess.Objects, pod *view.ClusterPod) {
-	if unseen(o, *pod) {
-		pod.Notes = append(pod.Notes, offerDebug(o, []string{pod.Node}, "kubectl crilens explain -n "+pod.Ref.Namespace+" "+pod.Ref.Name))
-	}
-	if pod.Step == "" {
+// toldByEvents are the causes of which the API server knows more than the node.
+var toldByEvents = []view.Code{"claim-unbound", "eviction-blocked", "liveness-failed"}
+
+// addOutput quotes the line that says most in the log to which the advice sends the reader, with the reader's own rights.
+func (s *survey) addOutput(ctx context.Context, object *corev1.Pod, pod *view.ClusterPod) {
+	const logLimit, logBytes = 3 * time.Second, 64 << 10
+	if !strings.Contains(pod.Cause.Command, " logs ") && pod.Cause.Code != "init-running" || pod.Container == "" {
 		return
 	}
-	events, err := c.events(ctx, metav1.NamespaceSystem, "source=crilens,involvedObject.kind=Node,"+equals("involvedObject.name", pod.Node),
-		func(*corev1.Event) bool { return true })
-	if err != nil {
-		pod.Notes = append(pod.Notes, missing(err, "list events in namespace kube-system", "the evidence from the node"))
+	ctx, cancel := context.WithTimeout(ctx, logLimit)
+	defer cancel()
+	status := evidence.StatusOf(object, pod.Container)
+	log, err := s.core.Pods(object.Namespace).GetLogs(object.Name, &corev1.PodLogOptions{
+		Container: pod.Container, Previous: status.State.Terminated == nil && pod.Cause.Code == "crash-loop", TailLines: new(int64(logtext.MaxLines)), LimitBytes: new(int64(logBytes)),
+	}).DoRaw(ctx)
+	if apierrors.IsForbidden(err) {
+		s.lacks(err, "get pods/log", "what the container has printed")
 	}
-	assess.AddEvidence(pod, events)
+	if q, printed := evidence.QuoteOutput(pod.Container, strings.Split(string(log), "\n")); printed && err == nil {
+		s.AddOutput(object, pod.Cause, q)
+	}
 }

@@ -1,86 +1,52 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/diagnose"
-	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
 
-// unsettled has the pods that something may be holding up. No other pod is kept, so memory does not grow with the cluster.
-type unsettled struct {
-	pods      map[types.UID]*corev1.Pod
-	lastStart map[string]time.Time // as in assess.Objects
-}
-
-func newUnsettled() unsettled { return unsettled{map[types.UID]*corev1.Pod{}, map[string]time.Time{}} }
-
-func (u unsettled) note(pod *corev1.Pod) {
-	if assess.ReadyOrEnded(pod) {
-		// A pod on the host's network runs no CNI plugin, and so shows nothing about the others.
-		if start := assess.TrueSince(pod, corev1.PodReadyToStartContainers); !pod.Spec.HostNetwork && start.After(u.lastStart[pod.Spec.NodeName]) {
-			u.lastStart[pod.Spec.NodeName] = start
-		}
-		if kube.PodStuckOf(pod).Type == "" {
-			delete(u.pods, pod.UID)
-			return
-		}
-	}
-	pod.ManagedFields = nil
-	u.pods[pod.UID] = pod
-}
-
-func (u unsettled) assess(o assess.Objects) (answers []view.ClusterPod) {
-	for _, pod := range u.pods {
-		if !o.Settled(pod) {
-			answers = append(answers, o.Pod(pod))
-		}
-	}
-	return answers
-}
-
-// Status says what holds up the pods of a scope. With debug, it takes a snapshot on the scope's node.
+// Status says what holds up the pods and workloads of a scope. With debug, it takes a snapshot on the scope's node.
 func (c *Client) Status(ctx context.Context, scope Scope, debug *Debug) (view.ClusterStatus, error) {
-	pods, total := newUnsettled(), 0
-	if _, err := c.EachPod(ctx, scope, func(pod *corev1.Pod) {
-		total++
-		pods.note(pod)
-	}); err != nil {
+	s := c.newSurvey(ctx, scope)
+	if _, err := c.EachPod(ctx, scope, s.note); err != nil {
 		return view.ClusterStatus{}, err
 	}
-	o, notes := c.surroundings(ctx, scope, pods)
-	if _, exists := o.Nodes[scope.Node]; scope.Node != "" && o.Nodes != nil && !exists && total == 0 {
+	if _, exists := s.Nodes[scope.Node]; scope.Node != "" && s.Nodes != nil && !exists && s.total == 0 {
 		return view.ClusterStatus{}, fmt.Errorf("the cluster has no node %q", scope.Node)
 	}
-	if total == 0 {
-		notes = append(notes, "there is no pod at all "+scope.String())
+	s.readWorkloads(ctx)
+	if s.readEvents(ctx); s.total == 0 {
+		s.notes = append(s.notes, "there is no pod at all "+scope.String())
 	}
-	answers := pods.assess(o)
+	answers := s.assess(s.Pod)
 	var snapshot view.Status
 	if debug != nil {
-		if err := c.snapshot(ctx, *debug, o, scope.Node, &snapshot, "status"); err != nil {
+		if err := c.snapshot(ctx, *debug, s.Objects, scope.Node, &snapshot, "status"); err != nil {
 			return view.ClusterStatus{}, err
 		}
-		o.Now, notes = snapshot.Time, append(notes, snapshot.Notes...)
+		s.Now, s.notes = snapshot.Time, append(s.notes, snapshot.Notes...)
 	}
 	for i := range answers {
 		if j := slices.IndexFunc(snapshot.Pods, func(p view.Pod) bool { return p.Ref == answers[i].Ref }); j >= 0 {
 			answers[i].Pod, answers[i].Source, answers[i].Time = snapshot.Pods[j], snapshot.Source, snapshot.Time
 		}
 	}
-	st := statusOf(o, scope, answers, notes)
+	st := s.status(ctx, answers)
 	for _, cause := range snapshot.NodeCauses {
 		if len(cause.Pods) == 0 {
 			st.NodeCauses = append(st.NodeCauses, view.ClusterNodeCause{Node: scope.Node, NodeCause: cause})
@@ -89,24 +55,39 @@ func (c *Client) Status(ctx context.Context, scope Scope, debug *Debug) (view.Cl
 	return st, nil
 }
 
-func statusOf(o assess.Objects, scope Scope, pods []view.ClusterPod, notes []string) view.ClusterStatus {
-	st := o.Status(pods, scope.Namespace == "" || scope.Node != "")
-	st.Scope, st.Notes = scope.String(), notes
-	unwatched := sets.New[string]()
-	for _, pod := range pods {
-		if pod.Cause != nil && unseen(o, pod) {
-			unwatched.Insert(pod.Node)
+// readWorkloads finds those that their pods may not tell of. A user who may not list them gets no note: most have nothing to add.
+func (s *survey) readWorkloads(ctx context.Context) {
+	s.workloads = nil
+	for _, kind := range []string{"deployment", "statefulset", "daemonset", "job"} {
+		if s.scope.Node == "" {
+			_ = s.eachWorkload(ctx, kind, metav1.ListOptions{LabelSelector: s.scope.Selector}, func(w assess.Workload) {
+				if w.LacksPods || w.Failed() {
+					s.workloads = append(s.workloads, w)
+				}
+			})
 		}
 	}
-	// A crilens that has just started warns of pods before it sets the node's condition.
-	for _, pod := range pods {
-		if pod.Warned {
-			unwatched.Delete(pod.Node)
+}
+
+func (s *survey) assess(judge func(*corev1.Pod) view.ClusterPod) (answers []view.ClusterPod) {
+	for _, pod := range s.pods {
+		if answer := judge(pod); s.Listed(pod, answer) {
+			answers = append(answers, answer)
 		}
 	}
-	if nodes := sets.List(unwatched); len(nodes) > 0 {
-		st.Notes = append(st.Notes, offerDebug(o, nodes, "kubectl crilens status "+scope.namespaceFlag()+" --node "+nodes[0]))
+	return answers
+}
+
+// status groups the answers, and adds the workloads' own causes and the notes.
+func (s *survey) status(ctx context.Context, pods []view.ClusterPod) view.ClusterStatus {
+	st := s.Objects.Status(pods, s.workloads, s.scope.Namespace == "" || s.scope.Node != "")
+	for i := range st.Causes {
+		s.withhold(ctx, s.scope, &st.Causes[i].Cause)
 	}
+	for _, pod := range st.Pods {
+		s.withhold(ctx, s.scope, cmp.Or(pod.Cause, &view.Cause{}))
+	}
+	st.Scope, st.Notes = s.scope.String(), s.notesOn(ctx, pods, "kubectl crilens status "+s.scope.namespaceFlag()+" --node ")
 	return st
 }
 
@@ -117,18 +98,35 @@ func (s Scope) namespaceFlag() string {
 	return "-n " + s.Namespace
 }
 
-// unseen reports whether a look at the pod's node could name a cause that the API does not show.
-func unseen(o assess.Objects, pod view.ClusterPod) bool {
-	_, exists := o.Nodes[pod.Node]
-	return pod.Source == view.API && !pod.Warned && pod.Node != "" && (exists || o.Nodes == nil) && !o.Watched(pod.Node) &&
-		(pod.Cause == nil && pod.Doing != "" || pod.Cause != nil && pod.Cause.Code == diagnose.Unknown)
-}
-
-func offerDebug(o assess.Objects, nodes []string, command string) string {
-	where := english.PluralWord(len(nodes), "node", "") + " " + safetext.Some(nodes, 3)
-	finding := "there is no sign of crilens on "
-	if o.Nodes == nil {
-		finding = "no crilens has named a cause on "
+// notesOn adds to the notes what could explain the pods whose cause is not known. A node's name completes the command, if
+// that ends in a space.
+func (s *survey) notesOn(ctx context.Context, pods []view.ClusterPod, command string) []string {
+	unwatched := sets.New[string]()
+	for _, pod := range pods {
+		unknown := pod.Cause != nil && pod.Cause.Code == diagnose.Unknown
+		if pod.Source != view.API || pod.Node == "" || !unknown && (pod.Doing == "" || strings.HasSuffix(command, " ")) {
+			continue
+		}
+		if unknown {
+			s.lacks(s.nodesErr, "list nodes", "which nodes are unreachable, stalled or without crilens")
+		}
+		if _, exists := s.Nodes[pod.Node]; exists && !s.Watched(pod.Node) {
+			unwatched.Insert(pod.Node)
+		}
 	}
-	return finding + where + `; to look there with a short-lived pod that runs as root: "` + command + ` --debug-node"`
+	// A crilens that has just started warns of pods before it sets the node's condition.
+	for _, pod := range pods {
+		if pod.Warned {
+			unwatched.Delete(pod.Node)
+		}
+	}
+	nodes := sets.List(unwatched)
+	if len(nodes) == 0 || !s.may(ctx, authorizationv1.ResourceAttributes{Verb: "create", Resource: "pods", Namespace: s.scope.Namespace}) {
+		return slices.Clone(s.notes)
+	}
+	if strings.HasSuffix(command, " ") {
+		command += nodes[0]
+	}
+	return append(slices.Clone(s.notes), fmt.Sprintf(`there is no sign of crilens on %s %s; to look there with a short-lived pod that runs as root: "%s --debug-node"`,
+		english.PluralWord(len(nodes), "node", ""), safetext.Some(nodes, 3), command))
 }

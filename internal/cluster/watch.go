@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -56,8 +55,8 @@ func (c *Client) Watch(ctx context.Context, scope Scope, show func(view.ClusterS
 
 // follow returns once the pods must be listed anew.
 func (c *Client) follow(ctx context.Context, scope Scope, show func(view.ClusterStatus) error) error {
-	pods := newUnsettled()
-	version, err := c.EachPod(ctx, scope, pods.note)
+	s := c.newSurvey(ctx, scope)
+	version, err := c.EachPod(ctx, scope, s.note)
 	if err != nil {
 		return err
 	}
@@ -76,11 +75,7 @@ func (c *Client) follow(ctx context.Context, scope Scope, show func(view.Cluster
 	if err != nil {
 		return err
 	}
-	var (
-		o             assess.Objects
-		notes         []string
-		due, earliest time.Time
-	)
+	var due, earliest time.Time
 	for frame := time.After(0); ; {
 		select {
 		case change, open := <-changes.ResultChan():
@@ -90,22 +85,26 @@ func (c *Client) follow(ctx context.Context, scope Scope, show func(view.Cluster
 			case !isPod:
 				return apierrors.FromObject(change.Object)
 			case change.Type == watch.Deleted:
-				delete(pods.pods, pod.UID)
+				delete(s.pods, pod.UID)
 			default:
-				if cameWithEvent(cmp.Or(pods.pods[pod.UID], &corev1.Pod{}), pod) {
+				if cameWithEvent(cmp.Or(s.pods[pod.UID], &corev1.Pod{}), pod) {
 					due = time.Time{}
 				}
-				pods.note(pod)
+				s.note(pod)
 			}
 		case now := <-frame:
 			if now.After(due) && now.After(earliest) {
-				o, notes = c.surroundings(ctx, scope, pods)
+				if !earliest.IsZero() && s.readNodes(ctx) {
+					return apierrors.NewResourceExpired("a node has been cordoned, so its Ready pods count too")
+				}
+				s.readWorkloads(ctx)
+				s.readEvents(ctx)
 				due, earliest = time.Now().Add(rereadInterval), time.Now().Add(rereadShare*time.Since(now))
 			}
-			if o.Now = time.Now().UTC(); ctx.Err() != nil {
+			if s.Now = time.Now().UTC(); ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			if err := show(statusOf(o, scope, pods.assess(o), slices.Clip(notes))); err != nil {
+			if err := show(s.status(ctx, s.assess(s.Pod))); err != nil {
 				return err
 			}
 			frame = time.After(frameInterval)

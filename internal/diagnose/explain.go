@@ -14,9 +14,9 @@ import (
 const maxEvidence = 12
 
 // Explain returns the deepest cause that the snapshot proves, or Unknown with what was seen. A pod that runs is in no
-// step, and is asked only why it is not Ready.
+// step, and only its status is judged.
 func Explain(s evidence.Snapshot) Cause {
-	if cause, unready := ExplainReadiness(s); unready && s.Step == "" {
+	if cause, unready := ExplainAtRest(s); unready {
 		return cause
 	}
 	cause, proven := firstProven(kinds, withoutUnwitnessedPull(s))

@@ -14,13 +14,6 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-// ExplainReadiness says what keeps a running pod that is in no step from being Ready. The cause is Benign while the pod
-// is within the time that its probes allow.
-func ExplainReadiness(s evidence.Snapshot) (Cause, bool) {
-	cause, ok := firstProven(only("not-ready"), s)
-	return cause.sanitize(), ok
-}
-
 func proveNotReady(s evidence.Snapshot) (Cause, bool) {
 	if s.Step != "" || s.API == nil || s.Deleting || s.Node.APIStale || evidence.Condition(s.API, corev1.PodReady).Status != corev1.ConditionFalse {
 		return Cause{}, false
@@ -40,9 +33,8 @@ func proveNotReady(s evidence.Snapshot) (Cause, bool) {
 	return cause, true
 }
 
-func probeNotPassed(s evidence.Snapshot, c evidence.UnreadyContainer) Cause {
+func probeNotPassed(s evidence.Snapshot, c evidence.ProbedContainer) Cause {
 	p, started := c.Probe, c.Status.State.Running.StartedAt.Time
-	seconds := func(n int32) time.Duration { return time.Duration(n) * time.Second }
 	// The API has this time only for all containers together.
 	since := evidence.Condition(s.API, corev1.ContainersReady).LastTransitionTime.Time
 	kind, tries := "readiness", p.SuccessThreshold
@@ -57,15 +49,7 @@ func probeNotPassed(s evidence.Snapshot, c evidence.UnreadyContainer) Cause {
 		Command:  podEvents(s),
 		WaitsFor: "a " + kind + " probe", Container: c.Spec.Name, Since: slices.MaxFunc([]time.Time{since, started}, time.Time.Compare),
 	}
-	// The kubelet ends a container whose startup probe has used up its tries, so that shows only in the run before.
-	last := c.Status.LastTerminationState.Terminated
-	switch ran := s.Node.Now.Sub(started); {
-	case c.Starting && last != nil && !last.StartedAt.IsZero() && !since.After(last.StartedAt.Time) &&
-		last.FinishedAt.Sub(last.StartedAt.Time) >= allowed-seconds(p.PeriodSeconds)-seconds(p.TimeoutSeconds):
-		cause.Since = last.StartedAt.Time
-		cause.Evidence = []Fact{{Text: fmt.Sprintf("its last run ended after %s, and the pod was never ready in it; the probe allows about %s",
-			safetext.Duration(last.FinishedAt.Sub(last.StartedAt.Time)), safetext.Duration(allowed))}}
-	case ran < allowed:
+	if ran := s.Node.Now.Sub(started); ran < allowed {
 		cause.Traits = Benign
 		cause.Summary = fmt.Sprintf("container %s has run for %s of the %s that its %s probe allows",
 			c.Spec.Name, safetext.Duration(max(ran, 0)), safetext.Duration(allowed), kind)
@@ -78,13 +62,33 @@ func probeNotPassed(s evidence.Snapshot, c evidence.UnreadyContainer) Cause {
 	}
 	cause.Evidence = append(cause.Evidence, Fact{Text: fmt.Sprintf("the kubelet has container %s as running and not ready; it probes every %s and waits %s",
 		c.Spec.Name, safetext.Duration(seconds(p.PeriodSeconds)), safetext.Duration(seconds(p.TimeoutSeconds)))})
+	return withResult(s, cause, c, kind)
+}
+
+func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
+
+// withResult adds why a probe fails, from the kernel's sockets or else from the kubelet's event.
+func withResult(s evidence.Snapshot, cause Cause, c evidence.ProbedContainer, kind string) Cause {
 	if sockets, seen := s.Node.Sockets[c.Status.ContainerID]; seen {
 		return withSockets(s, cause, c, kind+"Probe", sockets)
+	}
+	for _, e := range slices.Backward(s.Events) {
+		if e.Reason != "Unhealthy" || e.Container != c.Spec.Name || !strings.HasPrefix(strings.ToLower(e.Error), kind) {
+			continue
+		}
+		if cause.Quotes = append(cause.Quotes, e.Quote); e.Fails {
+			cause.Summary += ": " + e.Text
+		}
+		cause.Advice, cause.Command = "mend what the probe reports, or correct the probe; to see it", showSpec(s, c.Spec.Name, kind+"Probe")
+		break
+	}
+	if ports := c.Spec.Ports; c.Port != 0 && len(ports) > 0 && !slices.ContainsFunc(ports, func(p corev1.ContainerPort) bool { return p.ContainerPort == int32(c.Port) }) {
+		cause.Summary += fmt.Sprintf("; the container declares port %d", ports[0].ContainerPort)
 	}
 	return cause
 }
 
-func probeTitle(c evidence.UnreadyContainer) string {
+func probeTitle(c evidence.ProbedContainer) string {
 	kind := "TCP"
 	switch p := c.Probe; {
 	case p.Exec != nil:
@@ -101,7 +105,7 @@ func probeTitle(c evidence.UnreadyContainer) string {
 }
 
 // withSockets adds what the kernel shows of the probe's port.
-func withSockets(s evidence.Snapshot, cause Cause, c evidence.UnreadyContainer, field string, seen evidence.Sockets) Cause {
+func withSockets(s evidence.Snapshot, cause Cause, c evidence.ProbedContainer, field string, seen evidence.Sockets) Cause {
 	const fewListeners = 8
 	onPort := slices.DeleteFunc(slices.Clone(seen.Listening), func(a netip.AddrPort) bool { return a.Port() != c.Port })
 	reachable := slices.ContainsFunc(onPort, func(a netip.AddrPort) bool {
@@ -131,7 +135,9 @@ func withSockets(s evidence.Snapshot, cause Cause, c evidence.UnreadyContainer, 
 	logs := kubectl(s, "logs", s.Pod.Name, "-c", c.Spec.Name)
 	switch {
 	case len(onPort) == 0:
-		cause.Summary += ": nothing listens on that port"
+		if cause.Summary += ": nothing listens on that port"; len(seen.Listening) > 0 {
+			cause.Summary += fmt.Sprintf(", but port %d is open", seen.Listening[0].Port())
+		}
 		cause.Advice, cause.Command = "correct the probe's port, or see why the program does not listen", logs
 	case !reachable:
 		where := "another address than the probe's"

@@ -38,7 +38,7 @@ func TestNotReady(t *testing.T) {
 		"initial delay":    {func(s *evidence.Snapshot) { s.API.Spec.Containers[0].ReadinessProbe.InitialDelaySeconds = 90 }, "readiness probe allows", true},
 		"crashed once":     {starting(time.Second), "startup probe allows", true},
 		"ran out of tries": {starting(5 * time.Minute), "startup probe (TCP, port 80)", false},
-		"another port":     {listens("0.0.0.0:81", evidence.Sockets{Untouched: true}), "nothing listens on that port", false},
+		"another port":     {listens("0.0.0.0:81", evidence.Sockets{Untouched: true}), "nothing listens on that port, but port 81 is open", false},
 		"another port so far": {func(s *evidence.Snapshot) {
 			starting(time.Second)(s)
 			listens("0.0.0.0:81", evidence.Sockets{})(s)
@@ -72,7 +72,7 @@ func TestNotReady(t *testing.T) {
 		}
 		s := evidence.Snapshot{Subject: evidence.Subject{API: pod}, Node: &evidence.Node{Now: probedAt}}
 		c.change(&s)
-		got, ok := ExplainReadiness(s)
+		got, ok := ExplainAtRest(s)
 		if ok != (c.ends != "") || !strings.HasSuffix(got.Summary, c.ends) || got.Is(Benign) != c.benign || ok && got.Command == "" {
 			t.Errorf("%s: the cause is %+v", name, got)
 		}

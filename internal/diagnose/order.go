@@ -37,7 +37,9 @@ var kinds = []Kind{
 	{"hook-failed", Silent | Workload, proveHookFailed},
 	{"pull-failed", Silent, provePullFailed},
 	{"container-config-error", Silent, proveContainerConfigError},
+	{"liveness-failed", Silent | Workload, proveLivenessFailed},
 	{"crash-loop", Silent, proveCrashLoop},
+	{"evicted", Silent | Workload, proveEvicted},
 
 	// Volumes and devices, which the kubelet waits for before it has any image pulled.
 	{"volume-ownership", 0, proveVolumeOwnership},
@@ -63,6 +65,7 @@ var kinds = []Kind{
 	{"finalizer", Workload, proveFinalizer},
 	{"sigterm-ignored", Silent | WastesGrace, proveSigtermIgnored},
 	{"draining", Silent | Benign, proveDraining},
+	{"sidecar-running", Silent | Workload, proveSidecarRunning},
 	{"not-ready", Silent | Workload, proveNotReady},
 
 	// What is true of the step, yet may be only a symptom of the above.

@@ -48,7 +48,7 @@ func (c Cause) withQuotes(s evidence.Snapshot) Cause {
 	daemon := slices.IndexFunc(s.Quotes, func(q evidence.Quote) bool { return q.Source != evidence.KernelLog })
 	if q, logged := loggedFailure(s); logged && !c.Is(Benign) && c.Progress == nil {
 		if c.Quotes = append(c.Quotes, q); c.Code == Unknown {
-			c.Summary += "; the kubelet logs: " + q.Text
+			c.Summary += "; the kubelet says: " + q.Text
 		}
 	} else if daemon >= 0 && c.Is(Symptom) {
 		c.Quotes = append(c.Quotes, s.Quotes[daemon])

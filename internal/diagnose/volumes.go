@@ -62,7 +62,7 @@ func (c Cause) whyNot(s evidence.Snapshot) Cause {
 		return c.along(s, path)
 	}
 	if q, ok := loggedFailure(s); ok {
-		c.Summary += "; the kubelet logs: " + q.Text
+		c.Summary += "; the kubelet says: " + q.Text
 	}
 	return c
 }

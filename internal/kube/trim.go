@@ -31,14 +31,17 @@ func Trim(pod *corev1.Pod) *corev1.Pod {
 		},
 		Status: corev1.PodStatus{
 			Phase: pod.Status.Phase, StartTime: pod.Status.StartTime, PodIP: pod.Status.PodIP,
+			Reason: safetext.Name(pod.Status.Reason), Message: redact.PodMessage(pod.Status),
 			InitContainerStatuses: trimStatuses(pod.Status.InitContainerStatuses),
 			ContainerStatuses:     trimStatuses(pod.Status.ContainerStatuses),
 		},
 	}
 	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled || c.Type == corev1.PodReady || c.Type == corev1.ContainersReady ||
+		if c.Type == corev1.PodScheduled || c.Type == corev1.PodReady || c.Type == corev1.ContainersReady || c.Type == corev1.DisruptionTarget ||
 			slices.Contains(pod.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: c.Type}) {
-			trimmed.Status.Conditions = append(trimmed.Status.Conditions, corev1.PodCondition{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime})
+			trimmed.Status.Conditions = append(trimmed.Status.Conditions, corev1.PodCondition{
+				Type: c.Type, Status: c.Status, Reason: safetext.Name(c.Reason), LastTransitionTime: c.LastTransitionTime,
+			})
 		}
 	}
 	if stuck := PodStuckOf(pod); stuck.Type != "" { // only to be compared with what crilens would write
@@ -65,6 +68,7 @@ func trimContainers(containers []corev1.Container) []corev1.Container {
 			VolumeMounts: c.VolumeMounts, VolumeDevices: c.VolumeDevices, Resources: corev1.ResourceRequirements{Limits: c.Resources.Limits},
 		}
 		trimmed[i].StartupProbe, trimmed[i].ReadinessProbe, trimmed[i].Ports = trimProbe(c.StartupProbe), trimProbe(c.ReadinessProbe), c.Ports
+		trimmed[i].LivenessProbe = trimProbe(c.LivenessProbe)
 		if l := c.Lifecycle; l != nil {
 			trimmed[i].Lifecycle = &corev1.Lifecycle{PostStart: trimHook(l.PostStart), PreStop: trimHook(l.PreStop), StopSignal: l.StopSignal}
 		}

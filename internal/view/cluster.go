@@ -6,13 +6,22 @@ import "time"
 type ClusterStatus struct {
 	SchemaVersion int       `json:"schemaVersion"`
 	Time          time.Time `json:"time"`
-	// Scope is such as "in namespace shop".
+	// Scope is such as "in namespace shop". It is empty if one thing was asked about.
 	Scope string   `json:"-"`
 	Notes []string `json:"notes,omitempty"`
 	// NodeCauses has the nodes that are stalled or unreachable.
 	NodeCauses []ClusterNodeCause `json:"nodeCauses"`
 	Causes     []CauseGroup       `json:"causes"`
 	Pods       []ClusterPod       `json:"pods"`
+	// Goals has the workload or node that was asked about, or else the workloads that lack pods or have failed.
+	Goals []Goal `json:"goals,omitempty"`
+}
+
+// Goal says how far a workload or a node is from where it should be. State follows its name in a sentence.
+type Goal struct {
+	Owner
+	State   string `json:"state"`
+	Reached bool   `json:"reached"`
 }
 
 // ClusterNodeCause is trouble of one whole node.
@@ -21,7 +30,8 @@ type ClusterNodeCause struct {
 	NodeCause
 }
 
-// CauseGroup is one cause, and the pods that it holds up. Its text is that of the first pod.
+// CauseGroup is one cause, and the pods that it holds up. Its text is that of the first pod. One that holds up a
+// workload itself has no pods.
 type CauseGroup struct {
 	NodeCause
 	Owners []Owner  `json:"owners,omitempty"`

@@ -27,6 +27,10 @@ const (
 	Cgroup    Kind = "cgroup"
 	File      Kind = "file"
 	Pod       Kind = "pod"
+	Claim     Kind = "claim"
+	Workload  Kind = "workload"
+	Host      Kind = "node"
+	Policy    Kind = "policy" // a quota, a rule of admission or a PodDisruptionBudget
 )
 
 // A Key is the same from one inspection to the next. Paths that end in equal keys have one culprit.
@@ -47,6 +51,7 @@ const (
 	BlockedOn  Verb = "is blocked on"
 	HeldBy     Verb = "is held by"
 	ServedBy   Verb = "is served by"
+	RefusedBy  Verb = "is refused by"
 	ProvidedBy Verb = "should come from"
 )
 

@@ -22,7 +22,7 @@ import (
 const (
 	crowdPods, crowdStuck, crowdNodes = 5000, 100, 50
 	// maxTimeRatio is the target for the plugin's time against kubectl's. Its memory must be less.
-	maxTimeRatio = 1.5
+	maxTimeRatio = 0.25
 )
 
 // benchKubectl compares "kubectl crilens status -A" with "kubectl get pods -A -o json". docs/kubectl.md has the method.

@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/crilens/crilens/internal/diagnose"
@@ -17,6 +20,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
+	"github.com/crilens/crilens/internal/waitfor"
 )
 
 const (
@@ -34,8 +38,28 @@ type Objects struct {
 	Nodes map[string]Node
 	// LastStart has, for each node, when the latest of its Ready pods got its sandbox.
 	LastStart map[string]time.Time
+	// Newest has when the latest pod of each Family was made.
+	Newest map[view.Owner]time.Time
 	// Logs allows messages to be quoted. It is for a reader at a terminal.
 	Logs bool
+
+	Claims  Lazy[*corev1.PersistentVolumeClaim]
+	Budgets Lazy[*policyv1.PodDisruptionBudget]
+	Leases  Lazy[*coordinationv1.Lease]
+	// Peers are all pods, whatever was selected. ClaimEvents and FailedCreates are oldest first.
+	Peers                      Lazy[*corev1.Pod]
+	ClaimEvents, FailedCreates Lazy[*corev1.Event]
+}
+
+// Lazy lists objects once, when an answer first needs them.
+type Lazy[T runtime.Object] func() []T
+
+// All is nil only if they could not be read.
+func (l Lazy[T]) All() []T {
+	if l == nil {
+		return nil
+	}
+	return l()
 }
 
 // EventUID is the UID by which events and the node know a pod. For a static pod it is the hash of its manifest.
@@ -43,36 +67,48 @@ func EventUID(pod *corev1.Pod) types.UID {
 	return cmp.Or(types.UID(pod.Annotations[corev1.MirrorPodAnnotationKey]), pod.UID)
 }
 
-// ReadyOrEnded reports whether the pod's status, apart from PodStuck, shows nothing to wait for.
-func ReadyOrEnded(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && (evidence.Finished(pod) || evidence.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue)
+// AtGoal reports whether the pod's status, apart from PodStuck, shows nothing to wait for and nothing that has gone wrong.
+func AtGoal(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && (pod.Status.Phase == corev1.PodSucceeded || evidence.Ready(pod))
 }
 
-// Settled reports whether nothing can be holding the pod up.
-func (o Objects) Settled(pod *corev1.Pod) bool {
-	_, isWarned := o.conditionWarning(pod)
-	return ReadyOrEnded(pod) && !isWarned
+// Listed reports whether a list should have the answer. It leaves out a failed pod an hour after it has been replaced.
+func (o Objects) Listed(pod *corev1.Pod, answer view.ClusterPod) bool {
+	newest := o.Newest[Family(answer.Owner)]
+	replaced := answer.Finished && answer.Owner != view.Owner{} && newest.After(pod.CreationTimestamp.Time)
+	return (answer.Cause != nil || answer.Doing != "") && (!replaced || o.Now.Sub(later(answer.Since, pod.CreationTimestamp.Time)) < time.Hour)
 }
 
-// Pod says what holds a pod up. It prefers the word of the node's crilens, unless the node has fallen silent since.
+// Pod says what holds a pod up, or else its eviction from a cordoned node.
 func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
+	answer := o.ownCause(pod)
+	if answer.Cause == nil && o.Nodes[pod.Spec.NodeName].Cordoned {
+		o.BlockEviction(pod, &answer.Pod)
+	}
+	return answer
+}
+
+// ownCause prefers the word of the node's crilens, unless the node has fallen silent since.
+func (o Objects) ownCause(pod *corev1.Pod) view.ClusterPod {
 	answer := view.ClusterPod{Owner: OwnerOf(pod)}
 	answer.Header = view.Header{SchemaVersion: view.SchemaVersion, Node: pod.Spec.NodeName, Source: view.API, Time: o.Now}
 	answer.Pod = view.Pod{Ref: view.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(EventUID(pod))}, State: stateOf(pod)}
 	v := &answer.Pod
-	if o.Settled(pod) {
-		v.Finished = evidence.Finished(pod)
-		return answer
-	}
+	v.Finished = evidence.Finished(pod) && pod.DeletionTimestamp == nil
 	events := o.Events[EventUID(pod)]
 	warned, isWarned := o.conditionWarning(pod)
-	proven, isProven := diagnose.FromStatus(kube.Trim(pod), hookFailures(events), o.Now)
-	if !isWarned && !isProven && v.State != evidence.PodRunning {
+	if AtGoal(pod) && !isWarned && (v.Finished || !evidence.Restarted(pod)) {
+		return answer
+	}
+	proven, isProven := diagnose.FromStatus(kube.Trim(pod), o.kubeletEvents(pod), o.Now)
+	if !isWarned && v.State != evidence.PodRunning && (!isProven || !proven.Is(diagnose.Silent) || proven.Is(diagnose.Symptom)) {
 		warned, isWarned = o.eventWarning(pod)
 	}
+	// Where a crilens runs, it knows the budget.
+	overdue := o.overdue(pod) && (!o.Watched(pod.Spec.NodeName) || pod.DeletionTimestamp != nil)
 	lost, isLost := o.lostNode(pod, events)
 	switch {
-	case isLost && !(isWarned && warned.explainsSilence(lost.Since)) && !(evidence.Finished(pod) && isProven):
+	case isLost && !(isWarned && warned.explainsSilence(lost.Since)) && !(evidence.Finished(pod) && isProven) && !v.Finished:
 		if isWarned {
 			lost.Evidence = append(lost.Evidence, fact("before that, crilens said: "+warned.message))
 		}
@@ -80,30 +116,22 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 	case isWarned:
 		warned.pod.Ref, warned.pod.State, warned.pod.OverBudget = v.Ref, v.State, true
 		*v, answer.Warned = warned.pod, true
-	case isProven && proven.Is(diagnose.Benign):
+	case isProven && (proven.Is(diagnose.Benign) || proven.Code == "init-running" && !overdue):
 		v.Doing = proven.Summary
-	case isProven && (proven.Is(diagnose.Silent) || o.overdue(pod)):
-		v.Cause, v.Container, v.Since, v.OverBudget = proven.View(o.Logs), proven.Container, proven.Since, !proven.Is(diagnose.Silent)
-		if v.OverBudget {
+	case isProven && (proven.Is(diagnose.Silent) || len(proven.Quotes) > 0 || overdue):
+		v.Cause, v.Container, v.Since, v.OverBudget = proven.View(o.Logs), proven.Container, proven.Since, overdue && !proven.Is(diagnose.Silent)
+		if v.Cause.Failing = !v.OverBudget; !proven.Is(diagnose.Silent) || v.Since.IsZero() {
 			v.Since = waitingSince(pod)
 		}
+		v.Cause.Quotes = append(v.Cause.Quotes, o.saidOf(pod, v.Container)...)
+	case AtGoal(pod), v.Finished:
+	case pod.DeletionTimestamp == nil && o.unboundClaim(pod, v):
 	case pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil:
 		o.unscheduled(pod, v)
 	default:
 		o.unexplained(pod, events, v)
 	}
 	return answer
-}
-
-// hookFailures has the time of the kubelet's latest FailedPostStartHook event for each container.
-func hookFailures(events []*corev1.Event) map[string]time.Time {
-	failures := map[string]time.Time{}
-	for _, e := range events {
-		if _, container, ok := strings.Cut(e.InvolvedObject.FieldPath, "{"); ok && e.Reason == "FailedPostStartHook" {
-			failures[strings.TrimSuffix(container, "}")] = LastSeen(e)
-		}
-	}
-	return failures
 }
 
 func stateOf(pod *corev1.Pod) evidence.PodState {
@@ -146,6 +174,15 @@ func (o Objects) overdue(pod *corev1.Pod) bool { return o.Now.Sub(waitingSince(p
 func advise(c *view.Cause, advice string, args ...string) {
 	c.Command = shellescape.QuoteCommand(append([]string{"kubectl"}, args...))
 	c.Advice = advice + fromAnywhere + c.Command
+}
+
+// hop is the next party in a chain of waits that the API server's records show.
+func hop(verb waitfor.Verb, kind waitfor.Kind, name, rest string) view.Hop {
+	h := view.Hop{Text: safetext.Message(strings.TrimSpace(string(verb) + " " + name + rest)), Kind: kind, Name: safetext.Message(name), Verb: verb}
+	if verb != "" {
+		h.Proof = waitfor.Record
+	}
+	return h
 }
 
 func fact(text string) view.Fact { return view.Fact{Text: safetext.Message(text)} }

@@ -1,12 +1,14 @@
 package assess
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -250,6 +252,93 @@ func TestWorkloadsAreFoundFromPodsAlone(t *testing.T) {
 		}}
 		if ParseTarget(c.target).Has(pod) != c.has {
 			t.Errorf("%+v", c)
+		}
+	}
+}
+
+func TestSchedulerIsFollowedToTheNodesThatGotFurthest(t *testing.T) {
+	s := newScene()
+	s.Spec.NodeName, s.Spec.NodeSelector = "", map[string]string{"disk": "ssd"}
+	s.has(corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/2 nodes are available: " +
+		"1 node(s) didn't match Pod's node affinity/selector, 1 node(s) were unschedulable. preemption: 0/2 nodes are available."})
+	if c := s.answer().Cause; !strings.HasSuffix(c.Summary, "the pod needs disk=ssd") || !strings.HasPrefix(c.Advice, "label a node") {
+		t.Errorf("%+v", c)
+	}
+	s.Nodes["n2"] = Node{Cordoned: true, labels: s.Spec.NodeSelector}
+	if c := s.answer().Cause; !strings.HasPrefix(c.Advice, "node n2 has those labels, and is cordoned") {
+		t.Errorf("%+v", c)
+	}
+}
+
+func TestSilentSchedulerIsToldFromAnAbsentOne(t *testing.T) {
+	for renewed, want := range map[time.Duration]string{time.Second: "although it runs: instance cp-1_a renews its lease", time.Minute: "has said nothing of the pod"} {
+		s := newScene()
+		s.Spec.NodeName, s.Leases = "", func() []*coordinationv1.Lease {
+			return []*coordinationv1.Lease{{ObjectMeta: metav1.ObjectMeta{Name: "kube-scheduler"}, Spec: coordinationv1.LeaseSpec{
+				HolderIdentity: new("cp-1_a"), LeaseDurationSeconds: new(int32(15)), RenewTime: new(metav1.NewMicroTime(now.Add(-renewed))),
+			}}}
+		}
+		if c := s.answer().Cause; !strings.HasSuffix(c.Summary, want) {
+			t.Errorf("%+v", c)
+		}
+	}
+}
+
+func TestCauseStaysBetweenRestarts(t *testing.T) {
+	for name, c := range map[string]struct {
+		last            corev1.ContainerStateTerminated
+		lasted, running time.Duration
+		want            view.Code
+	}{
+		"killed for memory":         {corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}, 25 * time.Second, 3 * time.Second, "crash-loop"},
+		"has outlived its last run": {corev1.ContainerStateTerminated{ExitCode: 1}, 6 * time.Second, time.Minute, ""},
+		"the node was rebooted":     {corev1.ContainerStateTerminated{ExitCode: 255, Reason: "Unknown"}, time.Hour, time.Second, ""},
+		"killed as its tries end":   {corev1.ContainerStateTerminated{ExitCode: 143}, 25 * time.Second, time.Second, "liveness-failed"},
+		"killed before any try":     {corev1.ContainerStateTerminated{ExitCode: 143}, 5 * time.Second, time.Second, "crash-loop"},
+		"exits by itself then":      {corev1.ContainerStateTerminated{ExitCode: 1}, 25 * time.Second, time.Second, "crash-loop"},
+	} {
+		s := newScene()
+		s.Spec.Containers[0].LivenessProbe = &corev1.Probe{PeriodSeconds: 10, FailureThreshold: 3, TimeoutSeconds: 1}
+		c.last.StartedAt, c.last.FinishedAt = ago(c.running+c.lasted), ago(c.running)
+		s.Pod.Status.Phase, s.Pod.Status.ContainerStatuses[0] = corev1.PodRunning, corev1.ContainerStatus{
+			Name: "app", Ready: true, RestartCount: 2, LastTerminationState: corev1.ContainerState{Terminated: &c.last},
+			State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: ago(c.running)}},
+		}
+		s.has(corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue})
+		if got := cmp.Or(s.answer().Cause, &view.Cause{}); got.Code != c.want {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+}
+
+func TestOneErrorOfTheNetworkIsOneEntry(t *testing.T) {
+	var pods []view.ClusterPod
+	for i := range 6 {
+		s := newScene()
+		for attempt := range i + 1 {
+			s.event("kubelet", "FailedCreatePodSandBox", fmt.Sprintf(`Failed to create pod sandbox: rpc error: code = Unknown desc = failed to setup network `+
+				`for sandbox "%064x": plugin type="bridge" failed (add): operation not supported`, 10*i+attempt), time.Second)
+		}
+		pods = append(pods, s.answer())
+	}
+	if groups := group(pods); len(groups) != 1 || !strings.Contains(groups[0].Summary, "operation not supported") {
+		t.Errorf("%+v", groups)
+	}
+}
+
+func TestReplacedPodIsListedForAnHour(t *testing.T) {
+	s := newScene()
+	s.OwnerReferences = []metav1.OwnerReference{{Kind: "Job", Name: "backup-29412345", Controller: new(true)}}
+	s.Pod.Status.Phase, s.Pod.Status.Reason = corev1.PodFailed, "Evicted"
+	replaced := map[view.Owner]time.Time{{Kind: "CronJob", Namespace: "shop", Name: "backup"}: now}
+	for _, c := range []struct {
+		age    time.Duration
+		newest map[view.Owner]time.Time
+		listed bool
+	}{{time.Minute, replaced, true}, {2 * time.Hour, replaced, false}, {2 * time.Hour, nil, true}} {
+		s.CreationTimestamp, s.Newest = ago(c.age), c.newest
+		if answer := s.answer(); answer.Cause.Code != "evicted" || s.Listed(s.Pod, answer) != c.listed {
+			t.Errorf("%+v: %+v", c, answer)
 		}
 	}
 }

@@ -82,7 +82,7 @@ func TestWarningThatTheStatusContradictsIsNotBelieved(t *testing.T) {
 			if believed := got.Cause != nil && got.Cause.Summary == "it hangs"; believed != want {
 				t.Errorf("the %s says %s in %s, and the pod %s: got %+v", where, c.code, c.step, c.status, got.Cause)
 			}
-			if !want && (!TrueSince(s.Pod, corev1.PodReady).IsZero() || evidence.Finished(s.Pod)) && !s.Settled(s.Pod) {
+			if !want && (!TrueSince(s.Pod, corev1.PodReady).IsZero() || evidence.Finished(s.Pod)) && !(s.answer().Cause == nil && s.answer().Doing == "") {
 				t.Errorf("the %s says %s in %s, and the pod %s: it is still listed", where, c.code, c.step, c.status)
 			}
 		}
@@ -134,7 +134,7 @@ func TestStalledNodeThatHasRecoveredIsNotBelieved(t *testing.T) {
 		if c.podWarned {
 			s.stuck(cniWarning, time.Minute)
 		}
-		got := s.Objects.Status([]view.ClusterPod{s.answer()}, true).NodeCauses
+		got := s.Objects.Status([]view.ClusterPod{s.answer()}, nil, true).NodeCauses
 		if stalled := len(got) == 1 && strings.Contains(got[0].Summary, "it hangs"); stalled != c.want {
 			t.Errorf("%s: got %+v", name, got)
 		}

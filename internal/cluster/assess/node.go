@@ -6,6 +6,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -19,17 +22,30 @@ const (
 	heartbeatLife = 11 * time.Minute
 )
 
-// Node is the two conditions of a node that bear on its pods. Either is zero if the node lacks it.
-type Node struct{ ready, stalled corev1.NodeCondition }
+// Node is what bears on a node's pods. A condition is zero if the node lacks it.
+type Node struct {
+	Cordoned       bool
+	ready, stalled corev1.NodeCondition
+	// pressures are the kubelet's other conditions that are True. labels are kept only of a cordoned node.
+	pressures []string
+	labels    labels.Set
+}
 
 // NodeOf keeps what is needed of a node.
 func NodeOf(node *corev1.Node) (n Node) {
+	if n.Cordoned = node.Spec.Unschedulable; n.Cordoned {
+		n.labels = node.Labels
+	}
 	for _, c := range node.Status.Conditions {
 		switch c.Type {
 		case corev1.NodeReady:
 			n.ready = c
 		case kube.RuntimeStalled:
 			n.stalled = c
+		case corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable:
+			if c.Status == corev1.ConditionTrue {
+				n.pressures = append(n.pressures, string(c.Type))
+			}
 		}
 	}
 	return n
@@ -99,4 +115,21 @@ func (o Objects) lostNode(pod *corev1.Pod, events []*corev1.Event) (view.NodeCau
 	c.Advice = "ask the cluster's operator to check the node; the pod may still be running, and a forced deletion would not stop it"
 	c.Evidence = []view.Fact{fact("the node controller has marked the pod as not Ready, with the event NodeNotReady")}
 	return c, true
+}
+
+// NodeGoal judges a node. It should be Ready and, once it is cordoned, empty but for the pods that a drain leaves.
+func (o Objects) NodeGoal(name string, left int) view.Goal {
+	n, state := o.Nodes[name], "is Ready"
+	if o.Nodes == nil {
+		state = "could not be read"
+	} else if n.ready.Status != corev1.ConditionTrue {
+		state = "is not Ready: " + o.Quote(n.ready.Message)
+	}
+	if len(n.pressures) > 0 {
+		state += ", with " + strings.Join(n.pressures, " and ")
+	}
+	if n.Cordoned {
+		state = fmt.Sprintf("is cordoned, has %s left to evict, and %s", english.Plural(left, "pod", ""), state)
+	}
+	return view.Goal{Owner: view.Owner{Kind: "Node", Name: name}, State: state, Reached: state == "is Ready" || n.Cordoned && left == 0}
 }

@@ -25,7 +25,15 @@ func OwnerOf(pod *corev1.Pod) view.Owner {
 	return owner
 }
 
-// A Target is a pod or a workload as the user has named it. Kind is in lower case.
+// Family is one for all the Jobs of a CronJob. Any other workload is its own.
+func Family(owner view.Owner) view.Owner {
+	if i := strings.LastIndexByte(owner.Name, '-'); owner.Kind == "Job" && i > 0 && scheduledMinute.MatchString(owner.Name[i+1:]) {
+		owner.Kind, owner.Name = "CronJob", owner.Name[:i]
+	}
+	return owner
+}
+
+// A Target is a pod, a node or a workload as the user has named it. Kind is in lower case.
 type Target struct{ Kind, Name string }
 
 // WorkloadKinds has each kind that Kubernetes itself has, and its short name. Any other kind of controller works too.
@@ -42,6 +50,8 @@ func ParseTarget(text string) Target {
 		return Target{"pod", text}
 	case kind == "po" || kind == "pods":
 		return Target{"pod", name}
+	case kind == "no" || kind == "nodes":
+		return Target{"node", name}
 	}
 	for long, short := range WorkloadKinds {
 		if kind == short || kind == long+"s" {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,6 +19,9 @@ var harmlessWarnings = []string{"MissingClusterDNS", "DNSConfigForming", "Failed
 // unless a crilens on its node, which knows its step and its budget, has not said so.
 func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Pod) {
 	shown, waitsFor := statusShows(pod)
+	if end := pod.DeletionTimestamp; end != nil && end.After(o.Now) {
+		shown = "the pod is stopping, with " + safetext.Duration(end.Sub(o.Now).Round(time.Second)) + " of its grace period left"
+	}
 	v.Since = waitingSince(pod)
 	var facts []view.Fact
 	node := o.Nodes[pod.Spec.NodeName]
@@ -35,7 +39,7 @@ func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Po
 	last := latest(events, during)
 	for _, e := range slices.Compact([]*corev1.Event{warned, last}) {
 		if e != nil {
-			facts = append(facts, fact(fmt.Sprintf("%s ago, event %s: %s", safetext.Duration(max(o.Now.Sub(LastSeen(e)), 0)), e.Reason, o.quoteEvent(pod, e))))
+			facts = append(facts, fact(fmt.Sprintf("%s ago, event %s: %s", safetext.Duration(max(o.Now.Sub(LastSeen(e)), 0)), e.Reason, o.said(quoteEvent(pod, e).Quote).Text)))
 		}
 	}
 	overdue := o.overdue(pod) && !o.Watched(pod.Spec.NodeName)
@@ -58,11 +62,6 @@ func statusShows(pod *corev1.Pod) (shown, waitsFor string) {
 		return "the API shows only that the pod is Terminating", "the kubelet to stop it"
 	case pod.Status.StartTime == nil:
 		return "the kubelet has written no status for the pod", "the kubelet to take it up"
-	}
-	for _, s := range pod.Status.InitContainerStatuses {
-		if s.State.Running != nil && !s.Ready {
-			return "the API shows only that init container " + s.Name + " runs", "an init container"
-		}
 	}
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if s.State.Waiting != nil {

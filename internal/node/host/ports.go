@@ -79,7 +79,13 @@ func targetsOf(in evidence.Inspection) map[string]probeTarget {
 		if pod.Spec.RuntimeClassName != nil {
 			continue
 		}
-		for _, c := range evidence.UnreadyContainers(pod) {
+		var restarted []evidence.ProbedContainer
+		for _, spec := range evidence.Containers(pod) {
+			if spec.LivenessProbe != nil && evidence.StatusOf(pod, spec.Name).RestartCount > 0 {
+				restarted = append(restarted, evidence.Probed(pod, spec, spec.LivenessProbe))
+			}
+		}
+		for _, c := range append(restarted, evidence.UnreadyContainers(pod)...) {
 			if _, id, ok := strings.Cut(c.Status.ContainerID, "://"); ok && c.Target.IsValid() {
 				targets[id] = probeTarget{c.Status.ContainerID, c.Target}
 			}

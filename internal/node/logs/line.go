@@ -39,7 +39,6 @@ var (
 	field = regexp.MustCompile(`(?:"?([\w.]+)"?[=:])?("(?:[^"\\]|\\.)*")`)
 	// volumeOperation matches the parts of the volume manager's errors that only repeat names.
 	volumeOperation = regexp.MustCompile(`^Operation for .*? Error: | \(UniqueName: .*?\(UID: "[^"]*"\) ?`)
-	failedVolume    = regexp.MustCompile(`^MountVolume\.\w+ failed for volume "([\w.-]+)"`)
 	// onlyWaited matches the errors that tell of a back-off, or that the wait for the volumes has run out, and not why.
 	onlyWaited = regexp.MustCompile(`BackOff: |volumes=\[[^\]]*\]: context (?:deadline exceeded|canceled)$`)
 	// ownOutput matches an error that may have a command, a variable, or what one of the pod's programs has printed.
@@ -125,10 +124,7 @@ func (l *line) quote() evidence.Quote {
 	}
 	if l.Fails = l.failing > 0; l.Fails {
 		known, _ := errtable.Match(reason)
-		l.Row = known.Name
-	}
-	if m := failedVolume.FindStringSubmatch(l.failure); m != nil && l.Fails {
-		l.Volume = m[1]
+		l.Row, l.Volume = known.Name, evidence.FailedVolume(l.failure)
 	}
 	return l.Quote
 }

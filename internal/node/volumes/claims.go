@@ -78,7 +78,7 @@ func (r *round) ask(ctx context.Context, request func() error) {
 
 func (r *round) volumesOf(ctx context.Context, s evidence.Snapshot) (found map[string]evidence.PersistentVolume) {
 	for _, v := range s.API.Spec.Volumes {
-		claim, _ := describe(s.API, &v)
+		claim, _ := evidence.VolumeOf(s.API, &v)
 		if claim.Kind != evidence.ClaimVolume {
 			continue
 		}

@@ -15,7 +15,7 @@ import (
 func unready(pod *podDir, s evidence.Subject) []evidence.Volume {
 	var volumes []evidence.Volume
 	for _, spec := range evidence.NeededVolumes(s.API) {
-		v, mounts := describe(s.API, spec)
+		v, mounts := evidence.VolumeOf(s.API, spec)
 		if v.Kind == "" || v.Kind == evidence.HostPathVolume || s.Claims[spec.Name].HostPath {
 			continue
 		}
@@ -57,41 +57,6 @@ func unreleased(pod *podDir, s evidence.Subject) []evidence.Volume {
 		volumes = append(volumes, v)
 	}
 	return volumes
-}
-
-// describe also reports whether the volume needs a mount to be ready, as opposed to just its directory. Kind is empty
-// for a volume of which the kubelet's directory says nothing certain.
-func describe(pod *corev1.Pod, spec *corev1.Volume) (v evidence.Volume, mounts bool) {
-	v.Name = spec.Name
-	switch {
-	case spec.Secret != nil:
-		v.Kind, v.Source = evidence.SecretVolume, spec.Secret.SecretName
-	case spec.ConfigMap != nil:
-		v.Kind, v.Source = evidence.ConfigMapVolume, spec.ConfigMap.Name
-	case spec.Projected != nil:
-		v.Kind = evidence.ProjectedVolume
-	case spec.DownwardAPI != nil:
-		v.Kind = "downwardAPI"
-	case spec.EmptyDir != nil:
-		v.Kind = evidence.EmptyDirVolume
-	case spec.HostPath != nil:
-		v.Kind = evidence.HostPathVolume
-	case spec.PersistentVolumeClaim != nil:
-		v.Kind, v.Source, mounts = evidence.ClaimVolume, spec.PersistentVolumeClaim.ClaimName, true
-	case spec.Ephemeral != nil:
-		v.Kind, v.Source, mounts = evidence.ClaimVolume, pod.Name+"-"+spec.Name, true
-	case spec.CSI != nil:
-		v.Kind, v.Source, mounts = "CSI driver", spec.CSI.Driver, true
-	case spec.FlexVolume != nil:
-		v.Kind, v.Source = evidence.FlexVolume, spec.FlexVolume.Driver
-	case spec.NFS != nil:
-		v.Kind, mounts = "nfs", true
-	case spec.ISCSI != nil:
-		v.Kind, mounts = "iscsi", true
-	case spec.FC != nil:
-		v.Kind, mounts = "fc", true
-	}
-	return v, mounts
 }
 
 // csiOf goes by the pod's spec and the API until the volume has a directory, which may be nil.
@@ -151,7 +116,7 @@ func volumeOf(pod *podDir, s evidence.Subject, dir *volumeDir) evidence.Volume {
 	if s.API != nil {
 		for i := range s.API.Spec.Volumes {
 			if spec := &s.API.Spec.Volumes[i]; dirOf(pod, s, spec) == dir {
-				v, _ = describe(s.API, spec)
+				v, _ = evidence.VolumeOf(s.API, spec)
 				v.CSI = csiOf(s, spec, dir)
 				break
 			}

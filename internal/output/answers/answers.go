@@ -33,7 +33,7 @@ func (n Node) Status(h view.Header, all bool) view.Status {
 	for p := range n.Timeline.Pods() {
 		row, _ := n.podView(p, h.Time, false)
 		gone := row.State == evidence.PodGone
-		if row.Step != "" || row.Cause != nil || row.State != evidence.PodRunning && !gone || all && (!gone || row.Finished) {
+		if row.Step != "" || row.Cause != nil && !gone || row.State != evidence.PodRunning && !gone || all && (!gone || row.Finished) {
 			status.Pods = append(status.Pods, row)
 		}
 	}
@@ -77,10 +77,10 @@ func (n Node) Explain(h view.Header, name string, detail view.Detail) (view.Expl
 func (n Node) podView(p *timeline.Pod, now time.Time, logs bool) (v view.Pod, basis Basis) {
 	v = view.Pod{Ref: p.Ref, State: p.State(), Finished: p.Finished()}
 	c := p.Current(now)
-	if v.State == evidence.PodRunning && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
+	if (v.State == evidence.PodRunning || v.Finished) && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
 		// It has no step, so this is worked out only when asked.
-		seen := evidence.Snapshot{Subject: evidence.Subject{Pod: p.Ref, API: p.API}, Node: &evidence.Node{Now: now, APIStale: n.APIStale, Sockets: n.Sockets}}
-		if cause, unready := diagnose.ExplainReadiness(seen); unready {
+		seen := evidence.Snapshot{Subject: evidence.Subject{Pod: p.Ref, API: p.API, Stopped: p.Stopped}, Node: &evidence.Node{Now: now, APIStale: n.APIStale, Sockets: n.Sockets}}
+		if cause, unready := diagnose.ExplainAtRest(seen); unready {
 			return WithCause(v, cause, false, logs), Basis{Evidence: &seen, Diagnosed: true}
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 // These are functions because the linker may keep a type's exported methods, and only the kubectl plugin needs them.
 
-// maxNames bounds each list of workloads or nodes; the JSON has them all.
-const maxNames = 6
+// These bound each list of workloads or nodes, and that of pods; the JSON has them all.
+const maxNames, maxUnderWay = 6, 30
 
 // ClusterStatus writes an entry for each cause, with the workloads and nodes that it holds up.
 func ClusterStatus(s Screen, st view.ClusterStatus) error {
@@ -33,6 +33,11 @@ func ShowCluster(w *Watch, st view.ClusterStatus) error {
 	for _, c := range st.NodeCauses {
 		flat.NodeCauses = append(flat.NodeCauses, c.NodeCause)
 	}
+	for _, c := range st.Causes {
+		if len(c.Pods) == 0 {
+			flat.Notes = append(flat.Notes, fmt.Sprintf("%s/%s: %s: %s", c.Owners[0].Namespace, c.Owners[0].Name, c.Code, c.Summary))
+		}
+	}
 	for _, pod := range st.Pods {
 		flat.Pods = append(flat.Pods, pod.Pod)
 	}
@@ -43,6 +48,7 @@ func ShowCluster(w *Watch, st view.ClusterStatus) error {
 func Workload(s Screen, st view.ClusterStatus, verbose bool) error {
 	head := s.page()
 	head.wrap(nil, 2, styled(bold, clusterSummary(st)))
+	head.nodeCauses(st)
 	if err := s.write(head); err != nil {
 		return err
 	}
@@ -51,18 +57,35 @@ func Workload(s Screen, st view.ClusterStatus, verbose bool) error {
 		p := s.page()
 		p.add()
 		p.add(styled(dim, strings.Repeat("─", p.width)))
-		p.field("Affects", styled(plain, count(len(group.Pods), "pod")+onNodes(group.Nodes)))
-		p.add()
-		if err := s.write(p); err != nil {
-			return err
+		if len(group.Pods) == 0 {
+			p.cause("Cause", group.Cause, alert)
+			p.grounds(group.Cause, len(group.Evidence))
+			p.advice(group.Cause)
+		} else {
+			var names []string
+			for _, pod := range group.Pods {
+				names = append(names, pod.Name)
+			}
+			p.field("Affects", styled(plain, count(len(names), "pod")+onNodes(group.Nodes)+": "+safetext.Some(names, maxNames)))
+			p.add()
 		}
-		if err := s.Explain(pods[group.Pods[0]].Explanation, verbose); err != nil {
+		err := s.write(p)
+		if err == nil && len(group.Pods) > 0 {
+			err = s.Explain(pods[group.Pods[0]].Explanation, verbose)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	tail := s.page()
 	tail.add()
-	tail.workloads("Under way", underWay(st), st)
+	for i, pod := range underWay(st) {
+		if i == maxUnderWay {
+			tail.field("", styled(dim, fmt.Sprintf("… and %d more", len(underWay(st))-i)))
+			break
+		}
+		tail.field([]string{"Under way", ""}[min(i, 1)], styled(plain, pod.Ref.String()+": "+pod.Doing))
+	}
 	tail.notes(st.Notes)
 	if len(tail.lines) == 1 {
 		return nil
@@ -70,8 +93,7 @@ func Workload(s Screen, st view.ClusterStatus, verbose bool) error {
 	return s.write(tail)
 }
 
-func (p *page) clusterStatus(st view.ClusterStatus) {
-	p.wrap(nil, 2, styled(bold, clusterSummary(st)))
+func (p *page) nodeCauses(st view.ClusterStatus) {
 	for i, c := range st.NodeCauses {
 		if i == 0 {
 			p.section()
@@ -82,6 +104,11 @@ func (p *page) clusterStatus(st view.ClusterStatus) {
 		}
 		p.cause("Node", c.Cause, alert)
 	}
+}
+
+func (p *page) clusterStatus(st view.ClusterStatus) {
+	p.wrap(nil, 2, styled(bold, clusterSummary(st)))
+	p.nodeCauses(st)
 	pods := byRef(st.Pods)
 	for _, group := range st.Causes {
 		var members []view.ClusterPod
@@ -89,7 +116,10 @@ func (p *page) clusterStatus(st view.ClusterStatus) {
 			members = append(members, pods[ref])
 		}
 		p.section()
-		p.cause("Cause", group.Cause, urgency(members[0].Pod))
+		p.cause("Cause", group.Cause, urgency(view.Pod{OverBudget: !group.Failing}))
+		if len(members) == 0 {
+			p.goals("Workload", st, func(g view.Goal) bool { return slices.Contains(group.Owners, g.Owner) })
+		}
 		p.workloads("Pods", members, st)
 		if len(group.Nodes) > 0 {
 			p.field("Nodes", styled(plain, safetext.Some(group.Nodes, maxNames)))
@@ -100,12 +130,24 @@ func (p *page) clusterStatus(st view.ClusterStatus) {
 		p.section()
 		p.workloads("Under way", moving, st)
 	}
-	if len(st.Causes) > 0 {
-		first := st.Causes[0].Pods[0]
+	p.section()
+	p.goals("Waiting", st, func(g view.Goal) bool {
+		return !slices.ContainsFunc(st.Causes, func(c view.CauseGroup) bool { return slices.Contains(c.Owners, g.Owner) })
+	})
+	if len(st.Pods) > 0 && st.Pods[0].Cause != nil {
+		first := st.Pods[0].Ref
 		p.section()
 		p.add(styled(dim, "For the evidence: "), styled(plain, "kubectl crilens explain -n "+first.Namespace+" "+first.Name))
 	}
 	p.notes(st.Notes)
+}
+
+func (p *page) goals(label string, st view.ClusterStatus, wanted func(view.Goal) bool) {
+	goals := slices.DeleteFunc(slices.Clone(st.Goals), func(g view.Goal) bool { return !wanted(g) })
+	for _, g := range goals[:min(len(goals), maxNames)] {
+		p.field(label, styled(plain, fmt.Sprintf("%s/%s (%s) %s", g.Namespace, g.Name, g.Kind, g.State)))
+		label = ""
+	}
 }
 
 // workloads adds a line for each workload, or pod without one, with the age and step of its first pod.
@@ -152,7 +194,14 @@ func clusterSummary(st view.ClusterStatus) string {
 			moving++
 		}
 	}
-	return cmp.Or(tally(stuck, failing, moving, 0), "No pod is stuck, starting or stopping") + " " + st.Scope
+	text := tally(stuck, failing, moving, 0)
+	switch {
+	case st.Scope == "":
+		return strings.TrimSuffix(fmt.Sprintf("%s/%s %s: %s", strings.ToLower(st.Goals[0].Kind), st.Goals[0].Name, st.Goals[0].State, text), ": ")
+	case len(st.Goals) > 0:
+		text = strings.TrimPrefix(text+", "+count(len(st.Goals), "workload")+" held up", ", ")
+	}
+	return cmp.Or(text, "No pod is stuck, starting or stopping") + " " + st.Scope
 }
 
 func underWay(st view.ClusterStatus) []view.ClusterPod {

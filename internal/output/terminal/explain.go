@@ -55,6 +55,8 @@ func (s Screen) Explain(e view.Explanation, verbose bool) error {
 func headline(pod view.Pod, now time.Time) []run {
 	name, is := styled(bold, pod.Ref.String()), "is "+string(pod.State)
 	switch {
+	case pod.Finished && pod.Cause != nil:
+		is = "has failed"
 	case pod.Finished:
 		is = "has finished"
 	case pod.State == evidence.PodOrphaned:
@@ -65,7 +67,7 @@ func headline(pod view.Pod, now time.Time) []run {
 		return []run{name, styled(plain, is+", and is not Ready yet")}
 	case pod.Step == "" && pod.Cause == nil && pod.State == evidence.PodRunning:
 		return []run{name, styled(plain, is+", and nothing holds it up")}
-	case pod.Step == "" && waiting(pod) == "":
+	case pod.Step == "" && (waiting(pod) == "" || pod.Since.IsZero()):
 		return []run{name, styled(plain, is)}
 	}
 	where := cmp.Or(waiting(pod), "in "+string(pod.Step))

@@ -42,7 +42,9 @@ func budget(pod view.Pod) string {
 }
 
 func state(pod view.Pod) string {
-	if pod.Finished {
+	if pod.Finished && pod.Cause != nil {
+		return "failed"
+	} else if pod.Finished {
 		return "finished"
 	}
 	return string(pod.State)
@@ -135,7 +137,7 @@ func (p *page) grounds(c view.Cause, facts int) {
 			p.wrap(line{gap(labelWidth), styled(dim, "└ ")}, labelWidth+2, styled(plain, hop.Text))
 		}
 	}
-	for i, q := range c.Quotes {
+	for i, q := range slices.DeleteFunc(slices.Clone(c.Quotes), func(q view.Quote) bool { return q.Count < 2 && strings.Contains(c.Summary, q.Text) }) {
 		who := string(q.Source)
 		if q.Count > 1 {
 			who += ", " + count(q.Count, "time")

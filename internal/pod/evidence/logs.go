@@ -1,6 +1,8 @@
 package evidence
 
 import (
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/crilens/crilens/internal/text/logtext"
@@ -54,4 +56,30 @@ func QuoteOutput(container string, lines []string) (Quote, bool) {
 		Source: LogSource("container " + container), Text: redact.Output(line), Whole: redact.Error(safetext.Abridge(line)),
 		Count: count, Fails: len(redact.Reasons(line)) > 0,
 	}, count > 0
+}
+
+// An Event is one of the kubelet's. Error is its message for the table of errors, and may not be written down.
+type Event struct {
+	Quote
+	Reason, Container, Error string
+}
+
+// Event returns the latest with that reason on the step's container.
+func (s Snapshot) Event(reason string) (Event, bool) {
+	for _, e := range slices.Backward(s.Events) {
+		if e.Reason == reason && e.Container == s.Container {
+			return e, true
+		}
+	}
+	return Event{}, false
+}
+
+var failedVolume = regexp.MustCompile(`^\w+Volume\.\w+ failed for volume "([\w.-]+)"|^Multi-Attach error for volume "([\w.-]+)"`)
+
+// FailedVolume returns the volume that an error of the kubelet or of the attach controller is about, if any.
+func FailedVolume(text string) string {
+	if m := failedVolume.FindStringSubmatch(text); m != nil {
+		return m[1] + m[2]
+	}
+	return ""
 }

@@ -161,3 +161,11 @@ func FirstUnready(pod *corev1.Pod) string {
 	}
 	return ""
 }
+
+// Restarted reports whether a container of the pod runs, and not for the first time.
+func Restarted(pod *corev1.Pod) bool {
+	again := func(s corev1.ContainerStatus) bool {
+		return s.State.Running != nil && s.LastTerminationState.Terminated != nil
+	}
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, again) || slices.ContainsFunc(pod.Status.InitContainerStatuses, again)
+}

@@ -9,11 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// An UnreadyContainer runs, and by the API has not passed a probe.
-type UnreadyContainer struct {
+// A ProbedContainer is a container with one of its probes.
+type ProbedContainer struct {
 	Spec   corev1.Container
 	Status corev1.ContainerStatus
-	// Probe is its startup probe if Starting is set, and otherwise its readiness probe.
+	// Starting is set if Probe is its startup probe.
 	Probe    *corev1.Probe
 	Starting bool
 	// Port is the one that the probe connects to, if any. Target is invalid unless that is at the pod's own address.
@@ -42,22 +42,23 @@ func Condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodConditio
 	return corev1.PodCondition{}
 }
 
-// UnreadyContainers lists them in the order of the pod's spec.
-func UnreadyContainers(pod *corev1.Pod) (unready []UnreadyContainer) {
+// UnreadyContainers lists those that run and, by the API, have not passed their startup or readiness probe.
+func UnreadyContainers(pod *corev1.Pod) (unready []ProbedContainer) {
 	for _, spec := range Containers(pod) {
-		c := UnreadyContainer{Spec: spec, Status: StatusOf(pod, spec.Name), Probe: spec.ReadinessProbe}
-		if spec.StartupProbe != nil && (c.Status.Started == nil || !*c.Status.Started) {
-			c.Probe, c.Starting = spec.StartupProbe, true
+		status, probe := StatusOf(pod, spec.Name), spec.ReadinessProbe
+		if spec.StartupProbe != nil && (status.Started == nil || !*status.Started) {
+			probe = spec.StartupProbe
 		}
-		if c.Probe != nil && c.Status.State.Running != nil && !c.Status.Ready {
-			c.aim(pod)
-			unready = append(unready, c)
+		if probe != nil && status.State.Running != nil && !status.Ready {
+			unready = append(unready, Probed(pod, spec, probe))
 		}
 	}
 	return unready
 }
 
-func (c *UnreadyContainer) aim(pod *corev1.Pod) {
+// Probed says where one of a container's probes goes.
+func Probed(pod *corev1.Pod, spec corev1.Container, probe *corev1.Probe) ProbedContainer {
+	c := ProbedContainer{Spec: spec, Status: StatusOf(pod, spec.Name), Probe: probe, Starting: probe == spec.StartupProbe}
 	var host string
 	var port intstr.IntOrString
 	switch p := c.Probe; {
@@ -73,13 +74,14 @@ func (c *UnreadyContainer) aim(pod *corev1.Pod) {
 	if host != "" {
 		given, _ := netip.ParseAddr(host)
 		if given != address && (!given.IsLoopback() || !pod.Spec.HostNetwork) {
-			return
+			return c
 		}
 		address = given
 	}
 	if c.Port != 0 {
 		c.Target = netip.AddrPortFrom(address, c.Port)
 	}
+	return c
 }
 
 // PortOf looks up a port that is given by its name. It is zero for a name that the container does not declare.

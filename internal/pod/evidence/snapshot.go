@@ -91,6 +91,8 @@ type Snapshot struct {
 	Work []Goroutine
 	// Quotes are what the kubelet, the runtime and the kernel have logged of the pod, the most telling first.
 	Quotes []Quote
+	// Events are the kubelet's on the pod, oldest first. A node may not read them.
+	Events []Event `json:"-"`
 }
 
 // LoopsAfter is how many attempts must fail alike, in a row, to be a loop.
@@ -117,6 +119,8 @@ type Subject struct {
 	Deleting bool
 	// Stages are those that earlier inspections have seen.
 	Stages Stages
+	// Stopped has the IDs of the containers that the kubelet was seen to stop.
+	Stopped []string
 	// PullStall is the pod's enforce.pullStall, or zero.
 	PullStall time.Duration
 

@@ -119,3 +119,38 @@ func NeededVolumes(pod *corev1.Pod) []*corev1.Volume {
 	}
 	return volumes
 }
+
+// VolumeOf names a volume, and reports whether the volume needs a mount to be ready, as opposed to just its directory. Kind is empty
+// for a volume of which the kubelet's directory says nothing certain.
+func VolumeOf(pod *corev1.Pod, spec *corev1.Volume) (v Volume, mounts bool) {
+	v.Name = spec.Name
+	switch {
+	case spec.Secret != nil:
+		v.Kind, v.Source = SecretVolume, spec.Secret.SecretName
+	case spec.ConfigMap != nil:
+		v.Kind, v.Source = ConfigMapVolume, spec.ConfigMap.Name
+	case spec.Projected != nil:
+		v.Kind = ProjectedVolume
+	case spec.DownwardAPI != nil:
+		v.Kind = "downwardAPI"
+	case spec.EmptyDir != nil:
+		v.Kind = EmptyDirVolume
+	case spec.HostPath != nil:
+		v.Kind = HostPathVolume
+	case spec.PersistentVolumeClaim != nil:
+		v.Kind, v.Source, mounts = ClaimVolume, spec.PersistentVolumeClaim.ClaimName, true
+	case spec.Ephemeral != nil:
+		v.Kind, v.Source, mounts = ClaimVolume, pod.Name+"-"+spec.Name, true
+	case spec.CSI != nil:
+		v.Kind, v.Source, mounts = "CSI driver", spec.CSI.Driver, true
+	case spec.FlexVolume != nil:
+		v.Kind, v.Source = FlexVolume, spec.FlexVolume.Driver
+	case spec.NFS != nil:
+		v.Kind, mounts = "nfs", true
+	case spec.ISCSI != nil:
+		v.Kind, mounts = "iscsi", true
+	case spec.FC != nil:
+		v.Kind, mounts = "fc", true
+	}
+	return v, mounts
+}

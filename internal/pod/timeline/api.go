@@ -79,10 +79,10 @@ func (c *Clock) nameContainer(name string) {
 	}
 }
 
-// Unready lists the API server's copies of the pods that run and are not Ready.
+// Unready lists the API server's copies of the pods that run and are not Ready, or have been restarted.
 func (t *Timeline) Unready() (pods []*corev1.Pod) {
 	for _, p := range t.pods {
-		if p.API != nil && p.State() == evidence.PodRunning && evidence.Condition(p.API, corev1.PodReady).Status == corev1.ConditionFalse {
+		if p.API != nil && p.State() == evidence.PodRunning && (!evidence.Ready(p.API) || evidence.Restarted(p.API)) {
 			pods = append(pods, p.API)
 		}
 	}

@@ -64,7 +64,7 @@ func (t *Timeline) begin(s *Step) {
 		p.lastStart = s
 	}
 	if c := p.containers[s.Container]; c != nil && s.Name == step.StopContainer && c.id == s.ContainerID {
-		c.stopCalled = true
+		c.stopCalled, p.Stopped = true, append(p.Stopped[max(0, len(p.Stopped)-len(p.containers)):], c.id)
 	}
 	if phase := p.latest(); phase != nil {
 		phase.add(s)

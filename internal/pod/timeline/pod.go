@@ -35,8 +35,10 @@ type Pod struct {
 
 	sandbox    sandbox
 	containers map[string]*container // the latest attempt of each, by name
-	vanished   []string
-	ids        []string
+	// Stopped has the IDs of the latest containers that the kubelet was seen to stop.
+	Stopped  []string
+	vanished []string
+	ids      []string
 	// lastProgress is when the runtime last created a sandbox or a container of the pod.
 	lastProgress time.Time
 

@@ -11,7 +11,7 @@ import (
 func (t *Timeline) Subject(c *Clock) evidence.Subject {
 	p, s := c.Pod, c.Last
 	subject := evidence.Subject{
-		Pod: p.Ref, API: p.API, Deleting: p.deleting(), Stages: p.stages(), PullStall: p.Policy().PullStall,
+		Pod: p.Ref, API: p.API, Deleting: p.deleting(), Stages: p.stages(), Stopped: p.Stopped, PullStall: p.Policy().PullStall,
 		Step: c.Step, Hidden: t.hidden, Since: c.Since, StartUnknown: c.StartUnknown, Granted: s.Granted,
 		Container: c.Container, ContainerID: s.ContainerID, SandboxID: s.SandboxID, Image: s.Image,
 		Failure: c.failure(), SkipCostlyCollectors: c.Expected(),

@@ -10,11 +10,12 @@ import (
 // objectName matches the name of an object, a container, a volume or a key, all of which the API server validates.
 const objectName = `[\w.-]{1,253}`
 
-// configErrors are the kubelet's messages for a container that it cannot configure, up to where they begin to quote
+// configErrors are the kubelet's messages for a container or a volume that it cannot configure, up to where they begin to quote
 // anything but a name. Its other messages may repeat a command or a variable.
-var configErrors = regexp.MustCompile(`^(?:` + strings.Join([]string{
+var configErrors = regexp.MustCompile(`^(?:MountVolume\.SetUp failed for volume "` + objectName + `" : )?(` + strings.Join([]string{
 	`(?:secret|configmap) "` + objectName + `" not found`,
 	`couldn't find key ` + objectName + ` in (?:Secret|ConfigMap) ` + objectName + `/` + objectName + `$`,
+	`(?:configmap|secret) references non-existent (?:config|secret) key: ` + objectName + `$`,
 	`failed to sync (?:secret|configmap) cache`,
 	`container has runAsNonRoot and image (?:will run as root|has non-numeric user)`,
 	`container's runAsUser breaks non-root policy`,
@@ -27,7 +28,23 @@ func WaitingMessage(waiting *corev1.ContainerStateWaiting) string {
 	if waiting.Reason != "CreateContainerConfigError" {
 		return ""
 	}
-	return strings.Clone(configErrors.FindString(waiting.Message))
+	return configError(waiting.Message)
+}
+
+func configError(text string) string {
+	if m := configErrors.FindStringSubmatch(text); m != nil {
+		return strings.Clone(m[1])
+	}
+	return ""
+}
+
+// PodMessage returns why the kubelet has ended or refused a pod. It words an eviction and a shortage from names and
+// quantities. Any other message may repeat a plugin's error.
+func PodMessage(status corev1.PodStatus) string {
+	if status.Reason == "Evicted" || strings.HasPrefix(status.Reason, "OutOf") || status.Message == "" {
+		return Error(status.Message)
+	}
+	return Logged(Reported(status.Message))
 }
 
 // ExitMessage returns the recognised reasons for which the runtime could not start a container. The message of one that

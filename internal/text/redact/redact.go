@@ -100,7 +100,9 @@ func ForPod(text string) string {
 const unquoted = "its text is quoted only on a terminal or with --logs"
 
 // Logged is ForPod for a line of a log, which may repeat a secret that is not at hand.
-func Logged(text string) string { return strings.Replace(ForPod(text), withheld, unquoted, 1) }
+func Logged(text string) string {
+	return cmp.Or(configError(text), strings.Replace(ForPod(text), withheld, unquoted, 1))
+}
 
 // Output is what may be written down of a program's output: which common error it is. A program may print a secret in
 // any words at all, so not even the recognised ones are kept.

@@ -1,0 +1,176 @@
+package integration
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/crilens/crilens/integration/internal/lab"
+)
+
+// An everydayFault is a workload with one mistake. Its container, pod and spec are YAML that is laid over a healthy one's.
+type everydayFault struct {
+	target, container, pod, spec string
+	// code is the cause, and names what the answer must say in a pipe. quotes is what it must say with --logs.
+	code, names, quotes string
+}
+
+func claiming(name string) string {
+	return "volumes: [{name: data, persistentVolumeClaim: {claimName: " + name + "}}]"
+}
+
+const mountsData = "volumeMounts: [{name: data, mountPath: /data}]"
+
+var everydayFaults = []everydayFault{
+	{target: "deploy/quota", pod: "priorityClassName: rationed", spec: "replicas: 3", code: "pod-not-created", names: "exceeded quota: one-pod"},
+	{target: "sts/no-runtime", pod: "runtimeClassName: kata", code: "pod-not-created", names: `RuntimeClass "kata" not found`},
+	{target: "ds/privileged", container: "securityContext: {privileged: true}", code: "pod-not-created", names: `violates PodSecurity "baseline`, quotes: "privileged=true"},
+	{target: "job/no-priority", pod: "priorityClassName: absent", code: "pod-not-created", names: "no PriorityClass with name absent"},
+	{target: "deploy/no-class", container: mountsData, pod: claiming("classless"), code: "claim-unbound", names: "StorageClass fast does not exist"},
+	{target: "deploy/no-claim", container: mountsData, pod: claiming("absent"), code: "claim-unbound", names: "claim absent does not exist"},
+	{target: "sts/no-provisioner", container: mountsData, pod: claiming("unserved"), code: "claim-unbound", names: "provisioner disks.example.com"},
+	{target: "deploy/no-config", container: mountsData, pod: "volumes: [{name: data, configMap: {name: absent}}]", code: "volume-not-ready", names: `configmap "absent" not found`},
+	{target: "ds/no-secret", container: mountsData, pod: "volumes: [{name: data, secret: {secretName: tls}}]", code: "volume-not-ready", names: `secret "tls" not found`},
+	{target: "deploy/no-key", container: "env: [{name: A, valueFrom: {configMapKeyRef: {name: settings, key: colour}}}]", code: "container-config-error", names: "key colour"},
+	{target: "deploy/no-image", container: "image: " + absentImage, code: "pull-failed", names: "absent:v1"},
+	{target: "deploy/no-program", container: "command: [/bin/servre]", code: "crash-loop", names: "cannot be started", quotes: "/bin/servre"},
+	{target: "sts/crashing", container: "command: [sh, -c, 'echo starting; echo dial db: connection refused; exit 3']", code: "crash-loop", names: "its log says: connection refused", quotes: "dial db"},
+	{
+		target: "deploy/wrong-port", code: "liveness-failed", names: "port 8081): connection refused; the container declares port 8080",
+		container: "{command: [httpd, -f, -p, '8080'], ports: [{containerPort: 8080}], livenessProbe: {tcpSocket: {port: 8081}, periodSeconds: 2}}",
+	},
+	{target: "ds/unready", container: "{command: [httpd, -f, -p, '8080'], readinessProbe: {httpGet: {port: 8080, path: /x}, periodSeconds: 2}}", code: "not-ready", names: "statuscode: 404"},
+	{target: "deploy/bad-hook", container: "lifecycle: {postStart: {exec: {command: ['false']}}}", code: "hook-failed", names: "postStart hook of container app"},
+	{target: "deploy/selector", pod: "nodeSelector: {disk: ssd}", code: "unscheduled", names: "the pod needs disk=ssd"},
+	{target: "job/sidecar", pod: "containers: [{name: work, image: " + lab.BusyboxImage + ", command: ['true']}, {name: mesh, image: " + lab.BusyboxImage + "}]", code: "sidecar-running", names: "runs on for container mesh"},
+	{target: "job/failing", container: "command: [sh, -c, 'echo fatal: no such table; exit 7']", spec: "backoffLimit: 0", code: "container-failed", names: "exited with 7", quotes: "no such table"},
+	{target: "job/late", spec: "activeDeadlineSeconds: 2", code: "container-failed", names: "longer than specified deadline"},
+	{target: "cronjob/nightly", container: "command: [sh, -c, 'exit 4']", spec: "backoffLimit: 0", code: "container-failed", names: "exited with 4"},
+	{target: "job/refused", container: "resources: {requests: {cpu: 4096}}", pod: "nodeName: lab", spec: "backoffLimit: 0", code: "evicted", names: "OutOfcpu"},
+	{target: "job/suspended", spec: "suspend: true", names: "job/suspended is suspended"},
+}
+
+const everydayObjects = `
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: rationed}, value: 1}
+---
+{apiVersion: v1, kind: ResourceQuota, metadata: {name: one-pod}, spec: {hard: {pods: 1},
+ scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In, values: [rationed]}]}}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: disks}, provisioner: disks.example.com}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: classless},
+ spec: {storageClassName: fast, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: unserved},
+ spec: {storageClassName: disks, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+`
+
+func (c twoNodes) apply(manifest string) {
+	c.t.Helper()
+	c.WriteFile("/run/manifest.yaml", "---\n"+manifest)
+	c.Kubectl("apply", "-f", "/run/manifest.yaml")
+}
+
+func (f everydayFault) manifest(c twoNodes) string {
+	kind, name, _ := strings.Cut(f.target, "/")
+	pod := c.Pod(name, lab.Grace(1)).Spec
+	if pod.NodeName = ""; strings.HasSuffix(kind, "job") {
+		pod.RestartPolicy = corev1.RestartPolicyNever
+	}
+	if err := errors.Join(yaml.Unmarshal([]byte(f.container), &pod.Containers[0]), yaml.Unmarshal([]byte(f.pod), &pod)); err != nil {
+		c.t.Fatal(f.target, err)
+	}
+	template, _ := json.Marshal(pod)
+	spec := fmt.Sprintf("template: {metadata: {labels: {app: %s}}, spec: %s}, %s", name, template, f.spec)
+	switch kind {
+	case "job":
+		return fmt.Sprintf("{apiVersion: batch/v1, kind: Job, metadata: {name: %s}, spec: {%s}}", name, spec)
+	case "cronjob":
+		return fmt.Sprintf("{apiVersion: batch/v1, kind: CronJob, metadata: {name: %s}, spec: {schedule: '* * * * *', jobTemplate: {spec: {%s}}}}", name, spec)
+	}
+	kind = map[string]string{"deploy": "Deployment", "sts": "StatefulSet", "ds": "DaemonSet"}[kind]
+	return fmt.Sprintf("{apiVersion: apps/v1, kind: %s, metadata: {name: %s}, spec: {selector: {matchLabels: {app: %[2]s}}, %s}}", kind, name, spec)
+}
+
+// waitSays waits until the plugin's answer has all the parts, and returns it.
+func (c twoNodes) waitSays(kubeconfig string, args []string, parts ...string) (text string) {
+	c.t.Helper()
+	c.Eventually(fmt.Sprintf("%q says %q", args, parts), func() error {
+		got := c.Try(c.command(kubeconfig, args...)...)
+		if text = strings.Join(strings.Fields(got.Stdout), " "); slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }) {
+			return errors.New(text + got.Stderr)
+		}
+		fmt.Fprintf(c.t.Output(), "$ kubectl crilens %s\n%s\n", strings.Join(args, " "), got.Stdout)
+		return nil
+	})
+	return text
+}
+
+func TestEverydayFaultsAreNamedAboveThePod(t *testing.T) {
+	t.Parallel()
+	n := lab.Start(t, lab.Options{Controllers: true})
+	c := twoNodes{Node: n, t: t, tenant: n.NewUser("tenant"), admin: n.NewUser("operator")}
+	n.InstallPlugin()
+	n.Kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=tenant")
+	n.Kubectl("create", "clusterrolebinding", "operator", "--clusterrole=cluster-admin", "--user=operator")
+	n.Kubectl("label", "namespace", n.Namespace, "pod-security.kubernetes.io/enforce=baseline")
+	c.apply(everydayObjects)
+	var manifests []string
+	for _, f := range everydayFaults {
+		manifests = append(manifests, f.manifest(c))
+	}
+	c.apply(strings.Join(manifests, "\n---\n"))
+
+	// Only the node sees a port, and only while the container runs. The first restart has no back-off.
+	n.Eventually("the node names the open port", func() error {
+		return check(strings.Contains(strings.Join(strings.Fields(n.Run("crilens", "status")), " "), "but port 8080 is open"), "it does not")
+	})
+	for _, f := range everydayFaults {
+		t.Run(strings.ReplaceAll(f.target, "/", "-"), func(t *testing.T) {
+			c := twoNodes{Node: n.For(t), t: t, tenant: c.tenant, admin: c.admin}
+			if text := c.waitSays(c.tenant, []string{"explain", f.target}, f.code, f.names); strings.Contains(text, "Note ") || f.quotes != "" && strings.Contains(text, f.quotes) {
+				t.Errorf("in a pipe, the answer has a note or a quote: %s", text)
+			}
+			c.waitSays(c.admin, []string{"explain", "--logs", f.target}, f.code, f.names, f.quotes)
+		})
+	}
+	c.waitSays(c.tenant, []string{"status"}, "quota (Deployment) has 1 of 3 pods Ready", "evicted:", "late (Job) has failed (DeadlineExceeded)")
+	for _, pod := range pluginJSON[pluginStatus](c, c.tenant, "status").Pods {
+		if slices.Contains([]string{"wrong-port", "sidecar", "failing", "refused", "bad-hook"}, pod.Owner.Name) {
+			ref := n.Pod(pod.Pod.Name)
+			n.WaitExplain(ref, "the plugin's cause", func(e lab.Explanation) bool { return e.Cause.Code == pod.Cause.Code })
+		}
+	}
+	n.Kubectl("delete", "deploy,sts,ds,cronjob,job", "--all", "--wait=false")
+	c.explainsADrain()
+}
+
+func (c twoNodes) explainsADrain() {
+	c.Deploy(c.Pod("single"), 1)
+	c.Deploy(c.Pod("pair", lab.Label("team", "db")), 1)
+	c.Deploy(c.Pod("broken", lab.Label("team", "db"), lab.Image(absentImage)), 1)
+	c.Kubectl("create", "pdb", "keep-one", "--selector=app=single", "--min-available=1")
+	c.Kubectl("create", "pdb", "keep-db", "--selector=team=db", "--max-unavailable=1")
+	slow := c.RunPod("slow", lab.Script("sleep 9999"), lab.Grace(3600))
+	c.RunPod("bare")
+	c.Kubectl("rollout", "status", "deploy/single", "deploy/pair")
+	c.Kubectl("cordon", c.Name)
+	c.Delete(slow)
+	c.waitSays(c.admin, []string{"explain", "node/" + c.Name}, "node/lab is cordoned", "eviction-blocked", "keep-one allows no eviction: it needs all of its pods",
+		"keep-db allows no eviction: pod broken-", "absent:v1", "of its grace period left", "bare: the pod has not been evicted yet; it has no controller")
+	single := strings.TrimSpace(c.Kubectl("get", "pods", "-l", "app=single", "-o", "name"))
+	c.waitSays(c.admin, []string{"explain", single}, "eviction-blocked")
+	c.waitSays(c.tenant, []string{"explain", single}, "if its node is being drained, PodDisruptionBudget keep-one")
+	c.ForceDelete(slow)
+
+	c.apply(everydayFault{target: "deploy/elsewhere"}.manifest(c))
+	c.waitSays(c.tenant, []string{"explain", "deploy/elsewhere"}, "unscheduled", "uncordon")
+}
