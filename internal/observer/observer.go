@@ -55,7 +55,7 @@ type observer struct {
 }
 
 // newObserver returns one that reports to metrics only.
-func newObserver(ctx context.Context, o Options, log *slog.Logger, m *metrics.Metrics) (*observer, error) {
+func newObserver(ctx context.Context, o Options, log *slog.Logger, m *metrics.Metrics) *observer {
 	obs := &observer{
 		Options: o, log: log, relays: feed.NewRelays(), kubelet: &kubelet.Tracker{},
 		pipeline: newPipeline(o.Config, outputs{metrics: m, report: func(decide.Notification) {}, condition: &events.Condition{}, podConditions: events.NewPodConditions()}),
@@ -67,9 +67,9 @@ func newObserver(ctx context.Context, o Options, log *slog.Logger, m *metrics.Me
 	obs.link = kube.NewLink(nodeName(o.Config), func() (kube.Identity, error) {
 		return identity(o.Config, obs.kubelet.Latest())
 	})
-	stages, err := inspect.Stages(ctx, o.Config, obs.link, func() (evidence.Lease, error) { return obs.link.Lease(ctx) })
+	stages := inspect.Stages(ctx, o.Config, obs.link, func() (evidence.Lease, error) { return obs.link.Lease(ctx) })
 	obs.inspector = inspector{runner: inspect.NewRunner(proc.Node, m.Probe, stages...), orders: make(chan inspection, 1), results: make(chan inspection, 1)}
-	return obs, err
+	return obs
 }
 
 func (o *observer) installing() bool { return o.Installing != nil && o.Installing() }

@@ -71,10 +71,7 @@ func Run(ctx context.Context, o Options) error {
 		exporter.Close(ctx)
 	}()
 
-	obs, err := newObserver(ctx, o, log, m)
-	if err != nil {
-		return err
-	}
+	obs := newObserver(ctx, o, log, m)
 	obs.spans = spans.Spans{Exporter: exporter, Node: obs.link.Node, Inferred: o.FeedDir == ""}
 	recorder := events.NewRecorder(events.Options{
 		Log: log, Pod: o.Config.Events.Pod, Node: o.Config.Events.Node, PodCondition: o.Config.Events.PodCondition,
@@ -99,8 +96,8 @@ func Run(ctx context.Context, o Options) error {
 	parts.Go(func() {
 		if o.FeedDir != "" {
 			obs.relays.Follow(ctx, o.FeedDir, log)
-		} else if err := cri.FollowEvents(ctx, o.Config.RuntimeEndpoint, obs.runtimeChanged); err != nil {
-			log.Error("the runtime's events are not followed", "error", err)
+		} else {
+			cri.FollowEvents(ctx, o.Config.RuntimeEndpoint, obs.runtimeChanged)
 		}
 	})
 	parts.Go(func() {
@@ -133,10 +130,7 @@ func Snapshot(ctx context.Context, cfg *config.Config, use func(admin.Source) er
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	obs, err := newObserver(ctx, Options{Config: cfg}, slog.New(slog.DiscardHandler), metrics.New(""))
-	if err != nil {
-		return err
-	}
+	obs := newObserver(ctx, Options{Config: cfg}, slog.New(slog.DiscardHandler), metrics.New(""))
 	running.Go(func() { obs.run(ctx) })
 	if err := obs.watchAWhile(ctx); err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -34,8 +33,6 @@ const (
 type Collector struct {
 	socket string
 	conn   *grpc.ClientConn
-	ctx    context.Context
-	cancel context.CancelFunc
 
 	lists try.One[answer]
 	// network belongs to the outstanding try.
@@ -51,22 +48,15 @@ type answer struct {
 }
 
 // New returns a collector for the runtime at that socket, which need not be there.
-func New(endpoint string) (*Collector, error) {
-	conn, err := socket.GRPC(endpoint, tryLimit, maxReply)
-	if err != nil {
-		return nil, fmt.Errorf("runtime endpoint %s: %w", endpoint, err)
-	}
-	p := &Collector{socket: endpoint, conn: conn, network: network{gap: statusGap}}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
-	return p, nil
+func New(endpoint string) *Collector {
+	return &Collector{socket: endpoint, conn: socket.GRPC(endpoint, tryLimit, maxReply), network: network{gap: statusGap}}
 }
 
-// Close ends the outstanding try.
+// Close ends the connection, and with it the outstanding calls.
 func (p *Collector) Close() {
-	p.cancel()
+	_ = p.conn.Close()
 	p.lists.Wait(context.Background())
 	p.network.status.Wait(context.Background())
-	_ = p.conn.Close()
 }
 
 // Gather finds Node.Runtime. If ctx ends first, the lists are the previous ones and the try goes on.
@@ -106,7 +96,7 @@ func (p *Collector) takeAnswer() {
 }
 
 func (p *Collector) ask() (evidence.Runtime, error) {
-	ctx, cancel := context.WithTimeout(p.ctx, tryLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), tryLimit)
 	defer cancel()
 	client := api.NewRuntimeServiceClient(p.conn)
 	runtime := evidence.Runtime{Listed: time.Now()}
@@ -125,7 +115,7 @@ func (p *Collector) ask() (evidence.Runtime, error) {
 		return runtime, err
 	}
 	runtime.Pods = group(sandboxes.GetItems(), containers.GetContainers())
-	state := p.network.latest(p.ctx, client)
+	state := p.network.latest(client)
 	runtime.NetworkNotReady, runtime.Layout = state.problem, state.layout
 	return runtime, nil
 }
@@ -171,10 +161,7 @@ func group(sandboxes []*api.PodSandbox, containers []*api.Container) map[string]
 
 // Version makes the call without which a kubelet does not start.
 func Version(ctx context.Context, endpoint string) (name, version string, err error) {
-	conn, err := socket.GRPC(endpoint, 20*time.Second, maxReply)
-	if err != nil {
-		return "", "", err
-	}
+	conn := socket.GRPC(endpoint, 20*time.Second, maxReply)
 	defer conn.Close()
 	reply, err := api.NewRuntimeServiceClient(conn).Version(ctx, &api.VersionRequest{})
 	return safetext.Name(reply.GetRuntimeName()), safetext.Name(reply.GetRuntimeVersion()), err

@@ -54,10 +54,7 @@ func probe(t *testing.T, runtime *hungNetwork) (*Collector, *grpc.Server) {
 	api.RegisterRuntimeServiceServer(server, runtime)
 	go func() { _ = server.Serve(l) }()
 	t.Cleanup(server.Stop)
-	p, err := New(dir + "/sock")
-	if err != nil {
-		t.Fatal(err)
-	}
+	p := New(dir + "/sock")
 	t.Cleanup(p.Close)
 	return p, server
 }

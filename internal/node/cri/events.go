@@ -20,12 +20,9 @@ const eventFilter = `namespace=="k8s.io",topic~="^/(containers/(create|delete)|t
 //
 // The CRI's own stream of events will not do: containerd 1.7 gives each event to only one of its readers, so crilens
 // would take them from the kubelet.
-func FollowEvents(ctx context.Context, endpoint string, changed func()) error {
+func FollowEvents(ctx context.Context, endpoint string, changed func()) {
 	const connectLimit, retry, maxEvent = 2 * time.Second, 2 * time.Second, 1 << 20
-	conn, err := socket.GRPC(endpoint, connectLimit, maxEvent)
-	if err != nil {
-		return err
-	}
+	conn := socket.GRPC(endpoint, connectLimit, maxEvent)
 	defer conn.Close()
 	for ; ctx.Err() == nil; try.Pause(ctx, retry) {
 		stream, err := events.NewEventsClient(conn).Subscribe(ctx, &events.SubscribeRequest{Filters: []string{eventFilter}})
@@ -34,8 +31,7 @@ func FollowEvents(ctx context.Context, endpoint string, changed func()) error {
 			changed()
 		}
 		if status.Code(err) == codes.Unimplemented {
-			break
+			return
 		}
 	}
-	return nil
 }

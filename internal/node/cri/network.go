@@ -32,17 +32,17 @@ type runtimeStatus struct {
 	layout  evidence.Layout
 }
 
-func (n *network) latest(ctx context.Context, client api.RuntimeServiceClient) runtimeStatus {
+func (n *network) latest(client api.RuntimeServiceClient) runtimeStatus {
 	if time.Since(n.status.Began()) >= n.gap {
-		n.status.Start(nil, func() runtimeStatus { return askStatus(ctx, client) })
+		n.status.Start(nil, func() runtimeStatus { return askStatus(client) })
 	}
-	try.WaitAll(ctx, statusWait-time.Since(n.status.Began()), &n.status)
+	try.WaitAll(context.Background(), statusWait-time.Since(n.status.Began()), &n.status)
 	state, _ := n.status.Latest()
 	return state
 }
 
-func askStatus(ctx context.Context, client api.RuntimeServiceClient) runtimeStatus {
-	state, _ := client.Status(ctx, &api.StatusRequest{Verbose: true})
+func askStatus(client api.RuntimeServiceClient) runtimeStatus {
+	state, _ := client.Status(context.Background(), &api.StatusRequest{Verbose: true})
 	found := runtimeStatus{layout: layoutIn(state.GetInfo())}
 	for _, c := range state.GetStatus().GetConditions() {
 		if c.GetType() == api.NetworkReady && !c.GetStatus() {

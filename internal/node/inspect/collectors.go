@@ -27,19 +27,11 @@ const (
 // Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
 // the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is.
 // What a collector has left outstanding ends with ctx.
-func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) ([]Stage, error) {
-	runtime, err := cri.New(cfg.RuntimeEndpoint)
-	if err != nil {
-		return nil, err
-	}
-	proxies, err := plugins.NewSnapshotters(cfg.RuntimeEndpoint)
-	if err != nil {
-		return nil, err
-	}
+func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) []Stage {
 	return []Stage{
 		{listLimit, []Named{
-			{"runtime", runtime},
-			{"snapshotters", proxies},
+			{"runtime", cri.New(cfg.RuntimeEndpoint)},
+			{"snapshotters", plugins.NewSnapshotters(cfg.RuntimeEndpoint)},
 			{"nri", &plugins.NRI{Endpoint: cfg.RuntimeEndpoint}},
 			{"lease", &kubelet.LeaseCollector{Lookup: nodeLease}},
 			{"credential-providers", &plugins.Credentials{}},
@@ -59,6 +51,6 @@ func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease 
 			{"resources", resources.New()},
 			{"logs", logs.New(cfg.Probes.Logs)},
 		}},
-		{readLimit, []Named{{"pulls", pulls.New(cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))}}},
-	}, nil
+		{readLimit, []Named{{"pulls", pulls.New(cfg.RuntimeEndpoint, cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))}}},
+	}
 }

@@ -92,11 +92,8 @@ func (e *entry) read(view *proc.View, root, kubeletDir, path string) (plugins []
 	}
 	if e.info.GetName() == "" && !e.registrar.dead && time.Since(e.asked) > askAgain {
 		e.asked = time.Now()
-		_ = atSocket(root+path, func(ctx context.Context, address string) error { // it stays without a name
-			conn, err := socket.GRPC(address, answerLimit, maxInfo)
-			if err != nil {
-				return err
-			}
+		_ = atSocket(root+path, func(ctx context.Context, address string) (err error) { // it stays without a name
+			conn := socket.GRPC(address, answerLimit, maxInfo)
 			defer conn.Close()
 			e.info, err = registration.NewRegistrationClient(conn).GetInfo(ctx, &registration.InfoRequest{})
 			return err

@@ -33,9 +33,8 @@ type Snapshotters struct {
 }
 
 // NewSnapshotters returns a collector for the runtime at that socket, which need not be there, nor be containerd.
-func NewSnapshotters(endpoint string) (*Snapshotters, error) {
-	conn, err := socket.GRPC(endpoint, 5*time.Second, maxReply)
-	return &Snapshotters{conn: conn}, err
+func NewSnapshotters(endpoint string) *Snapshotters {
+	return &Snapshotters{conn: socket.GRPC(endpoint, 5*time.Second, maxReply)}
 }
 
 // Close ends its connection.

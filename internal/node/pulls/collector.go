@@ -25,8 +25,9 @@ const (
 
 // Collector inspects pulls. Its methods must not be called at the same time.
 type Collector struct {
-	imageSocket string
-	conns       map[string]*grpc.ClientConn
+	// A separate image service, such as a lazy snapshotter's, hands each pull on to the runtime.
+	runtime, imageService *grpc.ClientConn
+	runtimeSocket         string
 
 	store  store
 	images images
@@ -34,17 +35,19 @@ type Collector struct {
 	slots  slots
 }
 
-// New returns a Collector for the image service at imageSocket. It connects when it first has a question.
-func New(imageSocket string) *Collector {
-	return &Collector{imageSocket: socket.Path(imageSocket), conns: map[string]*grpc.ClientConn{}, images: images{}}
+// New returns a Collector for the runtime and the image service, which may be one. It connects when it first has a question.
+func New(runtime, imageService string) *Collector {
+	const connectLimit = 5 * time.Second
+	return &Collector{
+		runtime: socket.GRPC(runtime, connectLimit, maxReply), imageService: socket.GRPC(imageService, connectLimit, maxReply),
+		runtimeSocket: socket.Path(runtime), images: images{},
+	}
 }
 
-// Close ends the Collector's connections.
+// Close ends the Collector's connections. That fails only if they are closed already.
 func (p *Collector) Close() {
-	for _, conn := range p.conns {
-		_ = conn.Close() // fails only if it is closed already
-	}
-	clear(p.conns)
+	_ = p.runtime.Close()
+	_ = p.imageService.Close()
 }
 
 // Gather finds the Pull that each step waits for. It returns what it has when ctx ends.
@@ -58,13 +61,9 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 	if node.Runtime.Down != "" {
 		return nil, errors.New(node.Runtime.Down)
 	}
-	imageService, err := p.dial(p.imageSocket)
-	if err != nil {
-		return nil, err
-	}
 	p.store.failure, p.store.downloads = nil, node.Downloads
 	transfers, unseen := p.transfers(ctx, node)
-	waiters = p.images.unmet(ctx, imageService, node.Now, waiters, transfers)
+	waiters = p.images.unmet(ctx, p.imageService, node.Now, waiters, transfers)
 	match(waiters, transfers, node.Stacks.Pulling)
 
 	for _, w := range waiters {
@@ -101,26 +100,5 @@ func (p *Collector) transfers(ctx context.Context, node *evidence.Node) ([]*tran
 	if name := node.Runtime.Name; name != "" && name != "containerd" {
 		return nil, errors.New(name + " does not show the progress of a pull")
 	}
-	// A separate image service, such as a lazy snapshotter's, hands the pull on to the runtime.
-	path := p.imageSocket
-	if node.Runtime.Socket != "" {
-		path = socket.Path(node.Runtime.Socket)
-	}
-	conn, err := p.dial(path)
-	if err != nil {
-		return nil, err
-	}
-	return p.store.transfers(ctx, conn, path, node.Now)
-}
-
-func (p *Collector) dial(path string) (*grpc.ClientConn, error) {
-	if conn := p.conns[path]; conn != nil {
-		return conn, nil
-	}
-	conn, err := socket.GRPC(path, 5*time.Second, maxReply)
-	if err != nil {
-		return nil, err
-	}
-	p.conns[path] = conn
-	return conn, nil
+	return p.store.transfers(ctx, p.runtime, p.runtimeSocket, node.Now)
 }

@@ -33,7 +33,7 @@ func newNode(t testing.TB) *node {
 	n := &node{containerd: newContainerd(t), t: t}
 	n.Node = evidence.Node{Runtime: evidence.Runtime{Name: "containerd", Pods: map[string]*evidence.RuntimePod{}}}
 	n.Kubelet.PullLimit = 1
-	n.collector = New("unix://" + n.socket)
+	n.collector = New("unix://"+n.socket, n.socket)
 	t.Cleanup(n.collector.Close)
 	return n
 }
@@ -214,7 +214,7 @@ func TestAStallOutlastsTheProber(t *testing.T) {
 		if err != nil || json.Unmarshal(saved, &n.Downloads) != nil {
 			t.Fatalf("saved %q: %v", saved, err)
 		}
-		n.collector = New(n.socket)
+		n.collector = New(n.socket, n.socket)
 		t.Cleanup(n.collector.Close)
 		n.pass(time.Minute)
 		return diagnose.StalledFor(n.inspect(pod)[0]).Round(time.Second)

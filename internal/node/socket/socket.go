@@ -25,9 +25,9 @@ func Dial(ctx context.Context, endpoint string) (net.Conn, error) {
 
 // GRPC returns a client that connects at its first call, and again soon after the server is back. Its calls fail once
 // a server has left the handshake unanswered for connectLimit.
-func GRPC(endpoint string, connectLimit time.Duration, maxReply int) (*grpc.ClientConn, error) {
+func GRPC(endpoint string, connectLimit time.Duration, maxReply int) *grpc.ClientConn {
 	const redial = 250 * time.Millisecond
-	return grpc.NewClient("passthrough:///localhost",
+	conn, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return Dial(ctx, endpoint) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -36,6 +36,10 @@ func GRPC(endpoint string, connectLimit time.Duration, maxReply int) (*grpc.Clie
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply), grpc.ForceCodec(codec{})),
 	)
+	if err != nil {
+		panic(err) // It checks only the target and the kinds of option, which never change.
+	}
+	return conn
 }
 
 // codec does without gRPC's pool of buffers, which clears and keeps a whole mebibyte for each message over 32 KiB, such
