@@ -7,26 +7,6 @@ import (
 	"strings"
 )
 
-// A Controller is a part of the kernel that acts on cgroups. Controllers combine with |.
-type Controller uint
-
-// The controllers that crilens reads.
-const (
-	Freezer Controller = 1 << iota
-	CPU
-	Memory
-	PIDs
-)
-
-var controllerNames = map[string]Controller{"freezer": Freezer, "cpu": CPU, "memory": Memory, "pids": PIDs}
-
-func controllers(names []string) (all Controller) {
-	for _, name := range names {
-		all |= controllerNames[name]
-	}
-	return all
-}
-
 // Cgroups is a process's place in the hierarchies that can freeze or limit it. Any path may be empty.
 type Cgroups struct {
 	Freezer, CPU, PIDs, Unified string
@@ -39,22 +19,16 @@ func (fs FS) Cgroups(pid int) Cgroups {
 		return Cgroups{}
 	}
 	groups, _ := p.Cgroups()
-	var c Cgroups
+	paths := map[string]string{}
 	for _, g := range groups {
 		if g.HierarchyID == 0 {
-			c.Unified = g.Path
+			paths["unified"] = g.Path
 		}
-		if controllers(g.Controllers)&Freezer != 0 {
-			c.Freezer = g.Path
-		}
-		if controllers(g.Controllers)&CPU != 0 {
-			c.CPU = g.Path
-		}
-		if controllers(g.Controllers)&PIDs != 0 {
-			c.PIDs = g.Path
+		for _, controller := range g.Controllers {
+			paths[controller] = g.Path
 		}
 	}
-	return c
+	return Cgroups{Freezer: paths["freezer"], CPU: paths["cpu"], PIDs: paths["pids"], Unified: paths["unified"]}
 }
 
 var containerInCgroup = regexp.MustCompile(`(conmon-|kata_)?([0-9a-f]{64})`)
@@ -89,11 +63,11 @@ type Hierarchies struct {
 // Hierarchies picks the cgroup filesystems from the calling process's mount table.
 func (ms Mounts) Hierarchies() Hierarchies {
 	var h Hierarchies
-	v1 := map[Controller]*Mount{Freezer: &h.freezer, CPU: &h.cpu, Memory: &h.memory, PIDs: &h.pids}
+	v1 := map[string]*Mount{"freezer": &h.freezer, "cpu": &h.cpu, "memory": &h.memory, "pids": &h.pids}
 	for _, m := range ms {
 		// A later mount counts only if it covers the earlier one.
-		for controller, known := range v1 {
-			if m.Controllers&controller != 0 && (known.Point == "" || known.Point == m.Point) {
+		for controller := range strings.SplitSeq(m.Controllers, ",") {
+			if known := v1[controller]; known != nil && (known.Point == "" || known.Point == m.Point) {
 				*known = m
 			}
 		}

@@ -14,6 +14,11 @@ func (h Hierarchies) MemoryRoot() string { return cmp.Or(h.memory.Point, h.unifi
 // PIDsRoot is MemoryRoot for the number of tasks.
 func (h Hierarchies) PIDsRoot() string { return cmp.Or(h.pids.Point, h.unified.Point) }
 
+// PIDsDir is the directory below PIDsRoot that has the members of c; empty if there is none.
+func (h Hierarchies) PIDsDir(c Cgroups) string {
+	return cmp.Or(cgroupDir(h.pids, c.PIDs), cgroupDir(h.unified, c.Unified))
+}
+
 // MemoryLimit reads a cgroup of either version; nil if it has no such controller.
 func MemoryLimit(dir string) *evidence.Limit {
 	l := readLimit(dir, []string{"memory.current", "memory.usage_in_bytes"}, []string{"memory.max", "memory.limit_in_bytes"})
@@ -25,7 +30,7 @@ func MemoryLimit(dir string) *evidence.Limit {
 		l.Counted, l.Refusals, l.Kills = true, events["oom"], events["oom_kill"]
 		return l
 	}
-	for _, child := range Subgroups(dir) {
+	for _, child := range Subdirs(dir) {
 		usage, _ := number(child, "memory.usage_in_bytes")
 		l.Held += usage
 	}
@@ -59,8 +64,8 @@ func readLimit(dir string, current, limit []string) *evidence.Limit {
 	return l
 }
 
-// Subgroups lists the cgroups directly below one.
-func Subgroups(dir string) (dirs []string) {
+// Subdirs lists the directories in one. Those of a cgroup are the cgroups directly below it.
+func Subdirs(dir string) (dirs []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.IsDir() {

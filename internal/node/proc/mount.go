@@ -22,8 +22,8 @@ type Mount struct {
 	ReadOnly bool
 	// Server is the address of a network filesystem's server.
 	Server string
-	// Controllers are those of a cgroup v1 hierarchy that crilens reads.
-	Controllers Controller
+	// Controllers has the options of a cgroup v1 hierarchy, such as "rw,cpu,cpuacct".
+	Controllers string
 }
 
 // Remote reports whether a server or a daemon has to answer for the filesystem.
@@ -55,7 +55,7 @@ func (fs FS) Mounts(pid int) Mounts {
 			ReadOnly: strings.HasPrefix(l.Options, "ro"),
 		}
 		if l.FSType == "cgroup" {
-			mounts[i].Controllers = controllers(strings.Split(l.VFSOptions, ","))
+			mounts[i].Controllers = l.VFSOptions
 		}
 	}
 	return mounts

@@ -96,7 +96,7 @@ func TestFrozenByNamesTheOutermostFrozenCgroup(t *testing.T) {
 		}
 		mount := Mount{Root: "/node", Point: root, Type: "cgroup2"}
 		if control == "freezer.state" {
-			mount.Type, mount.Controllers = "cgroup", Freezer
+			mount.Type, mount.Controllers = "cgroup", "freezer"
 		}
 		for cgroup, want := range map[string]string{
 			"/node/pods/a/app": root + "/pods/a/" + control, "/node/pods/b": "", "/pods/a": "", "/node/../node/pods/a": "",
@@ -193,7 +193,7 @@ func TestMountsAreUnescaped(t *testing.T) {
 	if err := errors.Join(os.Mkdir(fs.Path(7, ""), 0o700), os.WriteFile(fs.Path(7, "mountinfo"), []byte(table), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	want := Mounts{{ID: 36, Device: "0:26", Root: `/a\b`, Point: "/my disk", Type: "cgroup", ReadOnly: true, Controllers: Freezer}}
+	want := Mounts{{ID: 36, Device: "0:26", Root: `/a\b`, Point: "/my disk", Type: "cgroup", ReadOnly: true, Controllers: "rw,freezer"}}
 	if got := fs.Mounts(7); !slices.Equal(got, want) {
 		t.Errorf("got %+v", got)
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/crilens/crilens/internal/node/cri"
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -51,7 +52,7 @@ func poolsInErrors(steps []evidence.Snapshot, leasesDir string) (pools []evidenc
 			last, _ := netip.ParseAddr(to)
 			ranges = append(ranges, evidence.AddressRange{First: first, Last: last})
 		}
-		for _, dir := range glob(leasesDir, "*") {
+		for _, dir := range proc.Subdirs(leasesDir) {
 			pools = append(pools, evidence.AddressPool{Dir: dir, Ranges: ranges})
 		}
 		break

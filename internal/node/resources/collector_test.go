@@ -60,6 +60,10 @@ func TestPIDsUnderSystemd(t *testing.T) {
 		pods + "kubepods-burstable.slice/kubepods-burstable-pod0a1b2c3d_0000_4000_8000_000000000001.slice/pids.current": "290",
 	})
 	fs, _ := proc.Open(root + "/proc")
+	_ = os.Mkdir(fs.Path(os.Getpid(), ""), 0o755)
+	if err := os.WriteFile(fs.Path(os.Getpid(), "mountinfo"), []byte("2 1 0:9 / "+root+"/sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
 	var got []string
 	for _, r := range pids(fs.View(), 7, map[string]*evidence.RuntimePod{
 		"0a1b2c3d-0000-4000-8000-000000000001": {Pod: evidence.PodRef{Name: "bomb"}},

@@ -79,7 +79,7 @@ func findAllPods(root string) string {
 	for range maxDepth {
 		var below []string
 		for _, dir := range level {
-			for _, child := range proc.Subgroups(dir) {
+			for _, child := range proc.Subdirs(dir) {
 				if allPods.MatchString(path.Base(child)) {
 					return child
 				}
@@ -94,12 +94,12 @@ func findAllPods(root string) string {
 // podDirs lists the pods' cgroups by UID.
 func podDirs(top string) map[string]string {
 	dirs := map[string]string{}
-	for queue := proc.Subgroups(top); len(queue) > 0; queue = queue[1:] {
+	for queue := proc.Subdirs(top); len(queue) > 0; queue = queue[1:] {
 		name := path.Base(queue[0])
 		if m := onePod.FindStringSubmatch(name); m != nil {
 			dirs[strings.ReplaceAll(m[1], "_", "-")] = queue[0]
 		} else if qosClass.MatchString(name) {
-			queue = append(queue, proc.Subgroups(queue[0])...)
+			queue = append(queue, proc.Subdirs(queue[0])...)
 		}
 	}
 	return dirs

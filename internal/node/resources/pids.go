@@ -1,9 +1,7 @@
 package resources
 
 import (
-	"cmp"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -19,25 +17,20 @@ var threadsInLoad = regexp.MustCompile(`/(\d+) `)
 
 // pids measures the kernel's limits, and those of the cgroups of the runtime and of all pods. A thread takes a PID too.
 func pids(view *proc.View, runtime int, pods map[string]*evidence.RuntimePod) (found []evidence.Resource) {
-	cgroupRoot := view.SysPath("fs/cgroup")
-	if _, err := os.Stat(cgroupRoot + "/pids"); err == nil {
-		cgroupRoot += "/pids"
-	}
+	h := view.Hierarchies()
 	current := func(dir string) int64 { return number(text(dir + "/pids.current")) }
 	var top evidence.Consumer
-	for _, kubepods := range glob(cgroupRoot, "kubepods*", "kubelet*/*kubepods*") {
+	if kubepods := findAllPods(h.PIDsRoot()); kubepods != "" {
 		dirs := podDirs(kubepods)
 		for _, uid := range slices.Sorted(maps.Keys(dirs)) {
 			if pod, used := pods[uid], current(dirs[uid]); pod != nil && used > top.Used {
 				top = evidence.Consumer{Pod: pod.Pod, Used: used}
 			}
 		}
-		found = append(found, limited(evidence.PIDs, evidence.OfPods, kubepods+"/pids.max", current(kubepods), top)...)
+		found = limited(evidence.PIDs, evidence.OfPods, kubepods+"/pids.max", current(kubepods), top)
 	}
-	if in := view.Cgroups(runtime); in.PIDs != "" || in.Unified != "" {
-		for dir := filepath.Join(cgroupRoot, cmp.Or(in.PIDs, in.Unified)); proc.Within(dir, cgroupRoot); dir = filepath.Dir(dir) {
-			found = append(found, limited(evidence.PIDs, evidence.OfRuntime, dir+"/pids.max", current(dir), evidence.Consumer{})...)
-		}
+	for dir := h.PIDsDir(view.Cgroups(runtime)); proc.Within(dir, h.PIDsRoot()) && dir != "/"; dir = filepath.Dir(dir) {
+		found = append(found, limited(evidence.PIDs, evidence.OfRuntime, dir+"/pids.max", current(dir), evidence.Consumer{})...)
 	}
 	if m := threadsInLoad.FindStringSubmatch(text(view.NodePath("loadavg"))); m != nil {
 		found = slices.Concat(found,
@@ -45,12 +38,4 @@ func pids(view *proc.View, runtime int, pods map[string]*evidence.RuntimePod) (f
 			limited(evidence.PIDs, evidence.OfNode, view.NodePath("sys/kernel/pid_max"), number(m[1])+reservedPIDs, top))
 	}
 	return found
-}
-
-func glob(dir string, patterns ...string) (all []string) {
-	for _, pattern := range patterns {
-		matches, _ := filepath.Glob(filepath.Join(dir, pattern))
-		all = append(all, matches...)
-	}
-	return all
 }
