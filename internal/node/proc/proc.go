@@ -7,6 +7,7 @@ package proc
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -148,21 +149,12 @@ func (fs FS) IOPressure() (some, full float64, ok bool) {
 
 // parsePressure also serves a cgroup's io.pressure, which procfs cannot be pointed at.
 func parsePressure(text string) (some, full float64, ok bool) {
-	for line := range strings.Lines(text) {
-		kind, rest, _ := strings.Cut(line, " avg10=")
-		figure, _, _ := strings.Cut(rest, " ")
-		percent, err := strconv.ParseFloat(figure, 64)
-		if valid := err == nil && percent >= 0 && percent <= 100; !valid {
-			continue
-		}
-		switch kind {
-		case "some":
-			some, ok = percent, true
-		case "full":
-			full = percent
-		}
+	var other string
+	n, _ := fmt.Sscanf(text, "some avg10=%f %s %s %s\nfull avg10=%f", &some, &other, &other, &other, &full) // "full" may be missing
+	if percentages := some >= 0 && some <= 100 && full >= 0 && full <= 100; n == 0 || !percentages {
+		return 0, 0, false
 	}
-	return some, full, ok
+	return some, full, true
 }
 
 // read does without os.Open, which would add five system calls to each of the thousands of reads in an inspection.

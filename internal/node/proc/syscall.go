@@ -2,11 +2,10 @@ package proc
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"os"
 	"path"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -50,21 +49,11 @@ var operands = map[int]operand{
 
 // parseSyscall reads a line of a number, six arguments and two registers.
 func parseSyscall(text string) Syscall {
-	fields := strings.Fields(text)
-	var call Syscall
-	if len(fields) <= len(call.args) {
+	call := Syscall{known: true}
+	a := &call.args
+	if _, err := fmt.Sscan(text, &call.number, &a[0], &a[1], &a[2], &a[3], &a[4], &a[5]); err != nil || call.number < 0 {
 		return Syscall{}
 	}
-	var err error
-	if call.number, err = strconv.Atoi(fields[0]); err != nil || call.number < 0 {
-		return Syscall{}
-	}
-	for i := range call.args {
-		if call.args[i], err = strconv.ParseUint(fields[i+1], 0, 64); err != nil {
-			return Syscall{}
-		}
-	}
-	call.known = true
 	return call
 }
 

@@ -24,7 +24,8 @@ type View struct {
 	links       memo[string, string]
 	cgroups     memo[int, Cgroups]
 	mounts      memo[int, Mounts]
-	open        memo[int, *openFiles]
+	fds         memo[int, []int]
+	targets     memo[[2]int, map[int]string] // by the PID and the number of descriptors
 	locks       memo[string, Locks]
 	// These go by the network namespace.
 	ipSockets  memo[string, []IPSocket]
@@ -66,29 +67,19 @@ func (v *View) Mounts(pid int) Mounts {
 // Hierarchies returns where the cgroup filesystems are mounted for the calling process.
 func (v *View) Hierarchies() Hierarchies { return v.Mounts(os.Getpid()).Hierarchies() }
 
-// openFiles is a process's descriptors, with the targets of as many as have been asked for.
-type openFiles struct {
-	fds     []int
-	mu      sync.Mutex
-	targets []string
-}
-
-// Descriptors returns up to limit of a process's descriptors, the lowest first.
+// Descriptors returns up to limit of a process's descriptors, the lowest first. Callers must not change the map.
 func (v *View) Descriptors(pid, limit int) map[int]string {
-	open := v.open.get(pid, func() *openFiles { return &openFiles{fds: numbered(v.Path(pid, "fd"))} })
-	open.mu.Lock()
-	defer open.mu.Unlock()
-	fds := open.fds[:min(len(open.fds), limit)]
-	targets := make(map[int]string, len(fds))
-	for i, fd := range fds {
-		if i == len(open.targets) {
-			open.targets = append(open.targets, v.Descriptor(pid, fd))
+	fds := v.fds.get(pid, func() []int { return numbered(v.Path(pid, "fd")) })
+	fds = fds[:min(len(fds), limit)]
+	return v.targets.get([2]int{pid, len(fds)}, func() map[int]string {
+		targets := make(map[int]string, len(fds))
+		for _, fd := range fds {
+			if target := v.Descriptor(pid, fd); target != "" {
+				targets[fd] = target
+			}
 		}
-		if open.targets[i] != "" {
-			targets[fd] = open.targets[i]
-		}
-	}
-	return targets
+		return targets
+	})
 }
 
 // Holders yields those of the processes that have a matching target among their first limit descriptors.
