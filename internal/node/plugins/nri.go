@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
@@ -25,11 +24,16 @@ const (
 )
 
 // NRI finds the NRI plugins that are connected to the runtime. No runtime lists them, so it follows the runtime's
-// sockets in /proc, one search at a time. It connects to no plugin, nor to the runtime's NRI socket.
+// children and sockets in /proc, one search at a time. It connects to no plugin, nor to the runtime's NRI socket.
 type NRI struct {
 	// Endpoint is the runtime's socket.
 	Endpoint string
-	try.One[connections]
+	try.One[nriSearch]
+}
+
+type nriSearch struct {
+	launched  []evidence.Plugin
+	connected connections
 }
 
 // connections has each of the runtime's sockets, by its name among descriptors, with the plugin at its far end. That
@@ -46,19 +50,21 @@ func (co *NRI) Gather(ctx context.Context, view *proc.View, in evidence.Inspecti
 		if err != nil {
 			return nil, err
 		}
-		co.Start(nil, func() connections { return search(view, runtime, earlier) })
+		co.Start(nil, func() nriSearch {
+			return nriSearch{launched(view, runtime), connected(view, runtime, earlier.connected)}
+		})
 	}
 	if !co.Wait(ctx) {
 		err = errors.New("the runtime's connections were not read in time")
 	}
 	found, _ := co.Latest()
-	plugins := slices.DeleteFunc(slices.Collect(maps.Values(found)), func(far evidence.Plugin) bool { return far.Kind == "" })
+	plugins := slices.DeleteFunc(slices.AppendSeq(slices.Clone(found.launched), maps.Values(found.connected)), func(far evidence.Plugin) bool { return far.Kind == "" })
 	slices.SortFunc(plugins, func(a, b evidence.Plugin) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.PID, b.PID)) })
 	return adding(plugins), err
 }
 
-// search looks only into the sockets that are new since the earlier search.
-func search(view *proc.View, runtime int, earlier connections) connections {
+// connected looks only into the sockets that are new since the earlier search.
+func connected(view *proc.View, runtime int, earlier connections) connections {
 	found, unknown := connections{}, map[string]bool{}
 	for _, target := range view.Descriptors(runtime, maxRuntimeDescriptors) {
 		if plugin, known := earlier[target]; known {
@@ -72,33 +78,25 @@ func search(view *proc.View, runtime int, earlier connections) connections {
 	}
 
 	// Both ends of a connection belong to the client's network namespace, which for a plugin's pod may be its own.
+	// Most are in the runtime's, so that comes first.
 	home, networks := view.Link(runtime, "ns/net"), view.Networks()
-	networks[home] = slices.DeleteFunc(networks[home], func(pid int) bool { return pid == runtime })
-	// Each shim has a connection that could be a launched plugin's, so the processes are read once for all of them.
-	ends, plugins := view.UnixEnds(), sync.OnceValue(func() []int { return launched(view, runtime, networks[home]) })
-	for own := range unknown {
-		switch end, local := ends[own]; {
-		case !local:
-			continue
-		case end.Far != "" && isNRI(end.Name):
-			found[own] = identify(view, holder(view, networks[home], func(s string) bool { return s == end.Far }), end.Name)
-		case end.Far != "" && end.Name == "":
-			if pid := holder(view, plugins(), func(s string) bool { return s == end.Far }); pid != 0 {
-				found[own] = identify(view, pid, "")
-			}
-		}
-		delete(unknown, own)
-	}
-	delete(networks, home)
-	for _, pids := range networks {
-		if len(unknown) == 0 {
+	for _, network := range slices.AppendSeq([]string{home}, maps.Keys(networks)) {
+		pids := networks[network]
+		if len(unknown) == 0 || len(pids) == 0 {
 			break
 		}
-		// The kernel pairs the ends only for a caller in the same namespace. Clients are the sockets with no name.
 		names := view.UnixConnections(pids[0])
 		for own, name := range names {
+			// The kernel pairs the ends only for a caller in the same namespace. In another, any client may be the one.
+			isFarEnd := func(socket string) bool {
+				if network == home {
+					return view.Peers()[socket].Socket == own
+				}
+				name, ok := names[socket]
+				return ok && name == ""
+			}
 			if unknown[own] && isNRI(name) {
-				found[own] = identify(view, holder(view, pids, func(s string) bool { name, ok := names[s]; return ok && name == "" }), name)
+				found[own] = identify(view, holder(view, pids, isFarEnd), name)
 			}
 			delete(unknown, own)
 		}
@@ -111,25 +109,25 @@ func isNRI(name string) bool {
 	return path.Base(name) == "nri.sock" || path.Base(path.Dir(name)) == "nri"
 }
 
-// launched returns the plugins that the runtime has started itself, each with one end of a pair of sockets.
-func launched(view *proc.View, runtime int, pids []int) (plugins []int) {
-	for _, pid := range pids {
+// launched returns the plugins that the runtime has started itself. It ends one that it disconnects.
+func launched(view *proc.View, runtime int) (plugins []evidence.Plugin) {
+	for _, pid := range view.PIDs() {
 		if stat, _ := view.Stat(pid); stat.Parent == runtime && slices.ContainsFunc(view.Environ(pid), func(v string) bool { return strings.HasPrefix(v, "NRI_PLUGIN_SOCKET=") }) {
-			plugins = append(plugins, pid)
+			plugins = append(plugins, identify(view, pid, ""))
 		}
 	}
 	return plugins
 }
 
 // holder returns the only one of the processes that has such a socket, or zero.
-func holder(view *proc.View, pids []int, is func(socket string) bool) (found int) {
-	for pid := range view.Holders(pids, maxDescriptors, is) {
-		if found != 0 {
-			return 0
-		}
-		found = pid
+func holder(view *proc.View, pids []int, is func(socket string) bool) int {
+	holders := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool {
+		return !slices.ContainsFunc(slices.Collect(maps.Values(view.Descriptors(pid, maxDescriptors))), is)
+	})
+	if len(holders) != 1 {
+		return 0
 	}
-	return found
+	return holders[0]
 }
 
 // identify names a plugin as its library does unless told otherwise: after its program, without the index in front.

@@ -33,8 +33,8 @@ type Peer struct {
 }
 
 // Peers returns the far end of each unix client in the caller's network namespace, by the name that the client's socket
-// has among descriptors.
-func (v *View) Peers() map[string]Peer { return unixPeers(v.unixSockets()) }
+// has among descriptors. Callers must not change the map.
+func (v *View) Peers() map[string]Peer { return v.peers() }
 
 // PeersOf is Peers for the network namespace of any process. The kernel pairs the ends only for a caller in the same
 // namespace, so in another they are known only if all clients have dialled one name.
@@ -102,24 +102,8 @@ func (v *View) unixTable(pid int) []*procfs.NetUNIXLine {
 	})
 }
 
-// UnixEnd is one end of a unix connection. Name is that of the listener that accepted it, if one did. Far is the other
-// end's name among its owner's descriptors.
-type UnixEnd struct{ Name, Far string }
-
-// UnixEnds returns the unix stream sockets of the caller's network namespace, by their names among descriptors.
-func (v *View) UnixEnds() map[string]UnixEnd {
-	ends := map[string]UnixEnd{}
-	for _, s := range v.unixSockets() {
-		end := UnixEnd{Name: s.name}
-		if s.peer != 0 {
-			end.Far = socketName(uint64(s.peer))
-		}
-		ends[socketName(uint64(s.inode))] = end
-	}
-	return ends
-}
-
-// UnixConnections is UnixEnds for the connected sockets of a process's network namespace, with only their Name.
+// UnixConnections returns the connected sockets of a process's network namespace, by their names among descriptors. Each
+// has the name of the listener that accepted it, and a client has none.
 func (v *View) UnixConnections(pid int) map[string]string {
 	names := map[string]string{}
 	for _, row := range v.unixTable(pid) {
@@ -138,9 +122,9 @@ type unixSocket struct {
 	pending     []uint32 // of a listener: the clients that it has not accepted yet
 }
 
-func unixPeers(sockets []unixSocket) map[string]Peer {
+func unixPeers() map[string]Peer {
 	peers := map[string]Peer{}
-	for _, s := range sockets {
+	for _, s := range dumpUnixSockets() {
 		if s.name == "" {
 			continue
 		}

@@ -1,8 +1,6 @@
 package proc
 
 import (
-	"iter"
-	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -18,15 +16,15 @@ import (
 // through package try, as they would a read of FS.
 type View struct {
 	FS
-	pids        func() []int
-	unixSockets func() []unixSocket
-	stats       memo[int, Stat]
-	links       memo[string, string]
-	cgroups     memo[int, Cgroups]
-	mounts      memo[int, Mounts]
-	fds         memo[int, []int]
-	targets     memo[[2]int, map[int]string] // by the PID and the number of descriptors
-	locks       memo[string, Locks]
+	pids    func() []int
+	peers   func() map[string]Peer
+	stats   memo[int, Stat]
+	links   memo[string, string]
+	cgroups memo[int, Cgroups]
+	mounts  memo[int, Mounts]
+	fds     memo[int, []int]
+	targets memo[[2]int, map[int]string] // by the PID and the number of descriptors
+	locks   memo[string, Locks]
 	// These go by the network namespace.
 	ipSockets  memo[string, []IPSocket]
 	unixTables memo[string, []*procfs.NetUNIXLine]
@@ -34,7 +32,7 @@ type View struct {
 
 // View returns a view in which nothing has been read yet.
 func (fs FS) View() *View {
-	return &View{FS: fs, pids: sync.OnceValue(fs.PIDs), unixSockets: sync.OnceValue(dumpUnixSockets)}
+	return &View{FS: fs, pids: sync.OnceValue(fs.PIDs), peers: sync.OnceValue(unixPeers)}
 }
 
 // PIDs is the inspection's one pass over /proc.
@@ -80,17 +78,6 @@ func (v *View) Descriptors(pid, limit int) map[int]string {
 		}
 		return targets
 	})
-}
-
-// Holders yields those of the processes that have a matching target among their first limit descriptors.
-func (v *View) Holders(pids []int, limit int, matches func(target string) bool) iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for _, pid := range pids {
-			if slices.ContainsFunc(slices.Collect(maps.Values(v.Descriptors(pid, limit))), matches) && !yield(pid) {
-				return
-			}
-		}
-	}
 }
 
 // memo runs one read for each key, and holds no lock meanwhile.
