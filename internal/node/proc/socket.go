@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
+	"github.com/mdlayher/netlink"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
@@ -139,72 +139,39 @@ func unixPeers() map[string]Peer {
 }
 
 // dumpUnixSockets asks the kernel over netlink, as ss does: /proc/net/unix does not pair the ends.
-func dumpUnixSockets() []unixSocket {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+func dumpUnixSockets() (sockets []unixSocket) {
+	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
 	if err != nil {
 		return nil
 	}
-	defer unix.Close(fd)
-
-	request := make([]byte, unix.NLMSG_HDRLEN+requestSize)
-	order, body := binary.NativeEndian, request[unix.NLMSG_HDRLEN:]
-	order.PutUint32(request, unix.NLMSG_HDRLEN+requestSize)
-	order.PutUint16(request[4:], unix.SOCK_DIAG_BY_FAMILY)
-	order.PutUint16(request[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
-	body[0] = unix.AF_UNIX
-	order.PutUint32(body[4:], ^uint32(0)) // in any state
-	order.PutUint32(body[12:], showName|showPeer|showPending)
-	if unix.Sendto(fd, request, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}) != nil {
-		return nil
+	defer conn.Close()
+	request := [requestSize]byte{unix.AF_UNIX}
+	binary.NativeEndian.PutUint32(request[4:], ^uint32(0)) // in any state
+	binary.NativeEndian.PutUint32(request[12:], showName|showPeer|showPending)
+	header := netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}
+	replies, _ := conn.Execute(netlink.Message{Header: header, Data: request[:]}) // a kernel without unix_diag has none
+	for _, reply := range replies {
+		sockets = append(sockets, parseUnixSocket(reply.Data))
 	}
-
-	var sockets []unixSocket
-	buf := make([]byte, 64<<10)
-	for {
-		n, _, err := unix.Recvfrom(fd, buf, 0)
-		if err != nil {
-			return sockets
-		}
-		messages, err := syscall.ParseNetlinkMessage(buf[:n])
-		if err != nil {
-			return sockets
-		}
-		for _, m := range messages {
-			if m.Header.Type != unix.SOCK_DIAG_BY_FAMILY {
-				return sockets
-			}
-			sockets = append(sockets, parseUnixSocket(m.Data))
-		}
-	}
+	return sockets
 }
 
-func parseUnixSocket(data []byte) unixSocket {
-	if len(data) < replySize {
-		return unixSocket{}
-	}
-	order := binary.NativeEndian
-	var s unixSocket
-	if data[1] != unix.SOCK_STREAM && data[1] != unix.SOCK_SEQPACKET {
+func parseUnixSocket(data []byte) (s unixSocket) {
+	if len(data) < replySize || data[1] != unix.SOCK_STREAM && data[1] != unix.SOCK_SEQPACKET {
 		return s
 	}
-	s.inode = order.Uint32(data[4:])
-	for attrs := data[replySize:]; len(attrs) >= unix.SizeofRtAttr; {
-		size := int(order.Uint16(attrs))
-		if size < unix.SizeofRtAttr || size > len(attrs) {
-			break
-		}
-		value := attrs[unix.SizeofRtAttr:size]
-		switch kind := order.Uint16(attrs[2:]); {
-		case kind == attrName:
-			s.name = strings.ReplaceAll(strings.TrimRight(string(value), "\x00"), "\x00", "@")
-		case kind == attrPeer && len(value) == 4:
-			s.peer = order.Uint32(value)
-		case kind == attrPending:
-			for ; len(value) >= 4; value = value[4:] {
-				s.pending = append(s.pending, order.Uint32(value))
+	s.inode = binary.NativeEndian.Uint32(data[4:])
+	for attrs, err := netlink.NewAttributeDecoder(data[replySize:]); err == nil && attrs.Next(); {
+		switch attrs.Type() {
+		case attrName:
+			s.name = strings.ReplaceAll(attrs.String(), "\x00", "@")
+		case attrPeer:
+			s.peer = attrs.Uint32()
+		case attrPending:
+			for list := attrs.Bytes(); len(list) >= 4; list = list[4:] {
+				s.pending = append(s.pending, binary.NativeEndian.Uint32(list))
 			}
 		}
-		attrs = attrs[min((size+3)&^3, len(attrs)):]
 	}
 	return s
 }
