@@ -36,7 +36,7 @@ func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease 
 			{"lease", &kubelet.LeaseCollector{Lookup: nodeLease}},
 			{"credential-providers", &plugins.Credentials{}},
 			{"device-plugins", &plugins.Devices{}},
-			{"claims", &volumes.Claims{API: api}},
+			{"claims", volumes.NewClaims(api)},
 			{"drivers", &plugins.Drivers{}},
 		}},
 		{readLimit, []Named{

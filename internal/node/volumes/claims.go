@@ -3,6 +3,7 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,101 +28,82 @@ type API interface {
 // attached, or which DRA drivers. It asks until a claim is bound or allocated. The kubelet names a volume's directory
 // after its PersistentVolume, so Claims has to run before the collector of volumes.
 type Claims struct {
-	API API
-	// known is about the claims of the pods in the last inspection.
-	known answers
+	api API
+	// These are kept for as long as the pod waits.
+	volumes map[claimKey]evidence.PersistentVolume
+	drivers map[claimKey][]string
 
 	unattached []evidence.CSIVolume
 	nodeRead   time.Time
-}
-
-type answers struct {
-	volumes map[claimKey]evidence.PersistentVolume
-	drivers map[claimKey][]string
+	// err is the first error of the current Gather.
+	err error
 }
 
 type claimKey struct{ podUID, name string }
 
-// round is the state of one Gather.
-type round struct {
-	*Claims
-	earlier answers
-	now     time.Time
-	err     error
+// NewClaims returns a collector that asks api.
+func NewClaims(api API) *Claims {
+	return &Claims{api: api, volumes: map[claimKey]evidence.PersistentVolume{}, drivers: map[claimKey][]string{}}
 }
 
 // Gather finds each step's Claims and Allocated. It returns what it has when ctx ends, and the first error.
 func (co *Claims) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	r := round{Claims: co, earlier: co.known, now: in.Node.Now}
-	co.known = answers{map[claimKey]evidence.PersistentVolume{}, map[claimKey][]string{}}
+	co.err = nil
+	waiting := map[string]bool{}
 	volumes, devices := make([]map[string]evidence.PersistentVolume, len(in.Steps)), make([][]evidence.DeviceClaim, len(in.Steps))
 	for i, s := range in.Steps {
 		if s.API != nil && s.MayWaitForVolumes() {
-			volumes[i], devices[i] = r.volumesOf(ctx, s), r.devicesOf(ctx, s)
+			waiting[s.Pod.UID] = true
+			volumes[i], devices[i] = co.volumesOf(ctx, s), co.devicesOf(ctx, s)
 		}
 	}
+	maps.DeleteFunc(co.volumes, func(key claimKey, _ evidence.PersistentVolume) bool { return !waiting[key.podUID] })
+	maps.DeleteFunc(co.drivers, func(key claimKey, _ []string) bool { return !waiting[key.podUID] })
 	return func(to *evidence.Inspection) {
 		for i := range volumes {
 			to.Steps[i].Claims, to.Steps[i].Allocated = volumes[i], devices[i]
 		}
-	}, r.err
+	}, co.err
 }
 
-// ask makes a request unless time has run out.
-func (r *round) ask(ctx context.Context, request func() error) {
-	err := ctx.Err()
-	if err == nil {
-		err = request()
-	}
-	r.err = cmp.Or(r.err, err)
-}
-
-func (r *round) volumesOf(ctx context.Context, s evidence.Snapshot) (found map[string]evidence.PersistentVolume) {
+func (co *Claims) volumesOf(ctx context.Context, s evidence.Snapshot) map[string]evidence.PersistentVolume {
+	found := map[string]evidence.PersistentVolume{}
 	for _, v := range s.API.Spec.Volumes {
 		claim, _ := evidence.VolumeOf(s.API, &v)
 		if claim.Kind != evidence.ClaimVolume {
 			continue
 		}
 		key := claimKey{s.Pod.UID, claim.Source}
-		volume := r.earlier.volumes[key]
-		if volume.Name == "" {
-			r.ask(ctx, func() (err error) { volume, err = r.API.VolumeOf(ctx, s.Pod.Namespace, key.name); return err })
+		if co.volumes[key].Name == "" {
+			volume, err := co.api.VolumeOf(ctx, s.Pod.Namespace, key.name)
+			co.volumes[key], co.err = volume, cmp.Or(co.err, err)
 		}
-		if volume.Name == "" {
-			continue
+		if volume := co.volumes[key]; volume.Name != "" {
+			volume.Unattached = volume.CSI.Driver != "" && !s.Deleting && !s.InRuntime().Alive() && co.isUnattached(ctx, volume.CSI, s.Node.Now)
+			found[v.Name] = volume
 		}
-		r.known.volumes[key] = volume
-		volume.Unattached = volume.CSI.Driver != "" && !s.Deleting && !s.InRuntime().Alive() && r.isUnattached(ctx, volume.CSI)
-		if found == nil {
-			found = map[string]evidence.PersistentVolume{}
-		}
-		found[v.Name] = volume
 	}
 	return found
 }
 
-func (r *round) isUnattached(ctx context.Context, volume evidence.CSIVolume) bool {
-	if r.now.Sub(r.nodeRead) >= nodeGap {
-		r.ask(ctx, func() error {
-			unattached, err := r.API.Unattached(ctx)
-			if err == nil {
-				r.unattached, r.nodeRead = unattached, r.now
-			}
-			return err
-		})
+func (co *Claims) isUnattached(ctx context.Context, volume evidence.CSIVolume, now time.Time) bool {
+	if now.Sub(co.nodeRead) >= nodeGap {
+		unattached, err := co.api.Unattached(ctx)
+		if co.err = cmp.Or(co.err, err); err == nil {
+			co.unattached, co.nodeRead = unattached, now
+		}
 	}
-	return r.now.Sub(r.nodeRead) < nodeStale && slices.Contains(r.unattached, volume)
+	return now.Sub(co.nodeRead) < nodeStale && slices.Contains(co.unattached, volume)
 }
 
-func (r *round) devicesOf(ctx context.Context, s evidence.Snapshot) (found []evidence.DeviceClaim) {
+func (co *Claims) devicesOf(ctx context.Context, s evidence.Snapshot) (found []evidence.DeviceClaim) {
 	for _, name := range evidence.ResourceClaims(s.API) {
 		key := claimKey{s.Pod.UID, name}
-		drivers := r.earlier.drivers[key]
-		if len(drivers) == 0 {
-			r.ask(ctx, func() (err error) { drivers, err = r.API.DriversOf(ctx, s.Pod.Namespace, name); return err })
+		if len(co.drivers[key]) == 0 {
+			drivers, err := co.api.DriversOf(ctx, s.Pod.Namespace, name)
+			co.drivers[key], co.err = drivers, cmp.Or(co.err, err)
 		}
-		r.known.drivers[key] = drivers
-		for _, driver := range drivers {
+		for _, driver := range co.drivers[key] {
 			found = append(found, evidence.DeviceClaim{Name: name, Driver: driver})
 		}
 	}

@@ -23,12 +23,12 @@ func TestClaimIsAskedAboutUntilItIsBound(t *testing.T) {
 	pod.Name = "db"
 	var asked []string
 	refused := errors.New("forbidden")
-	p := &Claims{API: fakeAPI{volumeOf: func(claim string) (evidence.PersistentVolume, error) {
+	p := NewClaims(fakeAPI{volumeOf: func(claim string) (evidence.PersistentVolume, error) {
 		if asked = append(asked, claim); claim == "data-0" {
 			return evidence.PersistentVolume{Name: "pv-1"}, nil
 		}
 		return evidence.PersistentVolume{}, refused
-	}}}
+	}})
 	for range 2 {
 		in := evidence.Inspection{Node: &evidence.Node{}, Steps: []evidence.Snapshot{
 			{Subject: evidence.Subject{API: pod, Step: step.PullImage}}, {Subject: evidence.Subject{API: pod, Step: step.VolumeSetup}},
@@ -59,12 +59,12 @@ func (f fakeAPI) Unattached(context.Context) ([]evidence.CSIVolume, error) { ret
 func TestAnOldNodeProvesNoMissingAttachment(t *testing.T) {
 	disk := evidence.CSIVolume{Driver: "disk", Handle: "1"}
 	var outage error
-	p := &Claims{API: fakeAPI{
+	p := NewClaims(fakeAPI{
 		volumeOf: func(string) (evidence.PersistentVolume, error) {
 			return evidence.PersistentVolume{Name: "pv", CSI: disk}, nil
 		},
 		unattached: func() ([]evidence.CSIVolume, error) { return []evidence.CSIVolume{disk}, outage },
-	}}
+	})
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}}}
 	began := time.Now()
 	for _, after := range []time.Duration{0, nodeGap, nodeStale} {

@@ -87,8 +87,12 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 		if pod := seen.pods[s.Pod.UID]; pod != nil {
 			found[i] = co.volumesOf(pod, s.Subject, stages[i], now)
 		}
+		for j, v := range found[i].Unreleased {
+			if v.State == evidence.VolumeMounted {
+				found[i].Unreleased[j].Users = co.usersOf(ctx, view, seen, v.Path)
+			}
+		}
 	}
-	co.addUsers(ctx, view, seen, found)
 	return func(to *evidence.Inspection) {
 		for i := range found {
 			to.Steps[i].Volumes = found[i]

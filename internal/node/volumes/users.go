@@ -20,15 +20,12 @@ const (
 )
 
 // users has, by a volume's path, the processes that keep its mount busy.
-type users struct {
-	at     time.Time
-	byPath map[string][]evidence.ProcessRef
-}
+type users map[string][]evidence.ProcessRef
 
 // searchUsers goes by the text of each process's links, and follows none. A process in another mount namespace than
 // the kubelet's has other paths, and is not found.
 func searchUsers(ctx context.Context, view *proc.View, s *survey) users {
-	found := users{at: s.at, byPath: map[string][]evidence.ProcessRef{}}
+	found := users{}
 	home := view.Link(s.kubelet, "ns/mnt")
 	for _, pid := range view.PIDs() {
 		if ctx.Err() != nil {
@@ -43,38 +40,25 @@ func searchUsers(ctx context.Context, view *proc.View, s *survey) users {
 			if v == nil || !proc.Within(link, v.path) {
 				continue
 			}
-			known := found.byPath[v.path]
+			known := found[v.path]
 			if len(known) == maxUsers || len(known) > 0 && known[len(known)-1].PID == pid {
 				continue
 			}
 			if stat, ok := view.Stat(pid); ok {
-				found.byPath[v.path] = append(known, evidence.ProcessRef{PID: pid, Name: safetext.Name(stat.Comm)})
+				found[v.path] = append(known, evidence.ProcessRef{PID: pid, Name: safetext.Name(stat.Comm)})
 			}
 		}
 	}
 	return found
 }
 
-// addUsers fills in the Users of the volumes that are still mounted. It searches only if there is one.
-func (co *Collector) addUsers(ctx context.Context, view *proc.View, seen *survey, found []evidence.Volumes) {
-	var mounted []*evidence.Volume
-	for _, volumes := range found {
-		for i := range volumes.Unreleased {
-			if v := &volumes.Unreleased[i]; v.State == evidence.VolumeMounted {
-				mounted = append(mounted, v)
-			}
-		}
-	}
-	if len(mounted) == 0 {
-		return
-	}
-	if last, _ := co.users.Latest(); seen.at.Sub(last.at) >= searchEvery &&
-		co.users.Start(co.volumePool, func() users { return searchUsers(co.closed, view, seen) }) {
+// usersOf returns the processes that use a volume which is still mounted. One search serves all volumes.
+func (co *Collector) usersOf(ctx context.Context, view *proc.View, seen *survey, path string) []evidence.ProcessRef {
+	if time.Since(co.users.Began()) >= searchEvery && co.users.Start(co.volumePool, func() users { return searchUsers(co.closed, view, seen) }) {
 		try.WaitAll(ctx, patience, &co.users)
 	}
-	if last, _ := co.users.Latest(); seen.at.Sub(last.at) <= staleAfter {
-		for _, v := range mounted {
-			v.Users = last.byPath[v.Path]
-		}
+	if last, ended := co.users.Latest(); time.Since(ended) <= staleAfter {
+		return last[path]
 	}
+	return nil
 }

@@ -45,23 +45,18 @@ func (co *Collector) startWalks(seen *survey, pod *podDir, s evidence.Subject, n
 	var started []try.Waiter
 	group, dirs := walkable(pod, s)
 	for _, v := range dirs {
+		// A walk begins after the volume is mounted, and begins again under a new kubelet.
+		after := latestOf(pod.made, v.published, seen.kubeletStarted)
 		w := co.walks[v.path]
-		if w == nil {
-			w = &walk{}
+		if w == nil || !w.Outstanding() && after.Sub(w.tree.after) > time.Second {
+			w = &walk{tree: &tree{root: filepath.Join(seen.root, v.path), group: group, after: after}}
 			co.walks[v.path] = w
 		}
 		if w.asked = now; w.Outstanding() {
 			continue
 		}
-		last, _ := w.Latest()
-		// A walk begins after the volume is mounted, and begins again under a new kubelet.
-		after := latestOf(pod.made, v.published, seen.kubeletStarted)
-		if w.tree == nil || after.Sub(w.tree.after) > time.Second {
-			w = &walk{tree: &tree{root: filepath.Join(seen.root, v.path), group: group, after: after}}
-			w.asked = now
-			co.walks[v.path] = w
-		} else if last.finished || s.Deleting && !w.proven && !w.Began().IsZero() && !v.open && last.changed.IsZero() {
-			// Keep off a volume that the kubelet has no more to do with, or wants to unmount.
+		// Keep off a volume that the kubelet has no more to do with, or wants to unmount.
+		if last, _ := w.Latest(); last.finished || s.Deleting && !w.proven && !w.Began().IsZero() && !v.open && last.changed.IsZero() {
 			continue
 		}
 		w.answered.Store(false)
