@@ -45,29 +45,29 @@ type Stage struct {
 // Runner runs one inspection at a time. Only Blocked may be called beside Run.
 type Runner struct {
 	fs      proc.FS
-	stages  []Stage
-	runs    map[string]*run
+	stages  [][]*run
 	measure func(collector string, took time.Duration, failed bool)
 }
 
+// A run is a collector with its latest Gather.
 type run struct {
+	Named
 	try.One[gathered]
-	// limit is for the latest Gather.
-	limit time.Duration
+	// limit is for that Gather. It is the stage's, but for an elastic collector.
+	stageLimit, limit time.Duration
 }
 
 // start begins the collector's next Gather, unless the last one is outstanding.
-func (r *run) start(ctx context.Context, co Collector, limit time.Duration, view *proc.View, in evidence.Inspection) bool {
-	if e, ok := co.(elastic); ok {
+func (r *run) start(ctx context.Context, view *proc.View, in evidence.Inspection) bool {
+	if e, ok := r.Collector.(elastic); ok {
 		_, ended := r.Latest()
-		limit = max(limit, min(2*ended.Sub(r.Began()), e.MaxTime()))
+		r.limit = max(r.stageLimit, min(2*ended.Sub(r.Began()), e.MaxTime()))
 	}
-	r.limit = limit
-	deadline := time.Now().Add(limit)
+	deadline := time.Now().Add(r.limit)
 	return r.Start(nil, func() (g gathered) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		g.add, g.err = co.Gather(ctx, view, in)
+		g.add, g.err = r.Gather(ctx, view, in)
 		return g
 	})
 }
@@ -79,18 +79,13 @@ type gathered struct {
 
 // NewRunner returns a runner that reads the node through fs, and calls measure after each run of a collector.
 func NewRunner(fs proc.FS, measure func(collector string, took time.Duration, failed bool), stages ...Stage) *Runner {
-	r := &Runner{fs: fs, stages: stages, runs: map[string]*run{}, measure: measure}
-	for _, co := range r.collectors() {
-		r.runs[co.Name] = &run{}
+	r := &Runner{fs: fs, stages: make([][]*run, len(stages)), measure: measure}
+	for i, stage := range stages {
+		for _, co := range stage.Collectors {
+			r.stages[i] = append(r.stages[i], &run{Named: co, stageLimit: stage.Limit, limit: stage.Limit})
+		}
 	}
 	return r
-}
-
-func (r *Runner) collectors() (all []Named) {
-	for _, stage := range r.stages {
-		all = append(all, stage.Collectors...)
-	}
-	return all
 }
 
 // Run fills in the inspection, and returns the CPU time that the process took meanwhile.
@@ -103,28 +98,27 @@ func (r *Runner) Run(ctx context.Context, in *evidence.Inspection) (cost time.Du
 	return cpuTime() - before
 }
 
-func (r *Runner) runStage(ctx context.Context, stage Stage, view *proc.View, in *evidence.Inspection) {
+func (r *Runner) runStage(ctx context.Context, stage []*run, view *proc.View, in *evidence.Inspection) {
 	in.Node.Now = time.Now()
 	// A collector may outlive the inspection and still be reading, so it gets a copy.
 	own := evidence.Inspection{Node: new(*in.Node), Steps: slices.Clone(in.Steps), Unready: in.Unready}
 	for i := range own.Steps {
 		own.Steps[i].Node = own.Node
 	}
-	var started []string
+	var started []*run
 	var longest time.Duration
-	for _, co := range stage.Collectors {
-		if run := r.runs[co.Name]; run.start(ctx, co.Collector, stage.Limit, view, own) {
-			started, longest = append(started, co.Name), max(longest, run.limit)
+	for _, run := range stage {
+		if run.start(ctx, view, own) {
+			started, longest = append(started, run), max(longest, run.limit)
 		} else {
-			r.measure(co.Name, 0, true)
+			r.measure(run.Name, 0, true)
 		}
 	}
 	waiting, cancel := context.WithTimeout(ctx, longest+overrun)
 	defer cancel()
-	for _, name := range started {
-		run := r.runs[name]
+	for _, run := range started {
 		if !run.Wait(waiting) {
-			r.measure(name, time.Since(run.Began()), true)
+			r.measure(run.Name, time.Since(run.Began()), true)
 			continue
 		}
 		g, ended := run.Latest()
@@ -132,20 +126,20 @@ func (r *Runner) runStage(ctx context.Context, stage Stage, view *proc.View, in 
 			g.add(in)
 		}
 		took := ended.Sub(run.Began())
-		r.measure(name, took, g.err != nil || took >= run.limit)
+		r.measure(run.Name, took, g.err != nil || took >= run.limit)
 	}
 }
 
 // Blocked returns, by collector, since when a read has been outstanding.
 func (r *Runner) Blocked() map[string]time.Time {
 	blocked := map[string]time.Time{}
-	for _, co := range r.collectors() {
-		since := r.runs[co.Name].BlockedSince()
-		if b, ok := co.Collector.(try.Blocker); ok {
-			since = try.Oldest(r.runs[co.Name], b)
+	for _, run := range slices.Concat(r.stages...) {
+		since := run.BlockedSince()
+		if b, ok := run.Collector.(try.Blocker); ok {
+			since = try.Oldest(run, b)
 		}
 		if !since.IsZero() {
-			blocked[co.Name] = since
+			blocked[run.Name] = since
 		}
 	}
 	return blocked
@@ -153,8 +147,8 @@ func (r *Runner) Blocked() map[string]time.Time {
 
 // Close closes the collectors, but for one that has not returned.
 func (r *Runner) Close() {
-	for _, co := range r.collectors() {
-		if c, ok := co.Collector.(closer); ok && !r.runs[co.Name].Outstanding() {
+	for _, run := range slices.Concat(r.stages...) {
+		if c, ok := run.Collector.(closer); ok && !run.Outstanding() {
 			c.Close()
 		}
 	}
