@@ -204,7 +204,7 @@ func (t *Timeline) applyResult(s *Step, made string) {
 	c.hookEnded = c.hookEnded || s.Name == step.PostStartHook
 	if s.Outcome != step.OK && !s.notFound() {
 		if s.Name == step.StartContainer && s.Outcome == step.Error && !s.Lost {
-			c.saw(byCall, evidence.Exited)
+			c.saw(evidence.Exited)
 		}
 		if s.Name.Is(step.Starts) && !s.Lost {
 			p.sandbox.failure, c.failedCall = s.Error, s
@@ -222,7 +222,7 @@ func (t *Timeline) applyResult(s *Step, made string) {
 		if made != "" {
 			s.ContainerID, p.sandbox.id, p.sandbox.ready = made, s.SandboxID, true
 			c = &container{pod: p, name: s.Container, id: made, sandboxID: s.SandboxID, attempt: attempt, created: s.End, existedIn: t.epoch}
-			c.saw(byCall, evidence.Created)
+			c.saw(evidence.Created)
 			p.containers[s.Container] = c
 			p.vanished = slices.DeleteFunc(p.vanished, func(name string) bool { return name == s.Container })
 			t.addID(made, identity{pod: p, container: s.Container, sandboxID: s.SandboxID, attempt: attempt})
@@ -230,10 +230,10 @@ func (t *Timeline) applyResult(s *Step, made string) {
 	case step.StartContainer:
 		if s.Outcome == step.OK {
 			c.started, c.startedIn = s.End, t.epoch
-			c.saw(byCall, evidence.Running)
+			c.saw(evidence.Running)
 		}
 	case step.StopContainer:
-		c.saw(byCall, evidence.Exited)
+		c.saw(evidence.Exited)
 	case step.RemoveContainer:
 		if c.id != "" {
 			delete(p.containers, s.Container)
@@ -243,7 +243,7 @@ func (t *Timeline) applyResult(s *Step, made string) {
 		if s.SandboxID == p.sandbox.id || p.sandbox.id == "" {
 			p.sandbox.ready = false
 			for _, c := range p.containers {
-				c.saw(byCall, evidence.Exited)
+				c.saw(evidence.Exited)
 			}
 		}
 		if s.Name == step.RemovePodSandbox {

@@ -1,7 +1,6 @@
 package timeline
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -10,16 +9,16 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
-// container is the record of one attempt of a container. Its fields say only what was seen, each from one source, and
-// its methods derive from them and from the pod's status where the container stands.
+// container is the record of one attempt of a container. Its fields say only what was seen, and its methods derive from
+// them and from the pod's status where the container stands.
 type container struct {
 	pod                 *Pod
 	name, id, sandboxID string
 	attempt             uint32
 	// created is zero if only the API server has told of it.
 	created time.Time
-	// reports has the latest state from each of the runtime's two sources, oldest first.
-	reports []report
+	// reported is its state by the runtime's calls and lists; empty if only the API server has told of it.
+	reported evidence.ContainerState
 
 	started               time.Time // when its StartContainer succeeded, if that was seen
 	hookEnded, stopCalled bool      // its postStart hook's call has ended; a StopContainer has begun
@@ -35,20 +34,12 @@ type container struct {
 // An epoch is a period in which no call was missed.
 type epoch uint
 
-type report struct {
-	source source
-	state  evidence.ContainerState
-}
-
-type source int
-
-const (
-	byCall source = iota
-	byList
-)
-
-func (c *container) saw(source source, state evidence.ContainerState) {
-	c.reports = append(slices.DeleteFunc(c.reports, func(r report) bool { return r.source == source }), report{source, state})
+// saw takes in a state that a call or a list shows. No container runs twice, so it stays exited unless the runtime later
+// says that it runs.
+func (c *container) saw(state evidence.ContainerState) {
+	if c.reported != evidence.Exited || state == evidence.Running {
+		c.reported = state
+	}
 }
 
 // status is what the API server says of this attempt; ok is false if it shows another, or none.
@@ -60,7 +51,7 @@ func (c *container) status() (status corev1.ContainerStatus, ok bool) {
 	return status, runtimeID(status.ContainerID) == c.id
 }
 
-// state joins the sources. No container runs twice, so it stays exited unless the runtime later says that it runs.
+// state joins what the runtime and the API server say.
 func (c *container) state() evidence.ContainerState {
 	status, shown := c.status()
 	exit, last := status.State.Terminated, status.LastTerminationState.Terminated
@@ -68,19 +59,13 @@ func (c *container) state() evidence.ContainerState {
 	if shown && exit != nil && exit.Reason != "ContainerStatusUnknown" || last != nil && runtimeID(last.ContainerID) == c.id {
 		return evidence.Exited
 	}
-	var state evidence.ContainerState
-	for _, r := range c.reports {
-		if state != evidence.Exited || r.state == evidence.Running {
-			state = r.state
-		}
-	}
 	switch {
-	case shown && status.State.Running != nil && (state == "" || state == evidence.Created):
+	case shown && status.State.Running != nil && (c.reported == "" || c.reported == evidence.Created):
 		return evidence.Running
-	case state == "":
+	case c.reported == "":
 		return evidence.Exited
 	}
-	return state
+	return c.reported
 }
 
 // runs is false for a nil container.

@@ -15,8 +15,8 @@ import (
 // orphanAge is how old a sandbox must be before its absence from the API means more than a late watch.
 const orphanAge = 10 * time.Second
 
-// LearnIDs ties the runtime's sandboxes and containers to their pods, and with them the calls that carry only an ID.
-func (t *Timeline) LearnIDs(pods map[string]*evidence.RuntimePod) {
+// learnIDs ties the runtime's sandboxes and containers to their pods, and with them the calls that carry only an ID.
+func (t *Timeline) learnIDs(pods map[string]*evidence.RuntimePod) {
 	for _, listed := range pods {
 		p := t.pod(listed.Pod)
 		if p == t.node {
@@ -44,7 +44,7 @@ func (t *Timeline) LearnIDs(pods map[string]*evidence.RuntimePod) {
 // It returns the pods that the API server seems to have removed unseen. Its list may have been stale, so only a live
 // read, passed to ConfirmRemoved, makes them count as deleted.
 func (t *Timeline) SetLists(pods map[string]*evidence.RuntimePod, asked, at time.Time) (unlisted []evidence.PodRef) {
-	t.LearnIDs(pods)
+	t.learnIDs(pods)
 	t.listed = true
 	sameNode := t.sameNode(pods)
 	for uid, p := range t.pods {
@@ -109,7 +109,7 @@ func (t *Timeline) applyListed(p *Pod, listed *evidence.RuntimePod) {
 			known = &container{pod: p, name: c.Name, id: c.ID, attempt: c.Attempt}
 		}
 		known.sandboxID, known.created = c.SandboxID, cmp.Or(known.created, c.Created)
-		known.saw(byList, c.State)
+		known.saw(c.State)
 		if !t.hides(step.RemoveContainer) {
 			known.existedIn = t.epoch
 		}
