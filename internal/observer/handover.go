@@ -2,6 +2,7 @@ package observer
 
 import (
 	"context"
+	"encoding/json"
 	"log/slog"
 	"maps"
 	"os"
@@ -27,9 +28,13 @@ const (
 	perStep, keepFresh = 10 * time.Millisecond, timeline.InheritFor / 4
 )
 
+// stateVersion changes when a field of savedState changes its meaning.
+const stateVersion = 1
+
 // savedState is one observer's knowledge at one moment.
 type savedState struct {
-	checkpoint.Header
+	Version int
+	At      time.Time
 	// Relay is the PID of the relay that was serving.
 	Relay     int
 	Timeline  timeline.Saved
@@ -58,23 +63,34 @@ type handover struct {
 	saved   time.Time
 	steps   int
 
-	// replay has the inherited calls, and inherited the steps until their clocks turn up.
-	replay    *timeline.Replay
+	// inherited has the saved steps until their clocks turn up.
 	inherited map[step.ID]savedStep
 	// missed is set if calls may have gone unseen since the inherited checkpoint.
 	missed bool
-	from   time.Time
+}
+
+// readStates returns the states in those of the files that can be read, oldest first.
+func readStates(files []string) (states []savedState) {
+	for _, file := range files {
+		var s savedState
+		if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &s) == nil && s.Version == stateVersion {
+			states = append(states, s)
+		}
+	}
+	slices.SortFunc(states, func(a, b savedState) int { return a.At.Compare(b.At) })
+	return states
 }
 
 // inherit takes over from the latest checkpoint, if that is recent.
 func (p *pipeline) inherit(files []string) {
-	states := checkpoint.Read[savedState](files)
+	states := readStates(files)
 	if len(states) == 0 || time.Since(states[len(states)-1].At) > timeline.InheritFor {
 		return
 	}
 	s, h := states[len(states)-1], &p.handover
-	h.replay, h.from, h.missed = p.timeline.Inherit(s.Timeline, s.At), s.At, s.Relay != p.health.Route.Serving
+	h.missed = s.Relay != p.health.Route.Serving
 	p.downloads = s.Downloads
+	p.timeline.Inherit(s.Timeline, s.At)
 	p.slow.Inherit(s.Slow)
 	for _, saved := range s.Steps {
 		h.inherited[saved.ID] = saved
@@ -103,7 +119,7 @@ func (h *handover) adoptEvents(ctx context.Context, files []string) {
 	if !try.Sleep(ctx, predecessorGone) {
 		return // the files are left for the next observer
 	}
-	for _, s := range slices.Backward(checkpoint.Read[savedState](files)) {
+	for _, s := range slices.Backward(readStates(files)) {
 		h.recorder.Adopt(s.Events)
 	}
 	for _, file := range files {
@@ -114,9 +130,6 @@ func (h *handover) adoptEvents(ctx context.Context, files []string) {
 // saveIfDue writes a checkpoint in the background.
 func (p *pipeline) saveIfDue(log *slog.Logger, now time.Time) {
 	h := &p.handover
-	if now.Sub(h.from) > timeline.InheritFor {
-		h.replay = nil
-	}
 	maps.DeleteFunc(h.inherited, func(_ step.ID, s savedStep) bool { return now.Sub(s.Inspected) > timeline.InheritFor })
 	since := now.Sub(h.saved)
 	if h.recorder == nil || h.writing.Outstanding() || since < time.Duration(h.steps)*perStep || !h.changed && (h.steps == 0 || since < keepFresh) {
@@ -148,7 +161,7 @@ func (p *pipeline) saveAtExit(log *slog.Logger) {
 // state includes what was inherited and has not turned up yet, as reloads may follow each other quickly.
 func (p *pipeline) state(now time.Time) savedState {
 	s := savedState{
-		Header: checkpoint.HeaderAt(now), Relay: p.health.Route.Serving, Timeline: p.timeline.Save(), Events: p.handover.recorder.Queued(),
+		Version: stateVersion, At: now, Relay: p.health.Route.Serving, Timeline: p.timeline.Save(), Events: p.handover.recorder.Queued(),
 		Downloads: p.downloads, Slow: p.slow.Save(), Steps: slices.Collect(maps.Values(p.handover.inherited)),
 	}
 	for c := range p.timeline.Clocks() {

@@ -110,17 +110,17 @@ func (o *observer) run(ctx context.Context) {
 		case read := <-o.relays.Reads:
 			known = read.Asked
 			o.takeIn(read)
-			o.turn(o.handover.replay.Merge(read.Changes), o.inbox.drain(known), known) // later news waits for the calls before it
+			o.turn(read.Changes, o.inbox.drain(known), known) // later news waits for the calls before it
 			silence.Reset(relayWait)
 		case <-silence.C:
 			// Advance by one tick, not to the wall clock: if the observer itself was paused, calls must not be blamed for
 			// that time.
 			known = known.Add(step.Pace)
-			o.turn(o.handover.replay.Merge(nil), o.inbox.drain(time.Now()), known)
+			o.turn(nil, o.inbox.drain(time.Now()), known)
 			silence.Reset(step.Pace)
 		case <-pace:
 			now := time.Now()
-			o.turn(o.handover.replay.Merge(nil), o.inbox.drain(now), now)
+			o.turn(nil, o.inbox.drain(now), now)
 			pace = try.NextBeat(step.Pace)
 			if o.resting = o.idle(now) && !o.scheduler.Running(); o.resting {
 				pace = try.NextBeat(step.RestPace)
@@ -173,7 +173,7 @@ func (o *observer) turn(changes []step.Change, news []news, known time.Time) {
 	o.timeline.SetSources(timeline.Sources{Calls: o.health.Route.Proxied(now), API: o.apiErr == nil})
 
 	// The relay is read a moment after the fact, so its calls are put back in order with the other news.
-	for _, change := range changes {
+	for _, change := range o.timeline.WithSavedCalls(changes) {
 		for len(news) > 0 && news[0].at.Before(change.At) {
 			news[0].apply()
 			news = news[1:]

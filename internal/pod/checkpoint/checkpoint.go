@@ -13,25 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 )
-
-// version changes when a field changes its meaning.
-const version = 1
-
-// Header begins every state.
-type Header struct {
-	Version int
-	At      time.Time
-}
-
-// HeaderAt returns the header of a state as of that time.
-func HeaderAt(at time.Time) Header { return Header{version, at} }
-
-func (h Header) header() Header { return h }
-
-// A State is a struct that embeds Header.
-type State interface{ header() Header }
 
 // Dir is the directory with the observers' files.
 type Dir struct {
@@ -50,9 +32,9 @@ func DirFor(adminSocket string) Dir {
 	return Dir{path, filepath.Join(path, rand.Text()+".json")}
 }
 
-// Write replaces this observer's file.
-func (d Dir) Write(s State) error {
-	data, err := json.Marshal(s)
+// Write replaces this observer's file with the state, as JSON.
+func (d Dir) Write(state any) error {
+	data, err := json.Marshal(state)
 	if err != nil {
 		return err
 	}
@@ -70,16 +52,4 @@ func (d Dir) Write(s State) error {
 func (d Dir) Others() []string {
 	files, _ := filepath.Glob(filepath.Join(d.path, "*.json*")) // the pattern is valid
 	return slices.DeleteFunc(files, func(file string) bool { return strings.HasPrefix(file, d.own) })
-}
-
-// Read returns the states in those of the files that can be read, oldest first.
-func Read[S State](files []string) (states []S) {
-	for _, file := range files {
-		var s S
-		if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &s) == nil && s.header().Version == version {
-			states = append(states, s)
-		}
-	}
-	slices.SortFunc(states, func(a, b S) int { return a.header().At.Compare(b.header().At) })
-	return states
 }

@@ -107,23 +107,21 @@ func (t *Timeline) Save() (saved Saved) {
 	return saved
 }
 
-// Inherit takes over the waits that another observer saved at that time, and returns its calls for replay.
-func (t *Timeline) Inherit(saved Saved, at time.Time) *Replay {
-	t.inherited, t.inheritedAt = map[WaitKey]SavedWait{}, at
+// Inherit takes over what another observer saved at that time. Its calls come back through WithSavedCalls.
+func (t *Timeline) Inherit(saved Saved, at time.Time) {
+	t.inherited, t.savedCalls, t.inheritedAt = map[WaitKey]SavedWait{}, map[step.CallKey]bool{}, at
 	for _, a := range saved.Attempts {
 		t.continued[a.Call] = a.Step
 	}
 	for _, w := range saved.Waits {
 		t.inherited[w.Key] = w
 	}
-	r := &Replay{keys: map[step.CallKey]bool{}}
 	for _, s := range saved.Calls {
 		begun := s.Call
-		begun.End, r.keys[s.Key] = nil, true
-		r.changes = append(r.changes, step.Change{Key: s.Key, Call: begun, At: s.Start, Replayed: true},
+		begun.End, t.savedCalls[s.Key] = nil, true
+		t.replay = append(t.replay, step.Change{Key: s.Key, Call: begun, At: s.Start, Replayed: true},
 			step.Change{Key: s.Key, Call: s.Call, At: s.End, Replayed: true})
 	}
-	return r
 }
 
 func (p *Pod) keyOf(w wait) WaitKey { return WaitKey{p.Ref.UID, w.name, w.container} }
@@ -142,19 +140,11 @@ func (t *Timeline) resume(s *Step, saved SavedWait) {
 	s.rename(cmp.Or(saved.Name, s.Name))
 }
 
-// Replay joins saved calls to those that the relays still have. A nil Replay has none.
-type Replay struct {
-	changes []step.Change
-	keys    map[step.CallKey]bool
-}
-
-// Merge returns the changes of one read, each call once and in order of time. The first read gets the saved calls.
-func (r *Replay) Merge(read []step.Change) []step.Change {
-	if r == nil {
-		return read
-	}
-	all := append(r.changes, slices.DeleteFunc(read, func(c step.Change) bool { return r.keys[c.Key] })...)
-	r.changes = nil
+// WithSavedCalls joins the inherited calls to the changes of one read of a relay, which may still have some of them. It
+// returns each call once, in order of time. The first read gets all the inherited ones.
+func (t *Timeline) WithSavedCalls(read []step.Change) []step.Change {
+	all := append(t.replay, slices.DeleteFunc(read, func(c step.Change) bool { return t.savedCalls[c.Key] })...)
+	t.replay = nil
 	slices.SortStableFunc(all, func(a, b step.Change) int { return a.At.Compare(b.At) })
 	return all
 }

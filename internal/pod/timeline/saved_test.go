@@ -19,7 +19,8 @@ func (r *rig) successor() *rig {
 	}
 	next := newRig(r.t, "", everything)
 	next.now, next.api, next.lastID = r.now.Add(time.Second), r.api, r.lastID
-	for _, change := range next.Inherit(saved, r.now).Merge(nil) {
+	next.Inherit(saved, r.now)
+	for _, change := range next.WithSavedCalls(nil) {
 		next.Apply(change)
 	}
 	next.pass(0)
@@ -46,9 +47,10 @@ func TestWaitKeepsItsAgeOverSeveralObservers(t *testing.T) {
 
 func TestSavedCallThatTheRelayStillHasCountsOnce(t *testing.T) {
 	at, key := time.Now(), step.CallKey{Relay: 1, ID: 2}
-	replay := newRig(t, "", everything).Inherit(Saved{Calls: []SavedCall{{Key: key, Call: step.Call{End: &step.End{}}, Start: at, End: at}}}, at)
+	r := newRig(t, "", everything)
+	r.Inherit(Saved{Calls: []SavedCall{{Key: key, Call: step.Call{End: &step.End{}}, Start: at, End: at}}}, at)
 	earlier := step.Change{Key: step.CallKey{Relay: 1, ID: 1}, At: at.Add(-time.Second)}
-	if got := replay.Merge([]step.Change{earlier, {Key: key, At: at}, {Key: key, At: at}}); len(got) != 3 || got[0].Key != earlier.Key {
+	if got := r.WithSavedCalls([]step.Change{earlier, {Key: key, At: at}, {Key: key, At: at}}); len(got) != 3 || got[0].Key != earlier.Key {
 		t.Errorf("the changes are %+v", got)
 	}
 }

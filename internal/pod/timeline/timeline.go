@@ -62,6 +62,9 @@ type Timeline struct {
 	// inherited has the waits that another observer saved at inheritedAt, until they are seen to go on.
 	inherited   map[WaitKey]SavedWait
 	inheritedAt time.Time
+	// savedCalls are the calls that it saved, and replay their changes until the first read.
+	savedCalls map[step.CallKey]bool
+	replay     []step.Change
 	// continued has the IDs of the steps that calls were attempts of, until those calls are put on a new clock.
 	continued map[step.CallKey]step.ID
 
@@ -120,7 +123,7 @@ func (t *Timeline) Advance(now time.Time) {
 		}
 	}
 	if now.Sub(t.inheritedAt) > InheritFor {
-		t.inherited = nil
+		t.inherited, t.savedCalls = nil, nil
 		clear(t.continued)
 	}
 	for len(t.gone) > maxGone {
