@@ -26,7 +26,7 @@ const (
 	heldAfter = 2 * time.Second
 )
 
-// Alerts remembers what has been said of each step. It is not safe for concurrent use.
+// Alerts remembers what has been said of each step, and which of its calls were cut. It is not safe for concurrent use.
 type Alerts struct {
 	findings *Findings
 	steps    map[*timeline.Clock]*Said
@@ -50,11 +50,23 @@ type Said struct {
 
 	Held     step.CallKey // the abandoned attempt that was last reported
 	Holdings int32
+
+	// lastCut is the start of the latest attempt that was cut, or would have been. It is not saved, as an observer may
+	// end before its cut has reached the relay.
+	lastCut time.Time
 }
 
 // NewAlerts returns alerts that take their causes from findings.
 func NewAlerts(findings *Findings) *Alerts {
 	return &Alerts{findings: findings, steps: map[*timeline.Clock]*Said{}, cuts: map[*timeline.Pod]int32{}}
+}
+
+// record returns the step's entry, which it makes if need be.
+func (as *Alerts) record(c *timeline.Clock) *Said {
+	if as.steps[c] == nil {
+		as.steps[c] = &Said{}
+	}
+	return as.steps[c]
 }
 
 // Due returns what is to be said of a step now.
@@ -68,10 +80,7 @@ func (as *Alerts) Due(c *timeline.Clock, now time.Time) (due []Notification) {
 	if c.IsWait() && (f.Cause == nil || c.StartUnknown && now.Sub(c.Noticed) < min(budget, unwitnessedWait)) {
 		return nil
 	}
-	if as.steps[c] == nil {
-		as.steps[c] = &Said{}
-	}
-	a := as.steps[c]
+	a := as.record(c)
 	if c.Abandoned != nil {
 		due = a.stillHeld(c, f, now)
 	}

@@ -11,35 +11,24 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-// cutCandidate is one attempt that is in flight.
-type cutCandidate struct {
-	Step step.Name
-	// Unsure is set for a hook that may be a preStop hook.
-	Unsure bool
-	// Age is that of this attempt alone, and Granted the grace period that its caller gave it.
-	Age, Granted time.Duration
-	// Deleted is set when its pod has been deleted, with or without force.
-	Deleted bool
-	// Stalled is for how long a pull has provably not moved, by a fresh inspection.
-	Stalled time.Duration
-}
-
-// passedLimit says which limit the call has passed, as in "at its deadline of 3m"; ok is false if none.
-func passedLimit(c cutCandidate, policy *config.Policy) (limit string, ok bool) {
-	if c.Unsure {
-		return "", false
+// passedLimit says which limit a call in flight has passed, as in "at its deadline of 3m"; ok is false if none. stalled is
+// for how long a pull has provably not moved.
+func passedLimit(call *timeline.Step, stalled time.Duration, policy *config.Policy, now time.Time) (limit string, ok bool) {
+	if call.Unsure {
+		return "", false // it may be a preStop hook
 	}
-	if deadline, ok := policy.Deadline(string(c.Step)); ok && c.Age >= c.Granted+deadline {
+	age := now.Sub(call.Start)
+	if deadline, ok := policy.Deadline(string(call.Name)); ok && age >= call.Granted+deadline {
 		limit = "at its deadline of " + safetext.Duration(deadline)
-		if c.Granted > 0 {
-			limit += " beyond the grace period of " + safetext.Duration(c.Granted)
+		if call.Granted > 0 {
+			limit += " beyond the grace period of " + safetext.Duration(call.Granted)
 		}
 		return limit, true
 	}
-	if c.Step == step.PullImage && policy.PullStall > 0 && c.Stalled >= policy.PullStall && c.Age >= policy.PullStall {
+	if call.Name == step.PullImage && policy.PullStall > 0 && stalled >= policy.PullStall && age >= policy.PullStall {
 		return fmt.Sprintf("after %s without progress (pullStall)", safetext.Duration(policy.PullStall)), true
 	}
-	if policy.CancelOnDelete && c.Deleted && c.Step.Is(step.CutOnDelete) {
+	if policy.CancelOnDelete && !call.Pod.Deleted.IsZero() && call.Name.Is(step.CutOnDelete) {
 		return "because the pod was deleted (cancelOnDelete)", true
 	}
 	return "", false
@@ -58,12 +47,6 @@ func cutMessage(name step.Name, limit string, cause *diagnose.Cause, reportOnly 
 	return message
 }
 
-// Enforcer picks the calls to cut, each once. The zero value is ready for use.
-type Enforcer struct {
-	// decided has the latest attempt of each step that was cut, or would have been.
-	decided map[*timeline.Clock]time.Time
-}
-
 // Cut is a call that has passed a limit.
 type Cut struct {
 	Call       *timeline.Step
@@ -71,27 +54,21 @@ type Cut struct {
 	ReportOnly bool
 }
 
-// Due returns those of a step's calls that have passed a limit since it was last asked.
-func (e *Enforcer) Due(c *timeline.Clock, f Finding, now time.Time) (cuts []Cut) {
+// DueCuts returns those of a step's calls that have passed a limit, each once.
+func (as *Alerts) DueCuts(c *timeline.Clock, now time.Time) (cuts []Cut) {
 	if c.Pod.Ref.UID == "" || !c.Step.Is(step.Lifecycle) {
 		return nil
 	}
-	policy := c.Pod.Policy()
+	f, policy := as.findings.Of(c), c.Pod.Policy()
 	for _, s := range c.InFlight() {
-		call := cutCandidate{Step: s.Name, Unsure: s.Unsure, Age: now.Sub(s.Start), Granted: s.Granted, Deleted: !c.Pod.Deleted.IsZero()}
+		var stalled time.Duration
 		if f.Seen.Call.Equal(s.Start) && now.Sub(f.At) < Fresh {
-			call.Stalled = diagnose.StalledFor(f.Seen.Pull)
+			stalled = diagnose.StalledFor(f.Seen.Pull)
 		}
-		if limit, passed := passedLimit(call, policy); passed && s.Start.After(e.decided[c]) {
-			if e.decided == nil {
-				e.decided = map[*timeline.Clock]time.Time{}
-			}
-			e.decided[c] = s.Start
+		if limit, passed := passedLimit(s, stalled, policy, now); passed && s.Start.After(as.Said(c).lastCut) {
+			as.record(c).lastCut = s.Start
 			cuts = append(cuts, Cut{s, cutMessage(s.Name, limit, f.OfAttempt(s), policy.ReportOnly), policy.ReportOnly})
 		}
 	}
 	return cuts
 }
-
-// ClockStopped forgets a step.
-func (e *Enforcer) ClockStopped(c *timeline.Clock) { delete(e.decided, c) }

@@ -7,7 +7,15 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
 )
+
+// cutCandidate describes one attempt that is in flight.
+type cutCandidate struct {
+	Step                  step.Name
+	Age, Granted, Stalled time.Duration
+	Unsure, Deleted       bool
+}
 
 func TestLimit(t *testing.T) {
 	const (
@@ -42,10 +50,27 @@ func TestLimit(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got, cut := passedLimit(c.call, cfg.For(config.Pod{})); got != c.want || cut != (c.want != "") {
+			now := time.Now()
+			call := &timeline.Step{Pod: &timeline.Pod{}, Name: c.call.Step, Start: now.Add(-c.call.Age), Granted: c.call.Granted, Unsure: c.call.Unsure}
+			if c.call.Deleted {
+				call.Pod.Deleted = now
+			}
+			if got, cut := passedLimit(call, c.call.Stalled, cfg.For(config.Pod{}), now); got != c.want || cut != (c.want != "") {
 				t.Errorf("got %q, %t; want %q", got, cut, c.want)
 			}
 		})
+	}
+}
+
+func TestEachAttemptIsCutOnce(t *testing.T) {
+	call, alerts := beginCall(t, "enforce: {deadlines: {RunPodSandbox: 1m}}", step.RunPodSandbox), NewAlerts(NewFindings())
+	for attempt := range 2 {
+		call.Pass(time.Minute)
+		if first, again := alerts.DueCuts(call.Clock, call.Now), alerts.DueCuts(call.Clock, call.Now); len(first) != 1 || len(again) != 0 {
+			t.Errorf("attempt %d is cut %d times, and then %d times", attempt, len(first), len(again))
+		}
+		call.End(step.Cut)
+		call.Retry()
 	}
 }
 

@@ -23,8 +23,8 @@ type Finding struct {
 	// Cause is the one that stands. It is nil if there has been no inspection.
 	Cause *diagnose.Cause
 	Seen  evidence.Snapshot
-	// At is when the inspection began.
-	At time.Time
+	// At is when the inspection began, and first when the step's first one did.
+	At, first time.Time
 
 	hold hold
 	// inGrace is what the container last did with its stop signal, which no inspection shows once it is being killed.
@@ -55,7 +55,7 @@ func (f Finding) Activity() evidence.Activity {
 func (fs *Findings) Note(c *timeline.Clock, seen evidence.Snapshot, found diagnose.Cause, at time.Time) Finding {
 	f := fs.clocks[c]
 	if f == nil {
-		f = &Finding{}
+		f = &Finding{first: at}
 		fs.clocks[c] = f
 	}
 	f.Cause, f.Seen, f.At = new(f.hold.weigh(c, f.Cause, found, at)), seen, at

@@ -1,11 +1,8 @@
 package decide
 
 import (
-	"cmp"
 	"slices"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -49,17 +46,10 @@ var share = map[Priority]float64{Routine: 0.025, Urgent: 0.2}
 // Scheduler says when to inspect which steps. One inspection serves all steps that have run long, and its cost puts
 // off the next. It does no I/O, and is not safe for concurrent use.
 type Scheduler struct {
-	steps     map[*timeline.Clock]inspected
 	requested Priority
 	running   bool
 	began     time.Time
 	cost      time.Duration
-}
-
-type inspected struct {
-	first, last time.Time
-	// pod is the API server's copy at the last inspection.
-	pod *corev1.Pod
 }
 
 // Request asks for an inspection although no step may be due for one.
@@ -72,8 +62,9 @@ func (s *Scheduler) Requested() bool { return s.requested != None }
 func (s *Scheduler) Running() bool { return s.running }
 
 // Begin returns the steps to inspect now; ok is false if it is not the time for an inspection. unhealthy is set while
-// there are signs of a problem that belongs to no step. Each inspection that begins must be ended with End.
-func (s *Scheduler) Begin(t *timeline.Timeline, unhealthy bool, now time.Time) (clocks []*timeline.Clock, ok bool) {
+// there are signs of a problem that belongs to no step. Each inspection that begins must be ended with End, and
+// noted in findings.
+func (s *Scheduler) Begin(t *timeline.Timeline, findings *Findings, unhealthy bool, now time.Time) (clocks []*timeline.Clock, ok bool) {
 	priority, since := s.requested, now.Sub(s.began)
 	if s.running || priority < Asked && since < MinGap {
 		return nil, false
@@ -85,21 +76,14 @@ func (s *Scheduler) Begin(t *timeline.Timeline, unhealthy bool, now time.Time) (
 		if !c.Live(now) {
 			continue
 		}
-		seen, known := s.steps[c]
-		own := priorityOf(c, seen, now)
-		if own != None || known || s.requested == Asked && (c.Step.Is(step.Lifecycle) || now.Sub(c.Since) > time.Second) {
+		f := findings.Of(c)
+		own := priorityOf(c, f, now)
+		if own != None || !f.At.IsZero() || s.requested == Asked && (c.Step.Is(step.Lifecycle) || now.Sub(c.Since) > time.Second) {
 			priority, clocks = max(priority, own), append(clocks, c)
 		}
 	}
 	if priority == None || priority < Asked && since < min(time.Duration(float64(s.cost)/share[priority]), maxGap) {
 		return nil, false
-	}
-
-	if s.steps == nil {
-		s.steps = map[*timeline.Clock]inspected{}
-	}
-	for _, c := range clocks {
-		s.steps[c] = inspected{cmp.Or(s.steps[c].first, now), now, c.Pod.API}
 	}
 	s.running, s.began, s.requested = true, now, None
 	return clocks, true
@@ -111,33 +95,30 @@ func (s *Scheduler) End(cost time.Duration) (began time.Time) {
 	return s.began
 }
 
-// ClockStopped forgets a step.
-func (s *Scheduler) ClockStopped(c *timeline.Clock) { delete(s.steps, c) }
-
 // InTime reports whether the step is a poll or a probe that will need no inspection before a resting observer next reads
 // the relay. An ordinary node nearly always has one in flight.
 func InTime(c *timeline.Clock, now time.Time) bool {
-	return !c.Step.Is(step.Lifecycle) && priorityOf(c, inspected{}, now.Add(step.RestPace)) == None
+	return !c.Step.Is(step.Lifecycle) && priorityOf(c, Finding{}, now.Add(step.RestPace)) == None
 }
 
 // priorityOf has a step inspected less often as it ages, and in time for each report.
-func priorityOf(c *timeline.Clock, seen inspected, now time.Time) Priority {
+func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	age := now.Sub(c.Since)
-	gap := min(now.Sub(seen.first)/4, maxGap)
+	gap := min(now.Sub(f.first)/4, maxGap)
 	// Only a fresh inspection lets a pull be cut for standing still.
 	if c.Progressing() || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
 		gap = progressGap
-	} else if c.Expected() && c.Pod.API == seen.pod {
+	} else if c.Expected() && c.Pod.API == f.Seen.API {
 		gap = idleGap
 	}
 	switch {
 	case age < MinGap:
 		return None
-	case slices.ContainsFunc(milestones(c, seen.last.IsZero(), now), func(at time.Time) bool {
-		return !now.Before(at.Add(-Lead)) && seen.last.Before(at.Add(followUp))
+	case slices.ContainsFunc(milestones(c, f.At.IsZero(), now), func(at time.Time) bool {
+		return !now.Before(at.Add(-Lead)) && f.At.Before(at.Add(followUp))
 	}):
 		return Urgent
-	case seen.last.IsZero() && age < FirstAfter, !c.Step.Is(step.Lifecycle) && age < c.Last.Granted, now.Sub(seen.last) < gap:
+	case f.At.IsZero() && age < FirstAfter, !c.Step.Is(step.Lifecycle) && age < c.Last.Granted, now.Sub(f.At) < gap:
 		return None
 	}
 	return Routine

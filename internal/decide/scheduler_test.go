@@ -5,19 +5,30 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/pod/timeline"
 )
+
+// inspect carries out an inspection with that cost, if one is due.
+func (c *testCall) inspect(s *Scheduler, findings *Findings, cost time.Duration) (clocks []*timeline.Clock, ok bool) {
+	if clocks, ok = s.Begin(c.Timeline, findings, false, c.Now); ok {
+		began := s.End(cost)
+		for _, clock := range clocks {
+			findings.Note(clock, evidence.Snapshot{Subject: c.Timeline.Subject(clock)}, diagnose.Cause{Code: diagnose.Unknown}, began)
+		}
+	}
+	return clocks, ok
+}
 
 // schedule returns the ages at which a hanging call is inspected, if each inspection has that cost.
 func schedule(t *testing.T, configText string, cost, until time.Duration) (ages []time.Duration) {
 	call := beginCall(t, configText, step.RunPodSandbox)
-	s := Scheduler{began: call.Now}
+	s, findings := Scheduler{began: call.Now}, NewFindings()
 	for ; call.Now.Sub(call.Began) <= until; call.Pass(100 * time.Millisecond) {
-		if clocks, ok := s.Begin(call.Timeline, false, call.Now); ok {
-			if s.End(cost); len(clocks) > 0 {
-				ages = append(ages, call.Now.Sub(call.Began))
-			}
+		if clocks, _ := call.inspect(&s, findings, cost); len(clocks) > 0 {
+			ages = append(ages, call.Now.Sub(call.Began))
 		}
 	}
 	return ages
@@ -59,14 +70,14 @@ func TestCostlyInspectionsStillComeInTimeForAReport(t *testing.T) {
 
 func TestQuestionWaitsForNothingButTheRunningInspection(t *testing.T) {
 	call := beginCall(t, "", step.RunPodSandbox)
-	var s Scheduler
-	s.Begin(call.Timeline, false, call.Now)
+	s, findings := Scheduler{}, NewFindings()
+	s.Begin(call.Timeline, findings, false, call.Now)
 	s.Request(Asked)
-	if _, ok := s.Begin(call.Timeline, false, call.Now); ok {
+	if _, ok := s.Begin(call.Timeline, findings, false, call.Now); ok {
 		t.Error("two inspections run at once")
 	}
 	s.End(time.Second)
-	if clocks, _ := s.Begin(call.Timeline, false, call.Now); len(clocks) != 1 {
+	if clocks, _ := s.Begin(call.Timeline, findings, false, call.Now); len(clocks) != 1 {
 		t.Errorf("%d steps are inspected", len(clocks))
 	}
 }
@@ -78,11 +89,10 @@ func TestPullIsInspectedSteadilyWhileItMovesOrMayBeCut(t *testing.T) {
 		gap     time.Duration
 	}{{"", false, progressGap}, {"", true, maxGap}, {"enforce: {pullStall: 1h}", true, progressGap}} {
 		call := beginCall(t, c.config, step.PullImage)
-		var s Scheduler
+		s, findings := Scheduler{}, NewFindings()
 		var ages []time.Duration
 		for ; call.Now.Sub(call.Began) < 10*time.Minute; call.Pass(time.Second) {
-			if _, ok := s.Begin(call.Timeline, false, call.Now); ok {
-				s.End(0)
+			if _, ok := call.inspect(&s, findings, 0); ok {
 				call.Timeline.Observe(call.Clock, evidence.Activity{Explained: true, Stalled: c.stalled}, call.Now)
 				ages = append(ages, call.Now.Sub(call.Began))
 			}
@@ -98,11 +108,10 @@ func TestBackOffIsInspectedOnlyWithTheIdleNode(t *testing.T) {
 	call.End(step.Timeout)
 	call.Pass(2 * FirstAfter)
 	call.Timeline.Observe(call.Clock, evidence.Activity{Explained: true, Expected: true}, call.Now)
-	var s Scheduler
+	s, findings := Scheduler{}, NewFindings()
 	inspections := 0
 	for range 2*idleGap/time.Second + 1 {
-		if _, ok := s.Begin(call.Timeline, false, call.Now); ok {
-			s.End(0)
+		if _, ok := call.inspect(&s, findings, 0); ok {
 			inspections++
 		}
 		call.Pass(time.Second)

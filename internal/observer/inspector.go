@@ -84,7 +84,7 @@ func (o *observer) awaitPods(ctx context.Context) {
 
 // inspect orders an inspection, if it is time for one.
 func (o *observer) inspect(now time.Time) {
-	clocks, ok := o.scheduler.Begin(o.timeline, o.health.Unhealthy(now), now)
+	clocks, ok := o.scheduler.Begin(o.timeline, o.findings, o.health.Unhealthy(now), now)
 	if !ok {
 		return
 	}

@@ -26,7 +26,6 @@ type pipeline struct {
 	findings  *decide.Findings
 	alerts    *decide.Alerts
 	health    *decide.Health
-	enforcer  decide.Enforcer
 	slow      *slowsteps.Tracker
 	handover  handover
 	// downloads passes from each inspection to the next.
@@ -63,10 +62,10 @@ func (p *pipeline) act(cut func(call step.CallKey, message string), now time.Tim
 	}
 	for c := range p.timeline.Clocks() {
 		// Until the runtime has answered, a pod's labels may be unknown, and with them the override that spares it.
-		if f := p.findings.Of(c); !p.health.Runtime.Listed.IsZero() {
-			for _, due := range p.enforcer.Due(c, f, now) {
+		if !p.health.Runtime.Listed.IsZero() {
+			for _, due := range p.alerts.DueCuts(c, now) {
 				if due.ReportOnly {
-					p.reportCut(decide.DeadlineWouldApply, due.Call, f.OfAttempt(due.Call), due.Message)
+					p.reportCut(decide.DeadlineWouldApply, due.Call, p.findings.Of(c).OfAttempt(due.Call), due.Message)
 				} else {
 					cut(due.Call.Key, due.Message) // reported only if the cut is what ends the call
 				}
@@ -155,8 +154,6 @@ func (p *pipeline) ClockStopped(c *timeline.Clock, at time.Time) {
 	if p.reportStep(c, due, at); warned || len(due) > 0 {
 		p.slow.Stopped(c, at)
 	}
-	p.scheduler.ClockStopped(c)
-	p.enforcer.ClockStopped(c)
 	p.findings.ClockStopped(c)
 }
 
