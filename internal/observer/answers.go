@@ -63,7 +63,7 @@ func (o *observer) Health(ctx context.Context) (health view.Health, err error) {
 			health.HistoryError = text(o.history.Err())
 		}
 	})
-	blocked := o.inspector.runner.Blocked()
+	blocked := o.runner.Blocked()
 	for _, name := range slices.Sorted(maps.Keys(blocked)) {
 		if age := time.Since(blocked[name]); age >= stuckAfter {
 			health.StuckProbes = append(health.StuckProbes, view.StuckProbe{Name: name, Seconds: age.Seconds()})

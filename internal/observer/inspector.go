@@ -20,15 +20,7 @@ import (
 // answerLimit is how long a question waits for a fresh inspection before it is answered from the last one.
 const answerLimit = 1400 * time.Millisecond
 
-// inspector runs the collectors and the causes beside the loop, one inspection at a time.
-type inspector struct {
-	runner          *inspect.Runner
-	orders, results chan inspection
-	// Questions wait for the next inspection to begin.
-	waiting []chan struct{}
-}
-
-// inspection is an order for the inspector, which fills in the rest.
+// inspection is prepared on the loop. Its causes and cost are filled in when it runs, beside the loop.
 type inspection struct {
 	evidence.Inspection
 	clocks    []*timeline.Clock // one for each step, and only for the loop to touch
@@ -38,20 +30,12 @@ type inspection struct {
 	cost               time.Duration
 }
 
-func (i *inspector) run(ctx context.Context) {
-	defer i.runner.Close()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case in := <-i.orders:
-			in.cost = i.runner.Run(ctx, &in.Inspection)
-			in.nodeCauses = diagnose.ExplainNode(in.Node)
-			for _, seen := range in.Steps {
-				in.causes = append(in.causes, diagnose.Explain(seen))
-			}
-			i.results <- in
-		}
+// run runs the collectors, which may block, and then the causes.
+func (in *inspection) run(ctx context.Context, runner *inspect.Runner) {
+	in.cost = runner.Run(ctx, &in.Inspection)
+	in.nodeCauses = diagnose.ExplainNode(in.Node)
+	for _, seen := range in.Steps {
+		in.causes = append(in.causes, diagnose.Explain(seen))
 	}
 }
 
@@ -62,7 +46,7 @@ func (o *observer) refresh(ctx context.Context) {
 	o.awaitPods(ctx)
 	done := make(chan struct{})
 	if o.do(ctx, func(time.Time) {
-		o.inspector.waiting = append(o.inspector.waiting, done)
+		o.questions = append(o.questions, done)
 		o.scheduler.Request(decide.Asked)
 	}) == nil {
 		select {
@@ -82,14 +66,14 @@ func (o *observer) awaitPods(ctx context.Context) {
 	})
 }
 
-// inspect orders an inspection, if it is time for one.
-func (o *observer) inspect(now time.Time) {
+// inspect starts an inspection, if it is time for one. The scheduler allows one at a time.
+func (o *observer) inspect(ctx context.Context, now time.Time) {
 	clocks, ok := o.scheduler.Begin(o.timeline, o.findings, o.health.Unhealthy(now), now)
 	if !ok {
 		return
 	}
 	kubelet := o.kubelet.Latest()
-	in := inspection{clocks: clocks, questions: o.inspector.waiting}
+	in := inspection{clocks: clocks, questions: o.questions}
 	in.Node = &evidence.Node{
 		APIStale: o.apiErr != nil, Pulls: o.timeline.Pulls(), Runtime: o.health.Runtime, Downloads: o.downloads, Pods: o.nodePods(now),
 		Kubelet: evidence.Kubelet{
@@ -108,8 +92,11 @@ func (o *observer) inspect(now time.Time) {
 	if len(in.questions) > 0 {
 		in.Unready = o.timeline.Unready()
 	}
-	o.inspector.waiting = nil
-	o.inspector.orders <- in
+	o.questions = nil
+	o.sources.Go(func() {
+		in.run(ctx, o.runner)
+		o.results <- in
+	})
 }
 
 // nodePods has each pod with what is known to hold it up, for another pod's wait that leads to it.

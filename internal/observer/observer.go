@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/crilens/crilens/internal/decide"
@@ -38,20 +37,22 @@ type observer struct {
 	// history is nil if none is kept.
 	history *history.Writer
 
-	// The sources.
-	relays    *feed.Relays
-	kubelet   *kubelet.Tracker
-	link      *kube.Link
-	inspector inspector
-	inbox     inbox
-	requests  chan func(now time.Time)
-	relist    atomic.Bool // news of a change in the runtime is in the inbox
+	// The sources, and the goroutines that read them.
+	sources  sync.WaitGroup
+	relays   *feed.Relays
+	kubelet  *kubelet.Tracker
+	link     *kube.Link
+	runner   *inspect.Runner
+	results  chan inspection
+	inbox    inbox
+	requests chan func(now time.Time)
 
-	apiErr  error
-	sockets map[string]evidence.Sockets // of the latest inspection
-	rest    rest
-	resting bool      // the loop paces itself, and slowly
-	checked time.Time // when the node as a whole last was
+	questions []chan struct{} // they wait for the next inspection to begin
+	apiErr    error
+	sockets   map[string]evidence.Sockets // of the latest inspection
+	rest      rest
+	resting   bool      // the loop paces itself, and slowly
+	checked   time.Time // when the node as a whole last was
 }
 
 // newObserver returns one that reports to metrics only.
@@ -59,7 +60,7 @@ func newObserver(ctx context.Context, o Options, log *slog.Logger, m *metrics.Me
 	obs := &observer{
 		Options: o, log: log, relays: feed.NewRelays(), kubelet: &kubelet.Tracker{},
 		pipeline: newPipeline(o.Config, outputs{metrics: m, report: func(decide.Notification) {}, condition: &events.Condition{}, podConditions: events.NewPodConditions()}),
-		requests: make(chan func(time.Time)), apiErr: kube.ErrConnecting,
+		results:  make(chan inspection, 1), requests: make(chan func(time.Time)), apiErr: kube.ErrConnecting,
 	}
 	obs.health.Route.Serving, obs.health.Route.Direct = os.Getppid(), o.FeedDir == ""
 	obs.timeline.Booted = proc.BootTime()
@@ -68,32 +69,24 @@ func newObserver(ctx context.Context, o Options, log *slog.Logger, m *metrics.Me
 		return identity(o.Config, obs.kubelet.Latest())
 	})
 	stages := inspect.Stages(ctx, o.Config, obs.link, func() (evidence.Lease, error) { return obs.link.Lease(ctx) })
-	obs.inspector = inspector{runner: inspect.NewRunner(proc.Node, m.Probe, stages...), orders: make(chan inspection, 1), results: make(chan inspection, 1)}
+	obs.runner = inspect.NewRunner(proc.Node, m.Probe, stages...)
 	return obs
 }
-
-func (o *observer) installing() bool { return o.Installing != nil && o.Installing() }
 
 // snapshot reports whether the observer runs for one command, and has nobody else to tell.
 func (o *observer) snapshot() bool { return o.Admin == nil }
 
-// runtimeChanged has the runtime listed again.
-func (o *observer) runtimeChanged() {
-	if !o.relist.Swap(true) {
-		o.inbox.put(func(time.Time) {
-			o.relist.Store(false)
-			o.scheduler.Request(decide.Routine)
-		})
-	}
+// relist has the runtime listed again.
+func (o *observer) relist(ctx context.Context) {
+	_ = o.do(ctx, func(time.Time) { o.scheduler.Request(decide.Routine) }) // it fails only when the observer stops
 }
 
 func (o *observer) run(ctx context.Context) {
-	var sources sync.WaitGroup
-	defer sources.Wait()
-	sources.Go(func() { o.kubelet.Follow(ctx, o.Config.RuntimeEndpoint) })
-	sources.Go(func() { o.inspector.run(ctx) })
+	defer o.runner.Close()
+	defer o.sources.Wait()
+	o.sources.Go(func() { o.kubelet.Follow(ctx, o.Config.RuntimeEndpoint) })
 	// The runtime is listed first: the API's news of a pod is misread without knowing what the runtime has of it.
-	watchPods := sync.OnceFunc(func() { sources.Go(func() { o.link.Run(ctx, podNews{o}) }) })
+	watchPods := sync.OnceFunc(func() { o.sources.Go(func() { o.link.Run(ctx, podNews{o}) }) })
 
 	silence := time.NewTimer(relayWait)
 	defer silence.Stop()
@@ -110,22 +103,22 @@ func (o *observer) run(ctx context.Context) {
 		case read := <-o.relays.Reads:
 			known = read.Asked
 			o.takeIn(read)
-			o.turn(read.Changes, o.inbox.drain(known), known) // later news waits for the calls before it
+			o.turn(ctx, read.Changes, o.inbox.drain(known), known) // later news waits for the calls before it
 			silence.Reset(relayWait)
 		case <-silence.C:
 			// Advance by one tick, not to the wall clock: if the observer itself was paused, calls must not be blamed for
 			// that time.
 			known = known.Add(step.Pace)
-			o.turn(nil, o.inbox.drain(time.Now()), known)
+			o.turn(ctx, nil, o.inbox.drain(time.Now()), known)
 			silence.Reset(step.Pace)
 		case <-pace:
 			now := time.Now()
-			o.turn(nil, o.inbox.drain(now), now)
+			o.turn(ctx, nil, o.inbox.drain(now), now)
 			pace = try.NextBeat(step.Pace)
 			if o.resting = o.idle(now) && !o.scheduler.Running(); o.resting {
 				pace = try.NextBeat(step.RestPace)
 			}
-		case result := <-o.inspector.results:
+		case result := <-o.results:
 			// The timeline gets it in order with the other news, in the turn that the next read brings.
 			o.inbox.put(func(at time.Time) { o.inspected(result, at) })
 			o.relays.Wake()
@@ -163,9 +156,9 @@ func (o *observer) takeIn(read feed.Read) {
 
 // turn brings the timeline up to the present, and acts on it. Steps are judged as of known, the time up to which the
 // ends of calls have been heard of, so that an observer which is late blames no call for it.
-func (o *observer) turn(changes []step.Change, news []news, known time.Time) {
+func (o *observer) turn(ctx context.Context, changes []step.Change, news []news, known time.Time) {
 	now := time.Now()
-	for _, n := range o.health.Route.Follow(o.kubelet.Latest().PID, o.kubelet.Dialled(), o.installing, o.timeline, now) {
+	for _, n := range o.health.Route.Follow(o.kubelet.Latest().PID, o.kubelet.Dialled(), o.Installing, o.timeline, now) {
 		o.report(n)
 	}
 	o.followAPI()
@@ -186,7 +179,7 @@ func (o *observer) turn(changes []step.Change, news []news, known time.Time) {
 	o.timeline.Advance(now)
 
 	o.act(o.relays.Cut, known)
-	o.inspect(now)
+	o.inspect(ctx, now)
 	if first := o.checked.IsZero(); now.Sub(o.checked) >= time.Second {
 		o.checked = now
 		o.checkNode(o.Options, now)

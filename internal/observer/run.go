@@ -42,7 +42,7 @@ type Options struct {
 	Restarts   uint64
 	// Admin is the admin socket. Metrics is nil if there is no metrics port.
 	Admin, Metrics net.Listener
-	// Installing, if not nil, reports whether a command is changing the kubelet's endpoint.
+	// Installing reports whether a command is changing the kubelet's endpoint. It is needed only with a FeedDir.
 	Installing func() bool
 	// Ready, if not nil, is called once the relay's calls have been read.
 	Ready func()
@@ -97,7 +97,7 @@ func Run(ctx context.Context, o Options) error {
 		if o.FeedDir != "" {
 			obs.relays.Follow(ctx, o.FeedDir, log)
 		} else {
-			cri.FollowEvents(ctx, o.Config.RuntimeEndpoint, obs.runtimeChanged)
+			cri.FollowEvents(ctx, o.Config.RuntimeEndpoint, func() { obs.relist(ctx) })
 		}
 	})
 	parts.Go(func() {
