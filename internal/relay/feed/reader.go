@@ -2,7 +2,6 @@ package feed
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,9 +19,6 @@ var ErrVersion = errors.New("the relay's feed has another version")
 // maxCuts, with the bound on each message, keeps a request within maxRequest.
 const maxCuts = 512
 
-// usualState is more than a read brings on any but the busiest node.
-const usualState = 64 << 10
-
 // Batch is what one read brought.
 type Batch struct {
 	Changes []step.Change // in order of time
@@ -36,7 +32,8 @@ type Batch struct {
 type Reader struct {
 	relay    int
 	conn     io.ReadWriter
-	lines    *bufio.Scanner
+	limit    *io.LimitedReader // on the next line
+	lines    *bufio.Reader
 	epoch    time.Time // the relay's start, on this process's clock
 	from     *cursor
 	inFlight map[uint64]step.Call
@@ -45,13 +42,8 @@ type Reader struct {
 
 // NewReader reads the feed on conn. relay tells its calls from those of other readers.
 func NewReader(relay int, conn io.ReadWriter) *Reader {
-	return &Reader{relay: relay, conn: conn, lines: newLines(conn), inFlight: map[uint64]step.Call{}}
-}
-
-func newLines(conn io.Reader) *bufio.Scanner {
-	lines := bufio.NewScanner(conn)
-	lines.Buffer(nil, maxState)
-	return lines
+	limit := &io.LimitedReader{R: conn}
+	return &Reader{relay: relay, conn: conn, limit: limit, lines: bufio.NewReader(limit), inFlight: map[uint64]step.Call{}}
 }
 
 // Read sends the cuts and returns what has changed. After an error, only Close may be called.
@@ -64,14 +56,12 @@ func (r *Reader) Read(cuts []Cut) (Batch, error) {
 		return Batch{}, err
 	}
 	r.cuts = r.cuts[n:]
-	if !r.lines.Scan() {
-		return Batch{}, cmp.Or(r.lines.Err(), io.EOF)
+	r.limit.N = maxState
+	line, err := r.lines.ReadBytes('\n')
+	if len(line) == 0 { // one that was cut short fails to decode
+		return Batch{}, err
 	}
-	received, clock, line := time.Now(), monotonic(), r.lines.Bytes()
-	if len(line) > usualState {
-		// A scanner's buffer never shrinks. It holds nothing more, as the relay answers each request with one line.
-		r.lines = newLines(r.conn)
-	}
+	received, clock := time.Now(), monotonic()
 	var s state
 	switch err := json.Unmarshal(line, &s); {
 	case err != nil && (s.Version == Version || s.Version == 0):

@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -113,11 +111,7 @@ func (r *Relays) serve(ctx context.Context, socket string, pid int, c *cuts, log
 	}()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
-		// A relay that was killed leaves its socket behind. One that is new may be just about to listen.
-		if info, statErr := os.Stat(socket); errors.Is(err, unix.ECONNREFUSED) && statErr == nil && time.Since(info.ModTime()) > scanEvery {
-			_ = os.Remove(socket)
-		}
-		return
+		return // it is about to listen, or was killed; the next relay to start removes its socket
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
