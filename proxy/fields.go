@@ -128,9 +128,9 @@ func (r *Relay) readReply(call step.Call, request, reply *message, answered bool
 			r.owners.add(end.Made, call.Target)
 		}
 	case call.Method == step.RemoveContainer:
-		r.owners.remove(call.Target.ContainerID)
+		r.owners.Remove(call.Target.ContainerID)
 	case call.Method == step.RemovePodSandbox:
-		r.owners.remove(call.Target.SandboxID)
+		r.owners.Remove(call.Target.SandboxID)
 	case call.Hook():
 		end.ExitCode = exitCode(reply)
 	}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/lru"
 
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/traceid"
@@ -120,15 +121,15 @@ func TestAHooksExitCodeIsReadHoweverMuchItPrints(t *testing.T) {
 }
 
 func TestOwnersForgetOnlyWhatIsUnused(t *testing.T) {
-	var o owners
+	o := owners{lru.New(maxOwners)}
 	o.add("used", &step.Target{Pod: "web-0"})
-	for i := range 5 * generation {
+	for i := range 3 * maxOwners {
 		o.add(fmt.Sprint(i), &step.Target{Pod: "leaked"})
 		if i%1000 == 0 && o.container("used").Pod != "web-0" {
 			t.Fatalf("an ID in use was forgotten after %d others", i)
 		}
 	}
-	if kept := len(o.recent) + len(o.aged); kept > 2*generation || o.container("0").Pod != "" {
+	if kept := o.Len(); kept > maxOwners || o.container("0").Pod != "" {
 		t.Errorf("%d IDs are kept", kept)
 	}
 }

@@ -1,26 +1,24 @@
 package proxy
 
 import (
-	"sync"
 	"time"
+
+	"k8s.io/utils/lru"
 
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (
-	// generation is how many IDs are added before those that went unused meanwhile are dropped. The observer asks the
+	// maxOwners is how many IDs are kept. The one that has gone unused for longest is dropped first. The observer asks the
 	// runtime about an ID that the relay does not know.
-	generation = 4096
+	maxOwners = 8192
 	// hookWindow is how soon after a container's creation a hook is more likely its postStart than its preStop.
 	hookWindow = 3 * time.Second
 )
 
 // owners remembers the pod of each sandbox and container ID, since most calls carry nothing else.
-type owners struct {
-	mu           sync.Mutex
-	recent, aged map[string]*owner
-}
+type owners struct{ *lru.Cache }
 
 type owner struct {
 	namespace, pod, uid  string
@@ -30,44 +28,21 @@ type owner struct {
 	created              time.Time
 }
 
-func (o *owners) add(id string, t *step.Target) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.put(id, &owner{
+func (o owners) add(id string, t *step.Target) {
+	o.Add(id, owner{
 		namespace: t.Namespace, pod: t.Pod, uid: t.UID, sandboxID: t.SandboxID, container: t.Container,
 		attempt: t.Attempt, hasPreStop: t.HasPreStop, created: time.Now(),
 	})
 }
 
-func (o *owners) put(id string, w *owner) {
-	if o.recent == nil || len(o.recent) >= generation {
-		o.recent, o.aged = map[string]*owner{}, o.recent
-	}
-	o.recent[id] = w
-}
-
-func (o *owners) remove(id string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	delete(o.recent, id)
-	delete(o.aged, id)
-}
-
 // get returns the zero owner for an unknown ID.
-func (o *owners) get(id string) owner {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if w := o.recent[id]; w != nil {
-		return *w
-	}
-	if w := o.aged[id]; w != nil {
-		o.put(id, w)
-		return *w
-	}
-	return owner{}
+func (o owners) get(id string) owner {
+	cached, _ := o.Get(id)
+	w, _ := cached.(owner)
+	return w
 }
 
-func (o *owners) container(id string) *step.Target {
+func (o owners) container(id string) *step.Target {
 	id = safetext.Name(id)
 	w := o.get(id)
 	return &step.Target{
@@ -76,10 +51,10 @@ func (o *owners) container(id string) *step.Target {
 	}
 }
 
-func (o *owners) sandbox(id string) *step.Target {
+func (o owners) sandbox(id string) *step.Target {
 	id = safetext.Name(id)
 	w := o.get(id)
 	return &step.Target{Namespace: w.namespace, Pod: w.pod, UID: w.uid, SandboxID: id, Attempt: w.attempt}
 }
 
-func (o *owners) justCreated(id string) bool { return time.Since(o.get(id).created) < hookWindow }
+func (o owners) justCreated(id string) bool { return time.Since(o.get(id).created) < hookWindow }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"k8s.io/utils/lru"
 
 	"github.com/crilens/crilens/internal/relay/feed"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -59,7 +60,7 @@ type Relay struct {
 
 // New returns a relay. It does not need the runtime to be there.
 func New(o Options) (*Relay, error) {
-	r := &Relay{table: feed.NewTable()}
+	r := &Relay{table: feed.NewTable(), owners: owners{lru.New(maxOwners)}}
 	var err error
 	if r.runtime, err = newUpstream(o.Runtime); err != nil {
 		return nil, err
