@@ -169,7 +169,7 @@ func (d *decoder) override(v value) override {
 	before, known := len(d.errs), d.changes(&o.Changes)
 	known["match"] = func(v value) { o.Match = d.match(v) }
 	d.keys(v, known, "key")
-	if m := o.Match; len(d.errs) == before && m.namespaces == nil && m.runtimeHandler == "" && m.labels == nil {
+	if m := o.Match; len(d.errs) == before && m.Namespaces == nil && m.RuntimeHandler == "" && m.Labels == nil {
 		d.fail(v, "an override needs a match on namespaces, runtimeHandler or labels")
 	}
 	return o
@@ -184,11 +184,11 @@ func (d *decoder) match(v value) match {
 			strings.Trim(pattern, "abcdefghijklmnopqrstuvwxyz0123456789-*?[]^") != "" {
 			d.fail(v, "%s is not the name of one namespace, or a pattern such as \"ci-*\"", quote(pattern))
 		}
-		m.namespaces = append(m.namespaces, pattern)
+		m.Namespaces = append(m.Namespaces, pattern)
 	}
 	d.keys(v, fields{
 		"runtimeHandler": func(v value) {
-			if m.runtimeHandler = d.scalar(v); m.runtimeHandler == "" {
+			if m.RuntimeHandler = d.scalar(v); m.RuntimeHandler == "" {
 				d.blank(v, "it is empty, so it matches every handler, not just the default one")
 			}
 		},
@@ -207,13 +207,13 @@ func (d *decoder) match(v value) match {
 				name := d.scalar(key)
 				if name == "" || len(name) > maxLabelKey {
 					d.fail(key, "%s is not the name of a label", quote(name))
-				} else if _, twice := m.labels[name]; twice {
+				} else if _, twice := m.Labels[name]; twice {
 					d.fail(key, "%s is given twice", quote(name))
 				}
-				if m.labels == nil {
-					m.labels = map[string]string{}
+				if m.Labels == nil {
+					m.Labels = map[string]string{}
 				}
-				m.labels[name] = d.scalar(val)
+				m.Labels[name] = d.scalar(val)
 				if val.null() {
 					d.blank(val, "it has no value; that does not match every pod with the label, only those where it is "+quote(val.Value))
 				}

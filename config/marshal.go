@@ -3,8 +3,6 @@ package config
 import (
 	"bytes"
 	"io"
-	"maps"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -31,27 +29,6 @@ func (c *Config) Marshal() []byte {
 		out.section("overrides", c.overrides)
 	}
 	return out.Bytes()
-}
-
-// MarshalYAML writes only the conditions that are set.
-func (m match) MarshalYAML() (any, error) {
-	var block struct {
-		Namespaces     []*yaml.Node `yaml:"namespaces,omitempty"`
-		RuntimeHandler *yaml.Node   `yaml:"runtimeHandler,omitempty"`
-		Labels         yaml.Node    `yaml:"labels,omitempty"`
-	}
-	for _, pattern := range m.namespaces {
-		block.Namespaces = append(block.Namespaces, quoted(pattern, ""))
-	}
-	if m.runtimeHandler != "" {
-		block.RuntimeHandler = quoted(m.runtimeHandler, "")
-	}
-	// Keys are quoted too: the library would write a label "<<" bare, which reads back as a merge key.
-	for _, key := range slices.Sorted(maps.Keys(m.labels)) {
-		block.Labels.Kind = yaml.MappingNode
-		block.Labels.Content = append(block.Labels.Content, quoted(key, ""), quoted(m.labels[key], ""))
-	}
-	return block, nil
 }
 
 // quoted returns value in double quotes. If it is empty, unset follows as a comment that says what applies instead.

@@ -10,11 +10,11 @@ func TestMarshalWritesOnlyWhatAnOverrideSets(t *testing.T) {
 	const want = `overrides:
   - match:
       namespaces:
-        - "ci-*"
-        - "build"
-      runtimeHandler: "kata"
+        - ci-*
+        - build
+      runtimeHandler: kata
       labels:
-        "tier": "batch"
+        tier: batch
     budgets:
       RunPodSandbox: 1m
     enforce:
@@ -23,7 +23,7 @@ func TestMarshalWritesOnlyWhatAnOverrideSets(t *testing.T) {
         RunPodSandbox: 3m
   - match:
       namespaces:
-        - "ci-7"
+        - ci-7
     budgets:
       InitContainer: 1h0m0.5s
     enforce:

@@ -111,26 +111,26 @@ type override struct {
 
 // match selects the pods that meet all of its conditions.
 type match struct {
-	namespaces     []string // patterns, of which one must fit
-	runtimeHandler string
-	labels         map[string]string
+	Namespaces     []string          `yaml:"namespaces,omitempty"` // patterns, of which one must fit
+	RuntimeHandler string            `yaml:"runtimeHandler,omitempty"`
+	Labels         map[string]string `yaml:"labels,omitempty"`
 }
 
 func (m *match) selects(pod Pod) bool {
 	if !m.selectsInAnyNamespace(pod) {
 		return false
 	}
-	return len(m.namespaces) == 0 || pod.Namespace != "" && slices.ContainsFunc(m.namespaces, func(pattern string) bool {
+	return len(m.Namespaces) == 0 || pod.Namespace != "" && slices.ContainsFunc(m.Namespaces, func(pattern string) bool {
 		ok, _ := path.Match(pattern, pod.Namespace) // patterns are checked when they are read
 		return ok
 	})
 }
 
 func (m *match) selectsInAnyNamespace(pod Pod) bool {
-	for key, want := range m.labels {
+	for key, want := range m.Labels {
 		if got, ok := pod.Labels[key]; !ok || got != want {
 			return false
 		}
 	}
-	return m.runtimeHandler == "" || m.runtimeHandler == pod.RuntimeHandler
+	return m.RuntimeHandler == "" || m.RuntimeHandler == pod.RuntimeHandler
 }

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -19,12 +20,6 @@ const (
 	defaultRequestTimeout = 2 * time.Minute
 	// minPullStall is the shortest silence that tells a stalled download from a slow one.
 	minPullStall = 30 * time.Second
-)
-
-// What the API server accepts as a label's value and as the handler of a RuntimeClass.
-var (
-	labelValue  = regexp.MustCompile(`^([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?$`)
-	handlerName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 )
 
 // Warnings lists the settings that are valid, but are likely to do harm or cannot work as meant.
@@ -100,11 +95,11 @@ func kubeletEndsFirst(name step.Name, deadline, requestTimeout time.Duration) st
 // warnings lists the parts of an override that can apply to no pod.
 func (o override) warnings() []string {
 	var found []string
-	if handler := o.Match.runtimeHandler; handler != "" && !handlerName.MatchString(handler) {
+	if handler := o.Match.RuntimeHandler; handler != "" && len(content.IsDNS1123Label(handler)) > 0 {
 		found = append(found, fmt.Sprintf("it matches no pod: a runtime handler has only small letters, digits and dashes, unlike %s", quote(handler)))
 	}
-	for _, key := range slices.Sorted(maps.Keys(o.Match.labels)) {
-		if value := o.Match.labels[key]; !labelValue.MatchString(value) {
+	for _, key := range slices.Sorted(maps.Keys(o.Match.Labels)) {
+		if value := o.Match.Labels[key]; len(content.IsLabelValue(value)) > 0 {
 			found = append(found, fmt.Sprintf("it matches no pod: labels are compared exactly, and %s cannot have the value %s", quote(key), quote(value)))
 		}
 	}
@@ -118,7 +113,7 @@ func (o override) warnings() []string {
 
 // hiddenBy warns if the earlier overrides are certain to take every pod that m selects.
 func (m *match) hiddenBy(earlier []override) []string {
-	patterns := m.namespaces
+	patterns := m.Namespaces
 	if patterns == nil {
 		patterns = []string{"*"}
 	}
@@ -137,10 +132,10 @@ func (m *match) hiddenBy(earlier []override) []string {
 
 // covers reports whether m selects every pod that other selects in the namespaces that fit pattern.
 func (m *match) covers(other *match, pattern string) bool {
-	if !m.selectsInAnyNamespace(Pod{RuntimeHandler: other.runtimeHandler, Labels: other.labels}) {
+	if !m.selectsInAnyNamespace(Pod{RuntimeHandler: other.RuntimeHandler, Labels: other.Labels}) {
 		return false
 	}
-	return m.namespaces == nil || slices.ContainsFunc(m.namespaces, func(wide string) bool {
+	return m.Namespaces == nil || slices.ContainsFunc(m.Namespaces, func(wide string) bool {
 		// One pattern is matched against the text of the other. That is sound if only a star can match a wildcard.
 		sound := !strings.ContainsAny(pattern, "*?[") || !strings.ContainsAny(wide, "?[") && !strings.Contains(pattern, "[")
 		fits, _ := path.Match(wide, pattern)
