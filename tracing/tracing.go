@@ -129,10 +129,16 @@ func (e *Exporter) Close(ctx context.Context) error {
 func (e *Exporter) run(ctx context.Context, client sdk.SpanExporter, from *resource.Resource) {
 	defer close(e.done)
 	for first := range e.queue {
-		batch := e.fill(first)
+		if len(e.queue) < batchSize {
+			time.Sleep(linger)
+		}
+		batch := []sdk.ReadOnlySpan{first.readOnly(from)}
+		for range min(len(e.queue), batchSize-1) {
+			batch = append(batch, (<-e.queue).readOnly(from))
+		}
 		err := ctx.Err()
 		if err == nil {
-			err = send(ctx, client, from, batch)
+			err = send(ctx, client, batch)
 			e.record(err)
 		}
 		if err != nil {
@@ -142,28 +148,7 @@ func (e *Exporter) run(ctx context.Context, client sdk.SpanExporter, from *resou
 	_ = client.Shutdown(ctx) // it only closes the connection
 }
 
-func (e *Exporter) fill(first Span) []Span {
-	batch := []Span{first}
-	due := time.After(linger)
-	for len(batch) < batchSize {
-		select {
-		case s, open := <-e.queue:
-			if !open {
-				return batch
-			}
-			batch = append(batch, s)
-		case <-due:
-			return batch
-		}
-	}
-	return batch
-}
-
-func send(ctx context.Context, client sdk.SpanExporter, from *resource.Resource, batch []Span) error {
-	spans := make([]sdk.ReadOnlySpan, len(batch))
-	for i, s := range batch {
-		spans[i] = s.readOnly(from)
-	}
+func send(ctx context.Context, client sdk.SpanExporter, spans []sdk.ReadOnlySpan) error {
 	ctx, cancel := context.WithTimeout(ctx, exportTimeout)
 	defer cancel()
 	return client.ExportSpans(ctx, spans)
