@@ -62,15 +62,13 @@ func readK3s(exe string, argv []string, configFile string) k3s {
 		key, _, _ := strings.Cut(arg, "=")
 		k.flags = append(k.flags, cmp.Or(map[string]string{"-c": "--config", "-d": "--data-dir"}[key], key)+arg[len(key):])
 	}
-	named, _ := flagValue(k.flags, "config")
-	fromFiles, err := k3sConfigFlags(cmp.Or(named, configFile))
+	fromFiles, err := k3sConfigFlags(cmp.Or(flagValue(k.flags, "config"), configFile))
 	k.flags, k.err = append(fromFiles, k.flags...), errors.Join(k.err, err)
-	if k.dataDir, _ = flagValue(k.flags, "data-dir"); k.dataDir == "" {
-		k.dataDir = k3sDataDir
-		if m := k3sUnpacked.FindStringSubmatch(exe); m != nil {
-			k.dataDir = m[1]
-		}
+	var unpackedIn string
+	if m := k3sUnpacked.FindStringSubmatch(exe); m != nil {
+		unpackedIn = m[1]
 	}
+	k.dataDir = cmp.Or(flagValue(k.flags, "data-dir"), unpackedIn, k3sDataDir)
 	return k
 }
 
@@ -125,7 +123,7 @@ func (k k3s) settings(cwd string) Settings {
 		args = slices.Concat(args, extra, []string{"--config=", "--config-dir=" + dir})
 	} else {
 		// Older versions pass their defaults as flags.
-		endpoint, _ := flagValue(k.flags, "container-runtime-endpoint")
+		endpoint := flagValue(k.flags, "container-runtime-endpoint")
 		args = slices.Concat(args, []string{"--serialize-image-pulls=false", "--container-runtime-endpoint=" + cmp.Or(endpoint, k3sEndpoint)}, extra)
 	}
 	s := ReadSettings(args, cwd)

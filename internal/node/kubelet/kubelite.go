@@ -16,8 +16,7 @@ func kubeliteSettings(args, environ []string, cwd string) Settings {
 		name, value, _ := strings.Cut(variable, "=")
 		env[name] = value
 	}
-	path, _ := flagValue(args, "kubelet-args-file")
-	text, err := os.ReadFile(cmp.Or(path, KubeliteArgsFile))
+	text, err := os.ReadFile(cmp.Or(flagValue(args, "kubelet-args-file"), KubeliteArgsFile))
 	var flags []string
 	for line := range strings.Lines(strings.NewReplacer(`"`, "", "'", "").Replace(string(text))) {
 		if strings.HasPrefix(strings.TrimSpace(line), "#") {

@@ -68,33 +68,29 @@ func ReadSettings(args []string, cwd string) Settings {
 		}
 		return filepath.Join(cwd, path)
 	}
-	value := func(name string) string { v, _ := flagValue(args, name); return v }
 	s := Settings{
-		Kubeconfig:       abs(value("kubeconfig")),
-		HostnameOverride: strings.ToLower(strings.TrimSpace(value("hostname-override"))),
-		RootDir:          cmp.Or(abs(value("root-dir")), defaultRootDir),
-		ConfigFile:       abs(value("config")),
-		ConfigDir:        abs(value("config-dir")),
-		ProviderConfig:   abs(value("image-credential-provider-config")),
-		ProviderDir:      value("image-credential-provider-bin-dir"),
+		Kubeconfig:       abs(flagValue(args, "kubeconfig")),
+		HostnameOverride: strings.ToLower(strings.TrimSpace(flagValue(args, "hostname-override"))),
+		RootDir:          cmp.Or(abs(flagValue(args, "root-dir")), defaultRootDir),
+		ConfigFile:       abs(flagValue(args, "config")),
+		ConfigDir:        abs(flagValue(args, "config-dir")),
+		ProviderConfig:   abs(flagValue(args, "image-credential-provider-config")),
+		ProviderDir:      flagValue(args, "image-credential-provider-bin-dir"),
 	}
 	var pulls pullSettings
-	s.readFiles(&pulls)
+	err := s.readFiles(&pulls)
 	pulls.applyFlags(args)
-	if s.ConfigErr == nil {
-		s.PullLimit = pulls.limit()
-	}
-	if v, ok := flagValue(args, "container-runtime-endpoint"); ok {
+	for _, v := range flagValues(args, "container-runtime-endpoint") {
 		s.RuntimeEndpoint, s.RuntimeFrom = v, Origin{Flag: true}
 	}
-	if v, ok := flagValue(args, "image-service-endpoint"); ok {
+	for _, v := range flagValues(args, "image-service-endpoint") {
 		s.ImageEndpoint, s.ImageFrom = v, Origin{Flag: true}
 	}
-	if v, ok := flagValue(args, "runtime-request-timeout"); ok {
+	for _, v := range flagValues(args, "runtime-request-timeout") {
 		s.RequestTimeout, _ = time.ParseDuration(v)
-	} else if s.ConfigErr == nil {
-		s.RequestTimeout = cmp.Or(s.RequestTimeout, defaultRequestTimeout)
 	}
+	s.PullLimit, s.RequestTimeout = pulls.limit(), cmp.Or(s.RequestTimeout, defaultRequestTimeout)
+	s.markIncomplete(err)
 	if s.ImageEndpoint == "" {
 		s.ImageFrom = Origin{}
 	}
@@ -103,7 +99,7 @@ func ReadSettings(args []string, cwd string) Settings {
 	return s
 }
 
-// markIncomplete notes that some flags could not be read, and forgets the values that they may have changed.
+// markIncomplete notes that some flags or files could not be read, and forgets the values that they may have changed.
 func (s *Settings) markIncomplete(err error) {
 	if err != nil {
 		s.ConfigErr, s.PullLimit, s.RequestTimeout = errors.Join(s.ConfigErr, err), evidence.UnknownPullLimit, 0
@@ -111,15 +107,15 @@ func (s *Settings) markIncomplete(err error) {
 }
 
 // readFiles applies the config file and then the drop-ins, in the kubelet's order.
-func (s *Settings) readFiles(pulls *pullSettings) {
+func (s *Settings) readFiles(pulls *pullSettings) (err error) {
 	if s.ConfigFile != "" {
-		s.ConfigErr = s.readFile(s.ConfigFile, pulls)
+		err = s.readFile(s.ConfigFile, pulls)
 	}
 	pulls.setDefaults()
 	if s.ConfigDir == "" {
-		return
+		return err
 	}
-	s.ConfigErr = errors.Join(s.ConfigErr, filepath.WalkDir(s.ConfigDir, func(path string, d fs.DirEntry, err error) error {
+	return errors.Join(err, filepath.WalkDir(s.ConfigDir, func(path string, d fs.DirEntry, err error) error {
 		if err != nil || d.IsDir() || filepath.Ext(path) != ".conf" {
 			return err
 		}
@@ -155,13 +151,13 @@ func (s *Settings) readFile(path string, pulls *pullSettings) error {
 	return nil
 }
 
-// flagValue returns a flag's last value.
-func flagValue(args []string, name string) (value string, found bool) {
+// flagValue returns a flag's last value, or "" if it has none.
+func flagValue(args []string, name string) string {
 	values := flagValues(args, name)
 	if len(values) == 0 {
-		return "", false
+		return ""
 	}
-	return values[len(values)-1], true
+	return values[len(values)-1]
 }
 
 func flagValues(args []string, name string) (values []string) {

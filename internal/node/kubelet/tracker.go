@@ -14,8 +14,7 @@ import (
 // Tracker keeps track of the kubelet's process, which comes and goes.
 type Tracker struct {
 	mu      sync.Mutex
-	process Process // the last one that was found
-	alive   bool
+	process Process // the last one that was found, with no PID once it has exited
 	peers   []int
 	// dialled is the PID of the last kubelet that was seen to have a connection to the runtime or to a relay.
 	dialled int
@@ -40,18 +39,20 @@ func (k *Tracker) Follow(ctx context.Context, runtimeSocket string) {
 // Find reports whether a kubelet runs.
 func (k *Tracker) Find() bool {
 	k.mu.Lock()
-	process, alive, peers := k.process, k.alive, k.peers
+	process, peers := k.process, k.peers
 	k.mu.Unlock()
-	if alive && (slices.Contains(peers, process.PID) || process.Alive()) { // a connection ends with its process
+	if process.PID != 0 && (slices.Contains(peers, process.PID) || process.Alive()) { // a connection ends with its process
 		return true
 	}
 	found, err := Find(peers...)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.alive = err == nil; k.alive {
-		k.process = found
+	if err != nil {
+		k.process.PID = 0
+		return false
 	}
-	return k.alive
+	k.process = found
+	return true
 }
 
 func (k *Tracker) noteDialled(runtimeSocket string) {
@@ -95,11 +96,7 @@ func (k *Tracker) Dialled() bool {
 func (k *Tracker) Latest() Process {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	process := k.process
-	if !k.alive {
-		process.PID = 0
-	}
-	return process
+	return k.process
 }
 
 // Prefer names the processes that are connected to a relay.
