@@ -16,7 +16,6 @@ import (
 	"github.com/crilens/crilens/internal/install/bugreport"
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/output/cli"
-	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -41,7 +40,7 @@ func reportCommand() *cobra.Command {
 			return errors.New("name one pod, as POD or NAMESPACE/POD, or none")
 		},
 	}
-	o := bugreport.Options{Version: versionLine(), HistoryDir: history.Dir(), AddHistory: addHistory}
+	o := bugreport.Options{Version: versionLine(), AddHistory: addHistory}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().BoolVar(&o.Anonymize, "anonymize", false, "replace the names of pods, namespaces, nodes and images, and addresses")
 	file := cmd.Flags().StringP("file", "f", "", "the new `file` to write, or - for standard output (default: crilens-report-TIME.md)")

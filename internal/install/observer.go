@@ -90,10 +90,9 @@ func (o Options) removeProxy(ctx context.Context, r *record) error {
 	if _, err := o.takeOutOfService(ctx, r); err != nil {
 		return err
 	}
-	if err := removeFiles(slices.DeleteFunc(slices.Clone(r.Own), func(path string) bool { return path == r.Binary })); err != nil {
+	if err := r.removeFiles(slices.DeleteFunc(slices.Clone(r.Own), func(path string) bool { return path == r.Binary })); err != nil {
 		return err
 	}
-	r.removeEmptyDirs()
 	absent := func(path string) bool { return !exists(path) }
 	r.Own, r.Dirs = slices.DeleteFunc(r.Own, absent), slices.DeleteFunc(r.Dirs, absent)
 	r.Edits, r.Node = nil, inObserveMode(r.Node)

@@ -91,7 +91,7 @@ func (p *plan) placeBinary(prefix string) error {
 	}
 	if p.node.UnitDir == "" {
 		p.node.UnitDir = kubelet.AdminUnitDir
-		if strings.HasPrefix(p.node.Binary, "/usr/") && p.host.mountedEarly && writable(localUnitDir) {
+		if strings.HasPrefix(p.node.Binary, "/usr/") && mountedEarly() && writable(localUnitDir) {
 			p.node.UnitDir = localUnitDir
 		}
 	}

@@ -60,14 +60,12 @@ type host struct {
 	// kubelet is zero if none runs.
 	kubelet kubelet.Process
 	exists  func(path string) bool
-	// mountedEarly says that systemd sees /usr/local at boot.
-	mountedEarly bool
 }
 
 var systemID = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
 
 func readHost() host {
-	h := host{exists: exists, mountedEarly: mountedEarly()}
+	h := host{exists: exists}
 	h.kubelet, _ = kubelet.Find()
 	if m := systemID.FindStringSubmatch(drafts{}.read("/etc/os-release") + "\n" + drafts{}.read("/usr/lib/os-release")); m != nil {
 		h.system = m[1]

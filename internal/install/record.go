@@ -172,27 +172,19 @@ func (r *record) revert(others []string) (changed []string, err error) {
 	return changed, nil
 }
 
-// erase removes crilens's own files, the record last, and the directories that were made for them and are empty.
-func (r *record) erase() error {
-	if err := removeFiles(append(slices.Clone(r.Own), r.path)); err != nil {
-		return err
-	}
-	r.removeEmptyDirs()
-	return nil
-}
+// erase removes crilens's own files, the record last.
+func (r *record) erase() error { return r.removeFiles(append(slices.Clone(r.Own), r.path)) }
 
-func (r *record) removeEmptyDirs() {
-	for _, dir := range slices.Backward(slices.Sorted(slices.Values(r.Dirs))) {
-		_ = os.Remove(dir)
-	}
-}
-
-func removeFiles(paths []string) error {
+// removeFiles also removes the directories that the install made, if they are empty by then.
+func (r *record) removeFiles(paths []string) error {
 	for _, path := range paths {
 		_ = os.Remove(tempPath(path))
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+	}
+	for _, dir := range slices.Backward(slices.Sorted(slices.Values(r.Dirs))) {
+		_ = os.Remove(dir)
 	}
 	return nil
 }

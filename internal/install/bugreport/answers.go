@@ -9,6 +9,7 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/observer"
 	"github.com/crilens/crilens/internal/output/admin"
+	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -40,7 +41,7 @@ func (g *gatherer) answers(ctx context.Context) error {
 				return source.Explain(ctx, pod, view.Detail{Verbose: true})
 			})
 		}
-		return g.AddHistory(ctx, g.HistoryDir, pod, e, err)
+		return g.AddHistory(ctx, history.Dir(), pod, e, err)
 	}
 	if g.Pod != "" {
 		e, err := explain(g.Pod)

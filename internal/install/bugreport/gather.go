@@ -37,8 +37,7 @@ type Options struct {
 	// Version describes this program.
 	Version string
 	// Load returns the configuration. If the file is broken and the defaults stand in for it, broken says how.
-	Load       func() (cfg *config.Config, broken, err error)
-	HistoryDir string
+	Load func() (cfg *config.Config, broken, err error)
 	// AddHistory adds the history of a pod to the node's answer, or answers from it if the node could not.
 	AddHistory func(ctx context.Context, dir, pod string, e view.Explanation, nodeErr error) (view.Explanation, error)
 }
@@ -140,7 +139,7 @@ func (g *gatherer) doctor(ctx context.Context, configErr error) {
 
 func (g *gatherer) history(ctx context.Context) {
 	h, err := within(ctx, gatherLimit, func(ctx context.Context) (view.History, error) {
-		return history.Read(ctx, g.HistoryDir, history.Query{
+		return history.Read(ctx, history.Dir(), history.Query{
 			Since:  time.Now().Add(-historyAge),
 			Status: func() (view.Status, error) { return admin.NewClient(g.cfg.AdminSocket).Status(ctx, false) },
 		})

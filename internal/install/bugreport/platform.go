@@ -55,10 +55,9 @@ func (g *gatherer) programs(ctx context.Context) {
 	g.parts.Go(func() { g.fromAPI(ctx, process) })
 
 	serving, _ := control.Find(relays, control.Serving)
-	endpoint, runtimeErr := cmp.Or(serving.Runtime, g.cfg.RuntimeEndpoint), error(nil)
-	if endpoint == "" {
-		endpoint, runtimeErr = within(ctx, askLimit, func(context.Context) (string, error) { return kubelet.DetectRuntime(g.cfg.Listen) })
-	}
+	endpoint, runtimeErr := within(ctx, askLimit, func(context.Context) (string, error) {
+		return kubelet.DetectRuntime(g.cfg.Listen, serving.Runtime, g.cfg.RuntimeEndpoint)
+	})
 	if g.got("the runtime's version", runtimeErr) {
 		g.parts.Go(func() { g.runtimeVersion(ctx, endpoint) })
 	}
