@@ -79,7 +79,7 @@ func explainCommand() *cobra.Command {
 			}
 			return err
 		})
-		if r.Answer, err = addHistory(ctx, string(*dir), pod, r.Answer, err); err == nil && *record != "" {
+		if r.Answer, err = addHistory(ctx, *dir, pod, r.Answer, err); err == nil && *record != "" {
 			r, err = r.Save(*record)
 		}
 		return r.Replay(*verbose), err

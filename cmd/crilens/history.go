@@ -25,8 +25,12 @@ func historyCommand() *cobra.Command {
 		Example: "  sudo crilens history --since 24h\n  sudo crilens history -n shop -o json",
 		Args:    cobra.NoArgs,
 	}
-	var since sinceFlag
-	cmd.Flags().Var(&since, "since", "leave out what ended before this: an age such as 90m or 7d, or a time such as \"2026-03-01 02:00\"")
+	var since time.Time
+	const sinceUsage = "leave out what ended before this `time`, such as \"2026-03-01 02:00\", or an age such as 90m or 7d"
+	cmd.Flags().Func("since", sinceUsage, func(s string) (err error) {
+		since, err = parseSince(s)
+		return err
+	})
 	namespace := cmd.Flags().StringP("namespace", "n", "", "list only the pods of this `namespace`")
 	q := newQuery(cmd, "config", "admin-socket")
 	dir := addHistoryFlag(cmd)
@@ -36,8 +40,8 @@ func historyCommand() *cobra.Command {
 			return withRootHint(err)
 		}
 		ctx := cmd.Context()
-		h, err := history.Read(ctx, string(*dir), history.Query{
-			Since: since.Time, Namespace: *namespace,
+		h, err := history.Read(ctx, *dir, history.Query{
+			Since: since, Namespace: *namespace,
 			Status: func() (view.Status, error) { return admin.NewClient(cfg.AdminSocket).Status(ctx, false) },
 		})
 		if err != nil {
@@ -51,46 +55,30 @@ func historyCommand() *cobra.Command {
 	return cmd
 }
 
-// historyDirFlag is the value of --history-dir. Unlike the default, one that was asked for must exist.
-type historyDirFlag string
-
-func addHistoryFlag(cmd *cobra.Command) *historyDirFlag {
-	dir := historyDirFlag(history.Dir())
-	cmd.Flags().Var(&dir, "history-dir", "read the history from here, such as from a copy")
+// addHistoryFlag adds --history-dir. Unlike the default, a directory that was asked for must exist.
+func addHistoryFlag(cmd *cobra.Command) *string {
+	dir := history.Dir()
+	cmd.Flags().Func("history-dir", "read the history from this `folder`, such as from a copy (default: "+dir+")", func(s string) error {
+		dir = s
+		_, err := os.Stat(s)
+		return err
+	})
 	return &dir
 }
 
-func (f *historyDirFlag) String() string { return string(*f) }
-func (*historyDirFlag) Type() string     { return "folder" }
-
-func (f *historyDirFlag) Set(s string) error {
-	*f = historyDirFlag(s)
-	_, err := os.Stat(s)
-	return err
-}
-
-// sinceFlag is the value of --since.
-type sinceFlag struct{ time.Time }
-
-func (*sinceFlag) String() string { return "" }
-func (*sinceFlag) Type() string   { return "time" }
-
-func (m *sinceFlag) Set(s string) error {
+func parseSince(s string) (time.Time, error) {
 	if age, err := time.ParseDuration(s); err == nil && age >= 0 {
-		m.Time = time.Now().Add(-age)
-		return nil
+		return time.Now().Add(-age), nil
 	}
 	if number, ok := strings.CutSuffix(s, "d"); ok {
 		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
-			m.Time = time.Now().UTC().AddDate(0, 0, -int(days))
-			return nil
+			return time.Now().UTC().AddDate(0, 0, -int(days)), nil
 		}
 	}
 	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02 15:04", time.DateOnly} {
 		if t, err := time.ParseInLocation(layout, s, time.Local); err == nil {
-			m.Time = t
-			return nil
+			return t, nil
 		}
 	}
-	return errors.New(`it is neither an age such as 90m or 7d, nor a time such as "2026-03-01 02:00"`)
+	return time.Time{}, errors.New(`it is neither an age such as 90m or 7d, nor a time such as "2026-03-01 02:00"`)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/install/bugreport"
+	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/output/cli"
 	"github.com/crilens/crilens/internal/view"
@@ -83,9 +84,7 @@ func runReportWorker(cmd *cobra.Command) error {
 	worker.Args, worker.Env = os.Args, append(os.Environ(), workerVar+"=1")
 	// Hiding that it is a file gives the worker a pipe, so that it cannot keep a terminal or a pipeline open.
 	worker.Stderr = struct{ io.Writer }{cmd.ErrOrStderr()}
-	results := make(chan reportResult, 1)
-	go func() {
-		var result reportResult
+	result, ended, err := try.Within(ctx, func() (result reportResult, err error) {
 		out, err := worker.StdoutPipe()
 		if err == nil {
 			err = worker.Start()
@@ -93,24 +92,21 @@ func runReportWorker(cmd *cobra.Command) error {
 		if err == nil && json.NewDecoder(out).Decode(&result) != nil {
 			err = errors.Join(errors.New("no result"), worker.Wait())
 		}
-		if err != nil {
-			result.Error = "the process that gathers the report failed: " + err.Error()
-		}
-		results <- result
-	}()
-	select {
-	case <-ctx.Done():
+		return result, err
+	})
+	if !ended {
 		return fmt.Errorf(`the report was not written within %s; if its directory is on a disk that hangs, use "--file -"`, reportLimit)
-	case result := <-results:
-		for _, warning := range result.Warnings {
-			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
-		}
-		_, err := io.WriteString(cmd.OutOrStdout(), result.Output)
-		if result.Error != "" {
-			err = errors.New(result.Error)
-		}
-		return err
+	} else if err != nil {
+		return fmt.Errorf("the process that gathers the report failed: %w", err)
 	}
+	for _, warning := range result.Warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
+	}
+	_, err = io.WriteString(cmd.OutOrStdout(), result.Output)
+	if result.Error != "" {
+		err = errors.New(result.Error)
+	}
+	return err
 }
 
 func writeReport(ctx context.Context, o bugreport.Options, file string) (result reportResult) {
