@@ -34,7 +34,7 @@ func (s Screen) History(h view.History) error {
 		})
 	}
 	p.section()
-	p.grid(rows)
+	p.lines = append(p.lines, align(rows, 0)...)
 	if latest != "" {
 		p.section()
 		p.add(styled(dim, "For the timeline and evidence: "), styled(plain, "crilens explain "+latest))
@@ -49,32 +49,8 @@ func (s Screen) History(h view.History) error {
 		})
 	}
 	p.section()
-	p.grid(rows)
+	p.lines = append(p.lines, align(rows, 0)...)
 	return s.write(p)
-}
-
-func heading(titles ...string) (l line) {
-	for _, title := range titles {
-		l = append(l, styled(dim, title))
-	}
-	return l
-}
-
-// grid adds rows with a run for each cell, and makes each column as wide as its widest.
-func (p *page) grid(rows []line) {
-	widths := make([]int, len(rows[0]))
-	for _, r := range rows {
-		for i, cell := range r {
-			widths[i] = max(widths[i], columns(cell.text))
-		}
-	}
-	for _, r := range rows {
-		var l line
-		for i, cell := range r {
-			l = append(l, cell, gap(widths[i]-columns(cell.text)+2))
-		}
-		p.add(l...)
-	}
 }
 
 func slowStepLabel(s view.SlowStep) string {

@@ -3,6 +3,7 @@
 package terminal
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"strings"
@@ -21,6 +22,9 @@ const (
 	// labelWidth fits "Evidence" and a gap.
 	labelWidth = 10
 	maxText    = 4 * safetext.MaxMessage
+	columnGap  = 2
+	// minNameColumn is how narrow the first column of a table may be made.
+	minNameColumn = 16
 )
 
 // Screen is where text goes. With only Out set, it is a pipe.
@@ -169,6 +173,41 @@ func (p *page) wrap(first line, indent int, text ...run) {
 		}
 	}
 	p.add(current...)
+}
+
+func heading(titles ...string) (l line) {
+	for _, title := range titles {
+		l = append(l, styled(dim, title))
+	}
+	return l
+}
+
+// align lays out a heading and its rows, which have a run for each cell. It leaves out a column that only the heading
+// has. Unless fit is zero, it narrows the first column to make the table fit in that many.
+func align(rows []line, fit int) []line {
+	widths, total := make([]int, len(rows[0])), -columnGap
+	for i, title := range rows[0] {
+		for _, r := range rows[1:] {
+			widths[i] = max(widths[i], columns(r[i].text))
+		}
+		if widths[i] > 0 {
+			widths[i] = max(widths[i], columns(title.text))
+			total += widths[i] + columnGap
+		}
+	}
+	if fit > 0 {
+		widths[0] = min(widths[0], max(widths[0]-(total-fit), minNameColumn))
+	}
+	lines := make([]line, len(rows))
+	for n, r := range rows {
+		for i, cell := range r {
+			if widths[i] > 0 {
+				cell.text = abridge(cmp.Or(cell.text, "-"), widths[i])
+				lines[n] = append(lines[n], cell, gap(widths[i]-columns(cell.text)+columnGap))
+			}
+		}
+	}
+	return lines
 }
 
 func columns(s string) int { return uniseg.StringWidth(s) }

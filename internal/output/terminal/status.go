@@ -12,11 +12,8 @@ import (
 	"github.com/crilens/crilens/internal/view"
 )
 
-const (
-	// maxNodeFacts keeps the pods on the first screen; explain has the rest.
-	maxNodeFacts = 3
-	minPodColumn = 16
-)
+// maxNodeFacts keeps the pods on the first screen; explain has the rest.
+const maxNodeFacts = 3
 
 // Status writes the node problems, and then a row per pod.
 func (s Screen) Status(st view.Status) error {
@@ -102,85 +99,44 @@ func affected(c view.NodeCause, now time.Time) string {
 	return text
 }
 
-// The columns of the table.
-const (
-	podColumn = iota
-	stateColumn
-	stepColumn
-	ageColumn
-	progressColumn
-	causeColumn
-	columnCount
-)
-
-type row [columnCount]run
-
-func podRow(pod view.Pod, now time.Time, barCells int) row {
-	r := row{
-		podColumn:   styled(plain, pod.Ref.String()),
-		stateColumn: styled(plain, state(pod)),
-		stepColumn:  styled(plain, cmp.Or(waiting(pod), string(pod.Step))),
-		ageColumn:   styled(plain, age(pod, now)),
-	}
-	if b := budget(pod); b != "" && r[ageColumn].text != "" {
-		r[ageColumn].text += "/" + b
+func podRow(pod view.Pod, now time.Time, barCells int) line {
+	lasted := styled(plain, age(pod, now))
+	if b := budget(pod); b != "" && lasted.text != "" {
+		lasted.text += "/" + b
 	}
 	if pod.OverBudget {
-		r[ageColumn].style = alert
+		lasted.style = alert
 	}
+	var progress, cause run
 	if n, ok := percent(pod.Progress); ok {
-		r[progressColumn].text = strings.TrimSpace(fmt.Sprintf("%s %d%%", bar(n, barCells), n))
+		progress = styled(plain, fmt.Sprintf("%s %d%%", bar(n, barCells), n))
 	} else if pod.Progress != nil && pod.Progress.Done > 0 {
-		r[progressColumn] = styled(plain, amount(pod.Progress.Done, pod.Progress.Unit))
+		progress = styled(plain, amount(pod.Progress.Done, pod.Progress.Unit))
 	}
 	if pod.Cause != nil {
-		r[causeColumn] = styled(urgency(pod), string(pod.Cause.Code))
+		cause = styled(urgency(pod), string(pod.Cause.Code))
 	}
-	return r
-}
-
-// layout returns the table's rows after its heading, and each column's width, which is zero if no pod has it.
-func layout(st view.Status, barCells int) (rows []row, widths [columnCount]int, total int) {
-	rows = []row{{{"POD", dim}, {"STATE", dim}, {"STEP", dim}, {"AGE/BUDGET", dim}, {"PROGRESS", dim}, {"CAUSE", dim}}}
-	for _, pod := range st.Pods {
-		r := podRow(pod, st.Time, barCells)
-		for i, cell := range r {
-			if cell.text != "" {
-				widths[i] = max(widths[i], columns(cell.text), columns(rows[0][i].text))
-			}
-		}
-		rows = append(rows, r)
-	}
-	for _, w := range widths {
-		if w > 0 {
-			total += w + 2
-		}
-	}
-	return rows, widths, total - 2
+	where := styled(plain, cmp.Or(waiting(pod), string(pod.Step)))
+	return line{styled(plain, pod.Ref.String()), styled(plain, state(pod)), where, lasted, progress, cause}
 }
 
 func (p *page) table(st view.Status, fit int) {
-	rows, widths, total := layout(st, 10)
-	if total > cmp.Or(fit, p.width) {
-		// With its percentage, this bar is about as wide as the heading.
-		rows, widths, total = layout(st, 4)
-	}
-	if fit > 0 && total > fit {
-		widths[podColumn] = max(widths[podColumn]-(total-fit), min(widths[podColumn], minPodColumn))
-	}
-	for i, r := range rows {
-		var l line
-		for j, cell := range r {
-			if widths[j] > 0 {
-				cell.text = abridge(cmp.Or(cell.text, "-"), widths[j])
-				l = append(l, cell, gap(widths[j]-columns(cell.text)+2))
-			}
+	rows := func(barCells int) []line {
+		all := []line{heading("POD", "STATE", "STEP", "AGE/BUDGET", "PROGRESS", "CAUSE")}
+		for _, pod := range st.Pods {
+			all = append(all, podRow(pod, st.Time, barCells))
 		}
-		p.add(l...)
-		if i > 0 && !shownAbove(st.Pods[i-1], st.NodeCauses) {
-			if text := detail(st.Pods[i-1]); text != "" {
-				p.wrap(line{styled(dim, "  └ ")}, 4, styled(plain, text))
-			}
+		return all
+	}
+	lines := align(rows(10), 0)
+	if lines[0].columns()-columnGap > cmp.Or(fit, p.width) {
+		lines = align(rows(4), fit) // with its percentage, this bar is about as wide as the heading
+	}
+	p.add(lines[0]...)
+	for i, pod := range st.Pods {
+		p.add(lines[i+1]...)
+		if text := detail(pod); text != "" && !shownAbove(pod, st.NodeCauses) {
+			p.wrap(line{styled(dim, "  └ ")}, 4, styled(plain, text))
 		}
 	}
 }

@@ -96,12 +96,8 @@ type axis struct {
 }
 
 func newAxis(steps []view.Step) axis {
-	a := axis{start: steps[0].Start, seconds: time.Microsecond.Seconds()}
-	for _, s := range steps {
-		if s.Start.Before(a.start) {
-			a.start = s.Start
-		}
-	}
+	first := slices.MinFunc(steps, func(a, b view.Step) int { return a.Start.Compare(b.Start) })
+	a := axis{start: first.Start, seconds: time.Microsecond.Seconds()}
 	for _, s := range steps {
 		a.seconds = max(a.seconds, s.Start.Sub(a.start).Seconds()+max(s.Seconds, 0))
 	}

@@ -70,17 +70,10 @@ func count(n int, noun string) string { return english.Plural(n, noun, "") }
 
 // percent is the share that is done, rounded down so that 100 means done; ok is false if the total is not known.
 func percent(p *view.Progress) (n int, ok bool) {
-	if p == nil {
+	if p == nil || p.Total <= 0 {
 		return 0, false
 	}
-	total := p.Total
-	if total <= 0 && p.Unit == "percent" {
-		total = 100
-	}
-	if total <= 0 {
-		return 0, false
-	}
-	return int(min(max(100*float64(p.Done)/float64(total), 0), 100)), true
+	return int(min(max(100*float64(p.Done)/float64(p.Total), 0), 100)), true
 }
 
 func bar(percent, cells int) string {
