@@ -49,9 +49,9 @@ type Saved struct {
 	view.SlowStep
 	// Phase is the trace of the phase in which the step passed its budget; zero if it had none.
 	Phase traceid.Trace
-	// Stopped is set when the step is over, and Logged when its phase has been logged.
-	Stopped, Logged bool
-	Recorded        time.Time
+	// Stopped is set when the step is over.
+	Stopped  bool
+	Recorded time.Time
 }
 
 type slowStep struct {
@@ -148,20 +148,6 @@ func (s *slowStep) phaseIn(p *timeline.Pod) *timeline.Phase {
 	return nil
 }
 
-// shown returns the step's phase, with any that it interrupted or was interrupted by, as explain shows them together.
-func (s *slowStep) shown(p *timeline.Pod) []*timeline.Phase {
-	i := slices.Index(p.Phases, s.phaseIn(p))
-	switch {
-	case i < 0:
-		return nil
-	case p.Phases[i].Interrupted && i+1 < len(p.Phases):
-		return p.Phases[i : i+2]
-	case i > 0 && p.Phases[i-1].Interrupted:
-		return p.Phases[i-1 : i+1]
-	}
-	return p.Phases[i : i+1]
-}
-
 func (t *Tracker) record(s *slowStep, p *timeline.Pod, now time.Time) {
 	header := t.Header(now)
 	if s.Recorded, s.Source = now, header.Source; t.Record == nil {
@@ -171,8 +157,8 @@ func (t *Tracker) record(s *slowStep, p *timeline.Pod, now time.Time) {
 	if p.Ref.UID != "" {
 		r.State = p.State()
 	}
-	if phases := s.shown(p); phases != nil {
-		if r.Timeline = answers.StepViews(timeline.StepsOf(phases...), now); t.Traced {
+	if phase := s.phaseIn(p); phase != nil {
+		if r.Timeline = answers.StepViews(timeline.StepsOf(phase), now); t.Traced {
 			r.TraceID = s.Phase.String()
 		}
 	} else if s.Step.Is(step.Lifecycle) {
@@ -181,7 +167,7 @@ func (t *Tracker) record(s *slowStep, p *timeline.Pod, now time.Time) {
 	t.Record(r)
 }
 
-// Advance logs the phases whose slow steps are over, and drops the steps whose timelines are complete.
+// Advance logs the phases that have ended and whose slow steps are over, and drops those steps.
 func (t *Tracker) Advance(now time.Time) {
 	for uid, steps := range t.pods {
 		p := t.timeline.Pod(uid)
@@ -217,16 +203,8 @@ func (t *Tracker) conclude(s *slowStep, p *timeline.Pod, now time.Time) bool {
 	if phase.End.IsZero() || slices.ContainsFunc(together, func(other *slowStep) bool { return !other.Stopped }) {
 		return false
 	}
-	if !s.Logged {
-		t.logPhase(phase, together, now)
-		for _, other := range together {
-			other.Logged = true
-		}
-	}
-	if shown := s.shown(p); shown[len(shown)-1].End.IsZero() {
-		return false
-	}
 	if s == together[len(together)-1] {
+		t.logPhase(phase, together, now)
 		t.record(s, p, now) // for the steps that came after it
 	}
 	return true
