@@ -27,7 +27,7 @@ func (p *pipeline) markStuckPods(enabled bool, now time.Time) {
 			changes = append(changes, change)
 		}
 	}
-	p.podConditions.Set(changes, now)
+	p.podConditions.Set(changes)
 }
 
 func (o *observer) writePodCondition(ctx context.Context, change events.PodChange) {

@@ -3,7 +3,6 @@ package events
 import (
 	"context"
 	"maps"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,8 +14,11 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-// rewriteAfter is how long the watch has to show a write, and a failed write waits, before it is made again.
-const rewriteAfter = 10 * time.Second
+const (
+	// rewriteAfter is how long the watch has to show a write, and a failed write waits, before it is made again.
+	rewriteAfter  = 10 * time.Second
+	maxPodChanges = 512
+)
 
 // A PodChange gives a pod the condition PodStuck, or takes it away if Condition is zero.
 type PodChange struct {
@@ -47,64 +49,43 @@ func same(a, b corev1.PodCondition) bool {
 	return a.Status == b.Status && a.Reason == b.Reason && a.Message == b.Message
 }
 
-// PodConditions writes changes to pods in the background. It needs no queue and no retries of its own, as a change
-// that is still needed comes again.
-type PodConditions struct {
-	wake chan struct{}
-
-	mu      sync.Mutex
-	pending []PodChange
-	tried   map[types.UID]attempt
-}
-
-type attempt struct {
-	condition corev1.PodCondition
-	at        time.Time
-}
+// PodConditions writes changes to pods in the background. It needs no retries of its own, as a change that is still
+// needed comes again.
+type PodConditions struct{ pending chan PodChange }
 
 // NewPodConditions returns a writer that has nothing to write.
-func NewPodConditions() *PodConditions {
-	return &PodConditions{wake: make(chan struct{}, 1), tried: map[types.UID]attempt{}}
-}
+func NewPodConditions() *PodConditions { return &PodConditions{make(chan PodChange, maxPodChanges)} }
 
-// Set replaces the changes that are yet to be written. It never waits.
-func (p *PodConditions) Set(changes []PodChange, now time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	maps.DeleteFunc(p.tried, func(_ types.UID, a attempt) bool { return now.Sub(a.at) >= rewriteAfter })
-	if p.pending = changes; len(changes) > 0 {
+// Set replaces the changes that are yet to be written. It never waits, and must not be called concurrently.
+func (p *PodConditions) Set(changes []PodChange) {
+	for range len(p.pending) {
 		select {
-		case p.wake <- struct{}{}:
-		default:
+		case <-p.pending:
+		default: // Run has taken it
 		}
+	}
+	for _, change := range changes[:min(len(changes), maxPodChanges)] {
+		p.pending <- change
 	}
 }
 
-// next takes a change that has not just been tried.
-func (p *PodConditions) next() (PodChange, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.pending) > 0 {
-		change := p.pending[0]
-		p.pending = p.pending[1:]
-		if last, tried := p.tried[change.Pod.UID]; !tried || !same(last.condition, change.Condition) {
-			p.tried[change.Pod.UID] = attempt{change.Condition, time.Now()}
-			return change, true
-		}
-	}
-	return PodChange{}, false
-}
-
-// Run passes each change to write, until ctx ends.
+// Run passes each change that has not just been tried to write, until ctx ends.
 func (p *PodConditions) Run(ctx context.Context, write func(context.Context, PodChange)) {
+	type attempt struct {
+		condition corev1.PodCondition
+		at        time.Time
+	}
+	tried := map[types.UID]attempt{}
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.wake:
-		}
-		for change, ok := p.next(); ok && ctx.Err() == nil; change, ok = p.next() {
-			write(ctx, change)
+		case change := <-p.pending:
+			maps.DeleteFunc(tried, func(_ types.UID, a attempt) bool { return time.Since(a.at) >= rewriteAfter })
+			if last, ok := tried[change.Pod.UID]; !ok || !same(last.condition, change.Condition) {
+				tried[change.Pod.UID] = attempt{change.Condition, time.Now()}
+				write(ctx, change)
+			}
 		}
 	}
 }

@@ -45,13 +45,13 @@ func TestPodChangeThatDoesNotShowIsRepeatedSlowly(t *testing.T) {
 		go p.Run(t.Context(), func(context.Context, PodChange) { writes++ })
 		change := PodChange{&corev1.Pod{}, corev1.PodCondition{Status: corev1.ConditionTrue}}
 		for range 25 {
-			p.Set([]PodChange{change}, time.Now())
+			p.Set([]PodChange{change})
 			time.Sleep(time.Second)
 		}
 		if synctest.Wait(); writes != 3 {
 			t.Errorf("%d writes in 25s, want 3", writes)
 		}
-		p.Set([]PodChange{{Pod: change.Pod}}, time.Now())
+		p.Set([]PodChange{{Pod: change.Pod}})
 		if synctest.Wait(); writes != 4 {
 			t.Error("another change to the pod had to wait")
 		}
