@@ -123,7 +123,7 @@ func TestTheFirstFormatIsStillRead(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	before := read(t, dir, Query{})
-	notes, err := scan(dir, func(line []byte) bool {
+	notes, err := scan(t.Context(), dir, func(line []byte) bool {
 		var r struct {
 			Version int
 			Record

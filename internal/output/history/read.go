@@ -26,34 +26,27 @@ type Query struct {
 // Read lists the slow steps in dir. A directory that does not exist is an empty history. It gives up when ctx ends, or
 // the disk hangs.
 func Read(ctx context.Context, dir string, q Query) (view.History, error) {
-	steps := steps{}
-	h, err := within(ctx, dir, func(advanced func()) (h view.History, err error) {
-		h.Notes, err = scan(dir, func(line []byte) bool {
-			advanced()
-			var r struct {
-				view.SlowStep
-				Node string `json:"node"`
-			}
-			if json.Unmarshal(cutTimeline(line), &r) != nil {
-				return false
-			}
-			if h.Node = r.Node; q.Namespace == "" || r.Ref.Namespace == q.Namespace {
-				steps.add(r.SlowStep)
-			}
-			return true
-		})
-		return h, err
+	steps, node := steps{}, ""
+	notes, err := scan(ctx, dir, func(line []byte) bool {
+		var r Record
+		if json.Unmarshal(cutTimeline(line), &r) != nil {
+			return false
+		}
+		if node = r.Node; q.Namespace == "" || r.Ref.Namespace == q.Namespace {
+			steps.add(r.SlowStep)
+		}
+		return true
 	})
 	if err != nil {
 		return view.History{}, err
 	}
-	h.Steps = steps.sorted()
+	h := view.History{Header: view.Header{SchemaVersion: view.SchemaVersion, Node: node, Notes: notes}, Steps: steps.sorted()}
 	if q.Status != nil && slices.ContainsFunc(h.Steps, func(s view.SlowStep) bool { return s.Outcome == "" }) {
 		if status, err := q.Status(); err == nil {
 			markOngoing(h.Steps, status)
 		}
 	}
-	h.SchemaVersion, h.Time = view.SchemaVersion, time.Now()
+	h.Time = time.Now()
 	h.Steps = slices.DeleteFunc(h.Steps, func(s view.SlowStep) bool { return s.End().Before(q.Since) })
 	h.Totals = totals(h.Steps)
 	return h, nil
@@ -75,35 +68,29 @@ type Past struct {
 func Find(ctx context.Context, dir, name string) (pods []Past, notes []string, err error) {
 	// Most lines are told apart without decoding them. The search is faster without the opening quote, which is everywhere.
 	quoted, _ := json.Marshal(name[strings.LastIndex(name, "/")+1:]) // a string always encodes
-	type result struct {
-		pods  []Past
-		notes []string
-	}
-	found, err := within(ctx, dir, func(advanced func()) (found result, err error) {
-		steps := steps{}
-		records := map[string][]Record{}
-		found.notes, err = scan(dir, func(line []byte) bool {
-			advanced()
-			var r Record
-			if !bytes.Contains(line, quoted[1:]) {
-				return true
-			} else if json.Unmarshal(line, &r) != nil {
-				return false
-			}
-			if name == r.Ref.UID || name == r.Ref.Name || name == r.Ref.String() {
-				steps.add(r.SlowStep)
-				records[r.Ref.UID] = append(records[r.Ref.UID], r)
-			}
+	steps, records := steps{}, map[string][]Record{}
+	notes, err = scan(ctx, dir, func(line []byte) bool {
+		var r Record
+		if !bytes.Contains(line, quoted[1:]) {
 			return true
-		})
-		for uid, steps := range steps {
-			slices.SortStableFunc(steps, bySince)
-			found.pods = append(found.pods, Past{records[uid][len(records[uid])-1], longest(steps, records[uid]), steps})
+		} else if json.Unmarshal(line, &r) != nil {
+			return false
 		}
-		slices.SortFunc(found.pods, func(a, b Past) int { return bySince(a.Steps[0], b.Steps[0]) })
-		return found, err
+		if name == r.Ref.UID || name == r.Ref.Name || name == r.Ref.String() {
+			steps.add(r.SlowStep)
+			records[r.Ref.UID] = append(records[r.Ref.UID], r)
+		}
+		return true
 	})
-	return found.pods, found.notes, err
+	if err != nil {
+		return nil, nil, err
+	}
+	for uid, steps := range steps {
+		slices.SortStableFunc(steps, bySince)
+		pods = append(pods, Past{records[uid][len(records[uid])-1], longest(steps, records[uid]), steps})
+	}
+	slices.SortFunc(pods, func(a, b Past) int { return bySince(a.Steps[0], b.Steps[0]) })
+	return pods, notes, nil
 }
 
 // longest returns the longest step with the latest timeline that covers it. It sorts by the timelines' ends, not by the

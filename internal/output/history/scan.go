@@ -2,6 +2,7 @@ package history
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,14 @@ import (
 
 // scan calls each with every line of this format, oldest first. The line is valid only during the call, and each
 // reports whether it could be decoded. The notes say what was left out.
-func scan(dir string, each func(line []byte) bool) (notes []string, err error) {
+//
+// It gives up when ctx ends, or the disk hangs. each may then still be called, so after an error the caller must leave
+// alone whatever each changes.
+func scan(ctx context.Context, dir string, each func(line []byte) bool) (notes []string, err error) {
+	return within(ctx, dir, func(advanced func()) ([]string, error) { return scanFiles(dir, each, advanced) })
+}
+
+func scanFiles(dir string, each func(line []byte) bool, advanced func()) (notes []string, err error) {
 	opened, err := openAll(dir)
 	for _, f := range opened {
 		defer f.Close()
@@ -34,6 +42,7 @@ func scan(dir string, each func(line []byte) bool) (notes []string, err error) {
 			if err != nil && !overlong {
 				return nil, err
 			}
+			advanced()
 			switch v := versionOf(line); {
 			case continued:
 			case v > version:

@@ -29,9 +29,8 @@ type Writer struct {
 
 	wake, closing, closed chan struct{}
 
-	mu     sync.Mutex
-	queue  [][]byte
-	queued int // bytes
+	mu    sync.Mutex
+	queue []byte // whole lines
 	// writing is when the write that is going on began, and err how the last one ended.
 	writing time.Time
 	err     error
@@ -58,22 +57,15 @@ func (w *Writer) Add(r Record) {
 		w.dropped()
 		return
 	}
-	w.queue, w.queued = append(w.queue, line), w.queued+len(line)
-	for w.queued > maxQueued {
-		w.pop()
+	w.queue = append(w.queue, line...)
+	for len(w.queue) > maxQueued {
+		_, w.queue, _ = bytes.Cut(w.queue, []byte("\n"))
 		w.dropped()
 	}
 	select {
 	case w.wake <- struct{}{}:
 	default:
 	}
-}
-
-func (w *Writer) pop() []byte {
-	line := w.queue[0]
-	w.queue[0] = nil
-	w.queue, w.queued = w.queue[1:], w.queued-len(line)
-	return line
 }
 
 // Err says why records are not reaching the disk; nil if they are, or none has been added.
@@ -128,20 +120,18 @@ func (w *Writer) flush() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for len(w.queue) > 0 {
-		var batch [][]byte
-		size := 0
-		for len(w.queue) > 0 && int64(size+len(w.queue[0])) <= w.maxSize/parts {
-			size += len(w.queue[0])
-			batch = append(batch, w.pop())
-		}
-		w.writing = time.Now()
+		// Add has made each line fit in a part.
+		fits := w.queue[:min(int64(len(w.queue)), w.maxSize/parts)]
+		batch := fits[:bytes.LastIndexByte(fits, '\n')+1]
+		w.queue, w.writing = w.queue[len(batch):], time.Now()
 		w.mu.Unlock()
-		err := store(w.dir, w.maxSize, bytes.Join(batch, nil))
+		err := store(w.dir, w.maxSize, batch)
 		w.mu.Lock()
 		if w.writing, w.err = (time.Time{}), err; err != nil {
-			w.queue, w.queued = slices.Concat(batch, w.queue), w.queued+size
+			w.queue = slices.Concat(batch, w.queue)
 			return err
 		}
 	}
+	w.queue = nil // frees what was written
 	return nil
 }
