@@ -46,12 +46,13 @@ func (n Node) Status(h view.Header, all bool) view.Status {
 	return status
 }
 
-// Basis is what an answer rests on.
+// Basis is what an answer rests on. Recordings hold it.
 type Basis struct {
 	// Evidence is nil for a pod that has not been inspected.
-	Evidence *evidence.Snapshot
+	Evidence *evidence.Snapshot `json:"evidence,omitempty"`
 	// Diagnosed is set if the answer's cause follows from Evidence, and InTime if it is too early to call the step hung.
-	Diagnosed, InTime bool
+	Diagnosed bool `json:"diagnosed,omitempty"`
+	InTime    bool `json:"inTime,omitempty"`
 }
 
 // Explain returns a *view.NoSuchPod if name is not that of exactly one pod.

@@ -14,7 +14,6 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/output/answers"
 	"github.com/crilens/crilens/internal/output/cli"
-	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
@@ -31,11 +30,7 @@ type Recording struct {
 	Version int `json:"recordingVersion"`
 	// Answer has a cause only if that rests on an earlier inspection, or on the history.
 	Answer view.Explanation `json:"answer"`
-	// Evidence is nil for a pod that was not inspected.
-	Evidence *evidence.Snapshot `json:"evidence,omitempty"`
-	// Diagnosed is set if the cause follows from Evidence, and InTime if it is too early to call the step hung.
-	Diagnosed bool `json:"diagnosed,omitempty"`
-	InTime    bool `json:"inTime,omitempty"`
+	answers.Basis
 }
 
 // New records an answer.
@@ -43,7 +38,7 @@ func New(answer view.Explanation, basis answers.Basis) Recording {
 	if basis.Diagnosed {
 		answer.Cause, answer.Doing, answer.Progress = nil, "", nil
 	}
-	return Recording{Answer: answer, Evidence: basis.Evidence, Diagnosed: basis.Diagnosed, InTime: basis.InTime}
+	return Recording{Answer: answer, Basis: basis}
 }
 
 // Replay gives the answer that this release works out from the evidence.
