@@ -19,6 +19,9 @@ const starvedRatio = 3
 
 // proveCPUStarved explains a step that waits for a process which is runnable, but seldom runs.
 func proveCPUStarved(s evidence.Snapshot) (Cause, bool) {
+	if _, shortOfMemory := thrashing(s); shortOfMemory {
+		return Cause{}, false
+	}
 	for _, role := range []evidence.Role{evidence.AsCNIPlugin, evidence.AsOCIRuntime, evidence.AsMounter, evidence.InContainer} {
 		for tree := range s.Host.Heads(role) {
 			at, awaited := processStep(s, tree[0])

@@ -143,7 +143,7 @@ func proveVolumeNotAttached(s evidence.Snapshot) (Cause, bool) {
 		if !bound.Unattached {
 			continue
 		}
-		text := fmt.Sprintf("the Node has PersistentVolume %s, of CSI driver %s, in volumesInUse and not in volumesAttached", bound.Name, safetext.Name(v.CSI.Driver))
+		text := fmt.Sprintf("the Node lists PersistentVolume %s, of CSI driver %s, as needed (volumesInUse) and not as attached", bound.Name, safetext.Name(v.CSI.Driver))
 		return Cause{
 			Summary:  volumeTitle(v) + " is not attached to this node yet",
 			Advice:   "check whether a pod on another node still uses the claim; the pod's FailedAttachVolume events have the error",

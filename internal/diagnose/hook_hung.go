@@ -63,6 +63,10 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 		traits = Provisional
 	}
 	cause := Cause{Traits: traits, Summary: summary, Advice: advice + "; to see the hook", Command: showSpec(s, s.Container, "lifecycle"), Evidence: facts}
+	// A hook often waits for the container's own program.
+	if q, printed := containerQuote(s, s.Pod.UID, s.Container); printed && (q.Fails || q.Count > 1) {
+		cause.Quotes = []evidence.Quote{q}
+	}
 	return cause.ofWorkload(s, path), true
 }
 

@@ -56,7 +56,7 @@ func (f failedStart) unseen() bool { return f.error == "" && !f.ran }
 func proveLimitTooLow(s evidence.Snapshot) (Cause, bool) {
 	start, ok := findFailedStart(s)
 	if !ok {
-		return Cause{}, false
+		return thrashing(s)
 	}
 	cause, ok := memoryTooLow(s, start)
 	if !ok {
@@ -67,6 +67,24 @@ func proveLimitTooLow(s evidence.Snapshot) (Cause, bool) {
 		cause.Traits |= Silent
 	}
 	return cause, ok
+}
+
+// thrashing explains a program that is not killed at its limit, as its memory is pages of files, but has to read them again
+// and again. That costs CPU time too, so a CPU limit may throttle it meanwhile.
+func thrashing(s evidence.Snapshot) (Cause, bool) {
+	const readPerFault, rereads = 64 << 10, 4 // the kernel reads ahead by twice that
+	for _, p := range s.Host.Processes {
+		limit, name, limited := memoryLimit(s, s.ContainerName(p.ContainerID))
+		full := limited && s.Limits.Memory != nil && s.Limits.Memory.Current >= limit.Value()*9/10
+		if full && p.Role == evidence.InContainer && s.Awaits(p) && p.CPU.Ran > 0 && p.MajorFaults*readPerFault >= rereads*limit.Value() {
+			return Cause{
+				Summary: fmt.Sprintf("%s in %s keeps reading its pages from disk, as they do not fit within %s", p.Name, containerOf(s, p), name),
+				Advice:  "raise the memory limit in the pod's template; see the limits", Command: showLimits(s), Traits: Workload | Hang,
+				Evidence: append(memoryFacts(s), Fact{Text: fmt.Sprintf("%s has had %d major page faults", p.Ref(), p.MajorFaults), PID: p.PID}),
+			}, true
+		}
+	}
+	return Cause{}, false
 }
 
 func findFailedStart(s evidence.Snapshot) (failedStart, bool) {

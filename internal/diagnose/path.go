@@ -36,7 +36,7 @@ func (c Cause) along(s evidence.Snapshot, path waitfor.Path) Cause {
 		c.OperatorAdvice, c.Command = advice, cmd
 		c.Culprit = fmt.Sprint(culprit(path).To)
 		if !path.Proven() {
-			c.OperatorAdvice = "a part of the chain is a guess; if it is right, " + advice
+			c.OperatorAdvice = "the hop marked \"probably\" is a guess; if it is right, " + advice
 		}
 	}
 	other := lastOwner(path)
@@ -168,7 +168,7 @@ func condition(s evidence.Snapshot, path waitfor.Path) string {
 				say(", as "+h.Detail, "")
 			}
 		case h.State == waitfor.Looping && own && (h.Detail != waitfor.UnnamedLoop || i+1 < len(path)):
-			say("keeps running "+h.Detail, ", and ")
+			say("keeps running "+h.Detail, ", and its pod ")
 		}
 	}
 	return text

@@ -79,17 +79,25 @@ func proveSandboxNotRetried(s evidence.Snapshot) (Cause, bool) {
 	return cause, true
 }
 
+// finalizerControllers has those that remove Kubernetes' own finalizers of a pod.
+var finalizerControllers = map[string]string{
+	"foregroundDeletion": "the garbage collector", "orphan": "the garbage collector", "batch.kubernetes.io/job-tracking": "the Job controller",
+}
+
 // proveFinalizer explains a deleted pod that the kubelet is through with.
 func proveFinalizer(s evidence.Snapshot) (Cause, bool) {
 	if s.Step != step.KubeletWait || s.API == nil || s.Node.APIStale || !evidence.HeldByFinalizer(s.API) || s.InRuntime().Alive() ||
 		slices.ContainsFunc(s.Volumes.Unreleased, func(v evidence.Volume) bool { return v.State == evidence.VolumeMounted }) {
 		return Cause{}, false
 	}
-	held := listOf("finalizer", s.API.Finalizers)
+	held, advice := listOf("finalizer", s.API.Finalizers), "check the finalizer's controller, and remove the finalizer if that is gone for good"
+	if controller := finalizerControllers[s.API.Finalizers[0]]; controller != "" {
+		advice = "ask the cluster's operator why " + controller + " in kube-controller-manager does not remove it; a webhook may refuse the pod's update"
+	}
 	return Cause{
 		Summary:  fmt.Sprintf("nothing of the pod is left on the node; it is held by %s", held),
 		WaitsFor: "a finalizer",
-		Advice:   "check the finalizer's controller, and remove the finalizer if that is gone for good; to see it",
+		Advice:   advice + "; to see it",
 		Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.metadata.finalizers}"),
 		Evidence: []Fact{
 			{Text: "the runtime has no running sandbox or container of the pod"},

@@ -115,7 +115,9 @@ func (o Objects) ownCause(pod *corev1.Pod) view.ClusterPod {
 		v.Cause, v.Since, v.OverBudget = &lost.Cause, lost.Since, true
 	case isWarned:
 		warned.pod.Ref, warned.pod.State, warned.pod.OverBudget = v.Ref, v.State, true
-		*v, answer.Warned = warned.pod, true
+		if *v, answer.Warned = warned.pod, true; isProven && proven.Code == v.Cause.Code {
+			v.Cause.Quotes = proven.View(o.Logs).Quotes // a node reads no events
+		}
 	case isProven && (proven.Is(diagnose.Benign) || proven.Code == "init-running" && !overdue):
 		v.Doing = proven.Summary
 	case isProven && (proven.Is(diagnose.Silent) || len(proven.Quotes) > 0 || overdue):

@@ -104,7 +104,7 @@ func TestWhichCauseAPodGets(t *testing.T) {
 		"young":                   {func(s *scene) { s.CreationTimestamp = ago(time.Second) }, "", "", false},
 		"crilens is content":      {heartbeat(time.Minute), "", "", false},
 		"crilens has long gone":   {heartbeat(time.Hour), "unknown", "", true},
-		"the kubelet warns":       {func(s *scene) { s.event("kubelet", "FailedMount", "x", time.Minute) }, "unknown", "warns of FailedMount", true},
+		"the kubelet warns":       {func(s *scene) { s.event("kubelet", "FailedSync", "x", time.Minute) }, "unknown", "warns of FailedSync", true},
 		"condition":               {func(s *scene) { s.stuck(cniWarning, time.Minute) }, "cni-hung", "portmap (ADD)", true},
 		"condition alone":         {func(s *scene) { s.condition("it \x1b[2Jhangs", time.Minute) }, "cni-hung", "it ?[2Jhangs", true},
 		"event alone":             {func(s *scene) { s.warns(cniWarning, time.Minute) }, "cni-hung", "", true},
@@ -317,7 +317,7 @@ func TestOneErrorOfTheNetworkIsOneEntry(t *testing.T) {
 		s := newScene()
 		for attempt := range i + 1 {
 			s.event("kubelet", "FailedCreatePodSandBox", fmt.Sprintf(`Failed to create pod sandbox: rpc error: code = Unknown desc = failed to setup network `+
-				`for sandbox "%064x": plugin type="bridge" failed (add): operation not supported`, 10*i+attempt), time.Second)
+				`for sandbox "ab%010x%052d": plugin type="bridge" failed (add): operation not supported`, 10*i+attempt, 0), time.Second)
 		}
 		pods = append(pods, s.answer())
 	}

@@ -77,6 +77,7 @@ func (ins *inspection) inspect(ctx context.Context, p *process, as evidence.Proc
 	as.Key = p.key().party()
 	as.Stopped = p.State == 'T' || lasted(p.stopped, seen.at) >= lastsFor
 	as.Dying, as.CPU = lasted(p.dying, seen.at), seen.cpu.use()
+	as.MajorFaults = p.MajorFaults
 	if lasted(p.frozen, seen.at) >= lastsFor {
 		as.FrozenBy = safetext.Message(seen.frozenBy)
 	}

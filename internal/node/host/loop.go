@@ -62,7 +62,7 @@ func (ins *inspection) tries(ctx context.Context, p *process, node waitfor.Node)
 			if saw(dialled, waitfor.Refusing, ""); answered != dialled {
 				l.peer.Detail = "a rule in the pod redirects it to " + answered
 			}
-		case now.Dialled > before.Dialled:
+		case now.Dialled > before.Dialled && l.peer.State != waitfor.Silent: // a short timeout resends nothing
 			l.triedAt = time.Time{}
 		case now.Queries > before.Queries && now.Answers > before.Answers && time.Since(l.triedAt) > synSentFor:
 			saw("", waitfor.Unresolved, "its queries are answered, and no connection follows")

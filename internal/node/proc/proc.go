@@ -53,6 +53,7 @@ type Stat struct {
 	// Image changes when the process executes another program, and is zero once it has given up its memory.
 	Image           uint64
 	Exiting, Kernel bool
+	MajorFaults     int64
 }
 
 // Dead reports whether nothing is left of the process but its exit status.
@@ -65,7 +66,7 @@ func (fs FS) PIDs() []int { return numbered(fs.root) }
 // fields by reflection.
 func (fs FS) Stat(pid int) (Stat, bool) {
 	// The numbers that proc_pid_stat(5) gives the fields.
-	const state, parent, flags, threads, start, stack = 3, 4, 9, 20, 22, 28
+	const state, parent, flags, majorFaults, threads, start, stack = 3, 4, 9, 12, 20, 22, 28
 	line := read(fs.Path(pid, "stat"))
 	opens, closes := strings.IndexByte(line, '('), strings.LastIndexByte(line, ')') // the name may have any character
 	fields := strings.Fields(line[closes+1:])
@@ -79,7 +80,7 @@ func (fs FS) Stat(pid int) (Stat, bool) {
 	return Stat{
 		PID: pid, Parent: int(number(parent)), Comm: strings.Clone(line[opens+1 : closes]), State: fields[0][0],
 		Threads: int(number(threads)), Start: time.Duration(number(start)) * tick, Image: number(stack),
-		Exiting: number(flags)&flagExiting != 0, Kernel: number(flags)&flagKernelThread != 0,
+		Exiting: number(flags)&flagExiting != 0, Kernel: number(flags)&flagKernelThread != 0, MajorFaults: int64(number(majorFaults)),
 	}, true
 }
 

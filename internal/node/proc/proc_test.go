@@ -28,7 +28,7 @@ func TestStatAgreesWithProcfs(t *testing.T) {
 	s, err := p.Stat()
 	want := Stat{
 		PID: 7, Parent: s.PPID, Comm: s.Comm, State: 'D', Threads: s.NumThreads, Start: time.Duration(s.Starttime) * tick,
-		Image: s.StartStack, Exiting: true, Kernel: true,
+		Image: s.StartStack, Exiting: true, Kernel: true, MajorFaults: int64(s.MajFlt),
 	}
 	if got, _ := fs.Stat(7); err != nil || got != want {
 		t.Errorf("got %+v, want %+v (%v)", got, want, err)

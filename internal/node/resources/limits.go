@@ -34,7 +34,7 @@ type Limits struct {
 func (co *Limits) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	wanted := map[string]bool{}
 	for _, s := range in.Steps {
-		if s.Pod.UID != "" && !s.Deleting && s.MayBeIn(step.RunPodSandbox, step.CreateContainer, step.StartContainer) {
+		if s.Pod.UID != "" && !s.Deleting && s.MayBeIn(step.RunPodSandbox, step.CreateContainer, step.StartContainer, step.InitContainer, step.PostStartHook) {
 			wanted[s.Pod.UID] = true
 		}
 	}

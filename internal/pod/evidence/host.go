@@ -107,6 +107,8 @@ type Process struct {
 	NamespaceInit bool
 
 	CPU CPUUse
+	// MajorFaults is how often it has waited for the disk to give it a page.
+	MajorFaults int64
 	// Threads has the first thread and those that are busy or blocked; Idle counts the rest.
 	Threads []Thread
 	Idle    int
