@@ -71,7 +71,7 @@ test-node:
 
 # The tests of causes, in observe mode. Of a test with two forms, this runs the one that expects no proxy.
 ONE_FORM := Copying|RuntimesDisk|ExhaustedNode|NodeThatIsShort|SnapshotExplains|InASnapshot|AtOnce|OfLimits|WhatHoldsUp
-ONE_FORM := $(ONE_FORM)|DrawnChains|WhoseWaits|HasSaid|AndNRIPlugin|DriversAre|ParallelPulls|FinalizerHolds|KubeletReports|ObserverBlames
+ONE_FORM := $(ONE_FORM)|EverydayFaults|DrawnChains|WhoseWaits|HasSaid|AndNRIPlugin|DriversAre|ParallelPulls|FinalizerHolds|KubeletReports|ObserverBlames
 TWO_FORMS := WholeNode|Imitations|VolumeWaits|NoRule|DeadSandbox
 test-observe:
 	CRILENS_LAB_OBSERVE=1 $(MAKE) test-node RUN='$(ONE_FORM)|($(TWO_FORMS))/snapshot'
