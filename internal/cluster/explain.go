@@ -42,11 +42,14 @@ func (c *Client) ExplainPod(ctx context.Context, namespace, name string, detail 
 	s.pods[pod.UID] = pod
 	s.readEvents(ctx)
 	answer := s.Pod(pod)
-	if blocked := answer.Pod; s.Nodes == nil && answer.Cause == nil && s.BlockEviction(pod, &blocked) {
-		s.notes = append(s.notes, "if its node is being drained, "+blocked.Cause.Summary)
+	// This user cannot see whether the node is cordoned. It seldom is, so a right that is missing for this gets no note.
+	if blocked, notes := answer.Pod, s.notes; s.Nodes == nil && answer.Cause == nil && s.BlockEviction(pod, &blocked) {
+		s.notes = append(notes, "if its node is being drained, "+blocked.Cause.Summary)
+	} else {
+		s.notes = notes
 	}
 	err = s.deepen(ctx, pod, &answer, detail)
-	answer.Notes = append(answer.Notes, s.notesOn(ctx, []view.ClusterPod{answer}, "kubectl crilens explain -n "+namespace+" "+name)...)
+	answer.Notes = append(answer.Notes, s.notesOn(ctx, []view.ClusterPod{answer}, name)...)
 	return answer, err
 }
 
@@ -131,7 +134,7 @@ func (s *survey) explain(ctx context.Context, pods []view.ClusterPod, goal view.
 			}
 		}
 	}
-	st.Notes = s.notesOn(ctx, st.Pods, "kubectl crilens status "+s.scope.namespaceFlag()+" --node ")
+	st.Notes = s.notesOn(ctx, st.Pods, "")
 	st.Scope, st.Goals = "", []view.Goal{goal}
 	return st, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -87,7 +86,7 @@ func (s *survey) status(ctx context.Context, pods []view.ClusterPod) view.Cluste
 	for _, pod := range st.Pods {
 		s.withhold(ctx, s.scope, cmp.Or(pod.Cause, &view.Cause{}))
 	}
-	st.Scope, st.Notes = s.scope.String(), s.notesOn(ctx, pods, "kubectl crilens status "+s.scope.namespaceFlag()+" --node ")
+	st.Scope, st.Notes = s.scope.String(), s.notesOn(ctx, pods, "")
 	return st
 }
 
@@ -98,13 +97,12 @@ func (s Scope) namespaceFlag() string {
 	return "-n " + s.Namespace
 }
 
-// notesOn adds to the notes what could explain the pods whose cause is not known. A node's name completes the command, if
-// that ends in a space.
-func (s *survey) notesOn(ctx context.Context, pods []view.ClusterPod, command string) []string {
+// notesOn adds to the notes what could explain the pods whose cause is not known. asked names the pod, if one was asked about.
+func (s *survey) notesOn(ctx context.Context, pods []view.ClusterPod, asked string) []string {
 	unwatched := sets.New[string]()
 	for _, pod := range pods {
 		unknown := pod.Cause != nil && pod.Cause.Code == diagnose.Unknown
-		if pod.Source != view.API || pod.Node == "" || !unknown && (pod.Doing == "" || strings.HasSuffix(command, " ")) {
+		if pod.Source != view.API || pod.Node == "" || !unknown && (pod.Doing == "" || asked == "") {
 			continue
 		}
 		if unknown {
@@ -124,9 +122,10 @@ func (s *survey) notesOn(ctx context.Context, pods []view.ClusterPod, command st
 	if len(nodes) == 0 || !s.may(ctx, authorizationv1.ResourceAttributes{Verb: "create", Resource: "pods", Namespace: s.scope.Namespace}) {
 		return slices.Clone(s.notes)
 	}
-	if strings.HasSuffix(command, " ") {
-		command += nodes[0]
+	command := "status " + s.scope.namespaceFlag() + " --node " + nodes[0]
+	if asked != "" {
+		command = "explain " + s.scope.namespaceFlag() + " " + asked
 	}
-	return append(slices.Clone(s.notes), fmt.Sprintf(`there is no sign of crilens on %s %s; to look there with a short-lived pod that runs as root: "%s --debug-node"`,
+	return append(slices.Clone(s.notes), fmt.Sprintf(`there is no sign of crilens on %s %s; to look there with a short-lived pod that runs as root: "kubectl crilens %s --debug-node"`,
 		english.PluralWord(len(nodes), "node", ""), safetext.Some(nodes, 3), command))
 }
