@@ -106,7 +106,9 @@ func TestCauseOfAnExhaustedNode(t *testing.T) {
 		}
 		inStatus(n, old, "no space left", snapshot)
 		requireMentions(t, follow(t, n, old, "du"), root+"/litter")
-		n.WaitNodeEvent("NodeStalled", "node-exhausted", "no space left")
+		if seesCalls { // a node is stalled only if a start is held up
+			n.WaitNodeEvent("NodeStalled", "node-exhausted", "no space left")
+		}
 		sweep()
 		n.Eventually("the node has room again", func() error {
 			if causes := n.Status().NodeCauses; len(causes) > 0 {

@@ -20,7 +20,7 @@ func ExplainAtRest(s evidence.Snapshot) (Cause, bool) {
 	cause, ok := firstProven(only("evicted", "container-failed"), s)
 	for _, c := range s.Specs() {
 		if s.Container = c.Name; !ok {
-			cause, ok = firstProven(only("liveness-failed", "crash-loop"), s)
+			cause, ok = firstProven(only("limit-too-low", "liveness-failed", "crash-loop"), s)
 			cause.Container = c.Name
 		}
 	}

@@ -47,7 +47,7 @@ func (o *observer) explain(ctx context.Context, name string, detail view.Detail)
 
 func (o *observer) answers() answers.Node {
 	return answers.Node{
-		Timeline: o.timeline, Findings: o.findings, Health: o.health, Traced: o.spans.Exporter != nil, APIStale: o.apiErr != nil, Sockets: o.sockets,
+		Timeline: o.timeline, Findings: o.findings, Health: o.health, Traced: o.spans.Exporter != nil, APIStale: o.apiErr != nil, Latest: o.latest,
 	}
 }
 

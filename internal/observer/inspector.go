@@ -120,7 +120,7 @@ func (o *observer) nodePods(now time.Time) map[string]evidence.NodePod {
 // inspected takes in a finished inspection.
 func (o *observer) inspected(in inspection, at time.Time) {
 	began, runtime := o.scheduler.End(in.cost), in.Node.Runtime
-	o.downloads, o.sockets = in.Node.Downloads, in.Node.Sockets
+	o.downloads, o.latest = in.Node.Downloads, evidence.Node{Sockets: in.Node.Sockets, Limits: in.Node.Limits}
 	if runtime.Listed.After(o.health.Runtime.Listed) {
 		for _, pod := range o.timeline.SetLists(runtime.Pods, runtime.Listed, at) {
 			o.link.Confirm(pod.Namespace, pod.Name, pod.UID)

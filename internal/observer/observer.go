@@ -49,7 +49,7 @@ type observer struct {
 
 	questions []chan struct{} // they wait for the next inspection to begin
 	apiErr    error
-	sockets   map[string]evidence.Sockets // of the latest inspection
+	latest    evidence.Node // what the latest inspection found for pods that are in no step
 	rest      rest
 	resting   bool      // the loop paces itself, and slowly
 	checked   time.Time // when the node as a whole last was

@@ -30,6 +30,9 @@ func (ins *inspection) repeats(ctx context.Context, p *process) string {
 	l := &p.loop
 	if n := len(p.children); n > 0 && p.children[n-1].key() != l.child {
 		name := ins.name(ctx, p.children[n-1])
+		if ins.inspectAny(ctx, p.children[n-1]).Pauses() {
+			name = ins.name(ctx, p) // the pause between turns says nothing of what they do
+		}
 		if l.again = l.again || slices.Contains(l.ran, name) && ins.table[l.child.pid] == nil; !slices.Contains(l.ran, name) {
 			l.ran = append(l.ran[max(0, len(l.ran)-3):], name)
 		}

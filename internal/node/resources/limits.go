@@ -30,12 +30,17 @@ type Limits struct {
 	memory, pids string
 }
 
-// Gather finds the Limits of each pod that is yet to start a sandbox or a container.
+// Gather finds the Limits of each pod that is yet to start, or has been restarted.
 func (co *Limits) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	wanted := map[string]bool{}
 	for _, s := range in.Steps {
 		if s.Pod.UID != "" && !s.Deleting && s.MayBeIn(step.RunPodSandbox, step.CreateContainer, step.StartContainer, step.InitContainer, step.PostStartHook) {
 			wanted[s.Pod.UID] = true
+		}
+	}
+	for _, pod := range in.Unready {
+		if evidence.Restarted(pod) {
+			wanted[string(pod.UID)] = true
 		}
 	}
 	if len(wanted) == 0 {
@@ -47,6 +52,7 @@ func (co *Limits) Gather(ctx context.Context, view *proc.View, in evidence.Inspe
 	}
 	found, _ := co.Latest()
 	return func(to *evidence.Inspection) {
+		to.Node.Limits = found
 		for i := range to.Steps {
 			to.Steps[i].Limits = found[to.Steps[i].Pod.UID]
 		}

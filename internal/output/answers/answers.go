@@ -23,8 +23,8 @@ type Node struct {
 	Traced bool
 	// APIStale is set while the API server is away.
 	APIStale bool
-	// Sockets are those of the latest inspection.
-	Sockets map[string]evidence.Sockets
+	// Latest has the sockets and limits of the latest inspection.
+	Latest evidence.Node
 }
 
 // Status lists the pods that are in a step or, with all, every pod that the node has.
@@ -80,7 +80,8 @@ func (n Node) podView(p *timeline.Pod, now time.Time, logs bool) (v view.Pod, ba
 	c := p.Current(now)
 	if (v.State == evidence.PodRunning || v.Finished) && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
 		// It has no step, so this is worked out only when asked.
-		seen := evidence.Snapshot{Subject: evidence.Subject{Pod: p.Ref, API: p.API, Stopped: p.Stopped}, Node: &evidence.Node{Now: now, APIStale: n.APIStale, Sockets: n.Sockets}}
+		seen := evidence.Snapshot{Subject: evidence.Subject{Pod: p.Ref, API: p.API, Stopped: p.Stopped}, Limits: n.Latest.Limits[p.Ref.UID]}
+		seen.Node = &evidence.Node{Now: now, APIStale: n.APIStale, Sockets: n.Latest.Sockets}
 		if cause, unready := diagnose.ExplainAtRest(seen); unready {
 			return WithCause(v, cause, false, logs), Basis{Evidence: &seen, Diagnosed: true}
 		}

@@ -194,6 +194,8 @@ type Node struct {
 	Resources []Resource
 	// Sockets is for the containers of Inspection.Unready, by their IDs in the API.
 	Sockets map[string]Sockets
+	// Limits is for those pods too, by their UIDs.
+	Limits map[string]Limits `json:"-"`
 	// Downloads is the previous inspection's until the collector of pulls replaces it.
 	Downloads Downloads
 }
