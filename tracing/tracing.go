@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -156,7 +158,10 @@ func send(ctx context.Context, client sdk.SpanExporter, spans []sdk.ReadOnlySpan
 
 func (e *Exporter) record(err error) {
 	if err != nil {
-		err = errors.New(redact.Error(err.Error())) // it may repeat the collector's answer, or a URL that it redirected to
+		// It may repeat the collector's answer, with the key that it refused, or a URL that it redirected to.
+		sent, _ := url.PathUnescape(otlpEnv("HEADERS"))
+		words := strings.Fields(strings.NewReplacer(",", " ", "=", " ").Replace(otlpEnv("HEADERS") + " " + sent))
+		err = errors.New(redact.Error(err.Error(), words...))
 	}
 	e.mu.Lock()
 	before := e.err
