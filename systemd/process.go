@@ -64,6 +64,12 @@ func SuccessorEnv() []string { return environWithout("WATCHDOG_PID=") }
 // ChildEnv is the environment for a process that must not send notifications to systemd.
 func ChildEnv() []string { return environWithout("WATCHDOG_PID=", "WATCHDOG_USEC=", "NOTIFY_SOCKET=") }
 
+// TracingEnv returns the variables in TracingFile. systemd's EnvironmentFile= would take a restart to change them.
+func TracingEnv() []string {
+	text, _ := os.ReadFile(TracingFile) // only the chart writes it
+	return strings.FieldsFunc(string(text), func(r rune) bool { return r == 0 })
+}
+
 func environWithout(prefixes ...string) []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })

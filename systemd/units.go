@@ -31,6 +31,8 @@ const (
 	Script = "/etc/crilens/link.sh"
 	// BypassFile keeps the links on the runtime for as long as it exists.
 	BypassFile = "/etc/crilens/bypass"
+	// TracingFile has the OTEL_* variables of the chart's pod, separated by NUL. It may hold a key, so only root reads it.
+	TracingFile = "/etc/crilens/otel.environ"
 )
 
 //go:embed units

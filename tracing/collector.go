@@ -23,20 +23,27 @@ const (
 	tracesPath         = "/v1/traces"
 )
 
-// Enabled reports whether New would export spans, given this configured endpoint, which may be empty.
-// The SDK itself ignores the two variables that switch tracing off.
-func Enabled(endpoint string) bool {
-	exporter := strings.ToLower(env("OTEL_TRACES_EXPORTER"))
-	if strings.EqualFold(env("OTEL_SDK_DISABLED"), "true") || exporter == "none" {
+// Enabled reports whether New would export spans, given this configured endpoint, which may be empty, and any NAME=VALUE that
+// overrides the environment. The SDK itself ignores the two variables that switch tracing off.
+func Enabled(endpoint string, overrides ...string) bool {
+	exporter := strings.ToLower(env("OTEL_TRACES_EXPORTER", overrides...))
+	if strings.EqualFold(env("OTEL_SDK_DISABLED", overrides...), "true") || exporter == "none" {
 		return false
 	}
-	return endpoint != "" || otlpEnv("ENDPOINT") != "" || exporter == "otlp"
+	return endpoint != "" || otlpEnv("ENDPOINT", overrides...) != "" || exporter == "otlp"
 }
 
-func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+func env(name string, overrides ...string) string {
+	for _, entry := range overrides {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return strings.TrimSpace(value)
+		}
+	}
+	return strings.TrimSpace(os.Getenv(name))
+}
 
-func otlpEnv(suffix string) string {
-	return cmp.Or(env("OTEL_EXPORTER_OTLP_TRACES_"+suffix), env("OTEL_EXPORTER_OTLP_"+suffix))
+func otlpEnv(suffix string, overrides ...string) string {
+	return cmp.Or(env("OTEL_EXPORTER_OTLP_TRACES_"+suffix, overrides...), env("OTEL_EXPORTER_OTLP_"+suffix, overrides...))
 }
 
 // A collector is where spans go. The URL's scheme says whether to use TLS, for gRPC too.

@@ -2,6 +2,7 @@ package tracing
 
 import (
 	"bytes"
+	"errors"
 	"log/slog"
 	"os"
 	"strings"
@@ -39,6 +40,26 @@ func TestEnabled(t *testing.T) {
 		setEnv(t, tc.env)
 		if got := Enabled(tc.endpoint); got != tc.want {
 			t.Errorf("%+v: got %t", tc, got)
+		}
+		setEnv(t, "TRACES_EXPORTER=none")
+		if got := Enabled(tc.endpoint, "OTEL_"+tc.env, "OTEL_TRACES_EXPORTER="); got != tc.want {
+			t.Errorf("%+v as an override: got %t", tc, got)
+		}
+	}
+}
+
+func TestRefusedKeyIsNotRepeated(t *testing.T) {
+	for headers, key := range map[string]string{
+		"x-team=Zq7Wm4Pv9":                    "Zq7Wm4Pv9",
+		"a=b,authorization=Basic%20Zq7%2BWm4": "Zq7+Wm4",
+		"x-team=Zq7Wm4Pv9,broken=%":           "Zq7Wm4Pv9",
+	} {
+		setEnv(t, "EXPORTER_OTLP_HEADERS="+headers)
+		var log bytes.Buffer
+		e := &Exporter{log: slog.New(slog.NewTextHandler(&log, nil))}
+		e.record(errors.New("401: nobody has " + key))
+		if got := log.String() + e.Err().Error(); strings.Contains(got, "Zq7") || !strings.Contains(got, "401: nobody has") {
+			t.Errorf("%s: %s", headers, got)
 		}
 	}
 }

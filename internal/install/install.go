@@ -166,6 +166,7 @@ func (o Options) installService(ctx context.Context, r *record, p *plan) error {
 		}
 	}
 	r.addOwn(systemd.BypassFile)
+	r.addOwn(systemd.TracingFile)
 	if err := r.write(p); err != nil {
 		return err
 	}

@@ -6,14 +6,17 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/install"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/pod/checkpoint"
+	"github.com/crilens/crilens/systemd"
 )
 
-// Install gives the node this binary and the configuration in text, or on failure restores the previous ones.
+// Install gives the node this binary, the configuration in text and the pod's OTEL_* variables, or on failure restores the old ones.
 func Install(ctx context.Context, o install.Options, text []byte) error {
 	// A node on which the install would refuse gets no configuration file either.
 	trial := o
@@ -23,8 +26,9 @@ func Install(ctx context.Context, o install.Options, text []byte) error {
 	}
 	// This removes the directory only if it is empty, as after a first install that failed.
 	defer os.Remove(filepath.Dir(config.DefaultFile))
-	return restoreOnFailure([]string{config.DefaultFile, install.BinaryIn(o.Prefix)}, func() error {
-		if err := writeConfig(config.DefaultFile, text); err != nil {
+	otel := strings.Join(slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "OTEL_") }), "\x00")
+	return restoreOnFailure([]string{config.DefaultFile, systemd.TracingFile, install.BinaryIn(o.Prefix)}, func() error {
+		if err := errors.Join(writeConfig(config.DefaultFile, text), install.ReplaceFile(systemd.TracingFile, []byte(otel), 0o600, -1, -1)); err != nil {
 			return err
 		}
 		return install.Install(ctx, o)

@@ -65,7 +65,7 @@ type observerProcess struct {
 
 func (m *monitor) start(spec observerSpec) (*observerProcess, error) {
 	cmd := &exec.Cmd{
-		Path: selfExe, Args: []string{os.Args[0], "observe"}, Env: systemd.ChildEnv(), Stderr: os.Stderr,
+		Path: selfExe, Args: []string{os.Args[0], "observe"}, Env: append(systemd.ChildEnv(), systemd.TracingEnv()...), Stderr: os.Stderr,
 		// In a group of its own it misses a terminal's Ctrl-C, and goes on observing while the relay stops.
 		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true},
 	}

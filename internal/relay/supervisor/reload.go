@@ -145,7 +145,7 @@ func (s *supervisor) reconfigure(cfg *config.Config) (err error) {
 	if err == nil {
 		unused = s.sockets.metrics
 		s.cfg, s.sockets = cfg, next
-		s.relay.SetTrace(tracing.Enabled(cfg.Tracing.Endpoint))
+		s.relay.SetTrace(tracing.Enabled(cfg.Tracing.Endpoint, systemd.TracingEnv()...))
 	}
 	if moved {
 		_ = unused.Close()

@@ -169,7 +169,7 @@ func ownPath() string {
 // prepare makes the relay and its own two sockets, but takes no call yet.
 func (s *supervisor) prepare() (err error) {
 	s.relay, err = proxy.New(proxy.Options{
-		Runtime: s.cfg.RuntimeEndpoint, Image: s.cfg.ImageEndpoint, Trace: tracing.Enabled(s.cfg.Tracing.Endpoint),
+		Runtime: s.cfg.RuntimeEndpoint, Image: s.cfg.ImageEndpoint, Trace: tracing.Enabled(s.cfg.Tracing.Endpoint, systemd.TracingEnv()...),
 	})
 	if err != nil {
 		return err
