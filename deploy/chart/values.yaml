@@ -9,10 +9,18 @@ mode: proxy
 # The nodes to run on. The proxy requires it: its first install restarts the kubelet of every node that matches, all at
 # once, so choose a label of your own and add it to a few nodes at a time.
 nodeSelector: {}
+# The pod's affinity. Each of its required node terms also gets the rules that keep off Fargate and virtual nodes.
+affinity: {}
 
 # The configuration file; see docs/configuration.md. For example, {probes: {goroutines: false}} keeps
 # crilens from reading the memory of the kubelet and the runtime, which an intrusion detector may report.
 config: {}
+
+# The container's variables, as in a pod. In proxy mode the node's service gets those named OTEL_*, and no others.
+# For a collector that needs a key, put OTEL_EXPORTER_OTLP_HEADERS in a Secret: envFrom: [{secretRef: {name: otlp}}].
+# A changed Secret takes effect when the pods restart.
+env: []
+envFrom: []
 
 # true takes the proxy and the history off the selected nodes. Nothing else does: not deleting its pods, and not "helm uninstall".
 uninstall: false
@@ -30,9 +38,11 @@ readinessPort: 9465
 priorityClassName: system-node-critical
 tolerations:
   - operator: Exists
-# For the pod. In proxy mode it only installs and watches, and the proxy is a service of the node.
-resources:
-  requests: {cpu: 1m, memory: 32Mi}
+podAnnotations: {}
+podLabels: {}
+# The requests default to what docs/performance.md measured with 110 pods, rounded up: 10m and 64Mi in observe mode,
+# and 15m and 96Mi in proxy mode. There they reserve room for the node's service, to which the pod's limits do not apply.
+resources: {}
 
 # For the Prometheus operator. The labels are those by which your Prometheus selects such objects.
 podMonitor:

@@ -13,6 +13,11 @@
 {{- if eq $metricsPort (int .Values.readinessPort) }}
 {{- fail "readinessPort and config.metricsAddress need different ports" }}
 {{- end }}
+{{- range .Values.env }}
+{{- if regexMatch "^CRILENS_(JOIN_HOST|HOST_ROOT|CONFIG|AGENT_CONFIG|ADMIN_SOCKET|STATE_DIR)$" .name }}
+{{- fail (printf "remove %s from env: the chart sets it" .name) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -29,10 +34,16 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "crilens.selector" . | nindent 8 }}
+        {{- merge (include "crilens.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       nodeSelector:
         {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+      affinity:
+        {{- include "crilens.affinity" . | nindent 8 }}
       tolerations: {{ toJson .Values.tolerations }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -80,6 +91,13 @@ spec:
             {{- /* A ConfigMap would reach any pod that restarts, ahead of the rolling update. "$$" is a literal "$". */}}
             - name: CRILENS_AGENT_CONFIG
               value: {{ toYaml .Values.config | replace "$" "$$" | quote }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           {{- if $metricsPort }}
           # The pod has the node's address, so it serves as the scrape target also for the node's service.
           ports:
@@ -93,7 +111,7 @@ spec:
               path: /ready
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: {{ toJson .Values.resources }}
+          resources: {{ include "crilens.resources" . }}
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false
