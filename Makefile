@@ -200,3 +200,12 @@ image:
 	rm -rf dist/image
 	$(GO_STATIC) -C tools/image run . -o $(CURDIR)/dist/image $(if $(PUSH),-push) $(IMAGE) $(ARCHES:%=$(CURDIR)/dist/%/crilens)
 	tar -C dist/image -cf dist/crilens-image.tar .
+
+# Observe mode without Helm. The version is GKE's so that the manifest has the quota that GKE needs, which limits nothing.
+MANIFEST ?= deploy/observe/crilens.yaml
+
+.PHONY: manifest
+manifest:
+	objects=$$("$$(tools/fetch helm)/helm" template crilens deploy/chart --namespace crilens --kube-version v1.30.0-gke.0 \
+		--set mode=observe,image=registry.example.com/crilens:v1); \
+	printf '%s\n' '# Generated from deploy/chart by "make manifest". Do not edit.' "$$(cat deploy/namespace.yaml)" "$$objects" >'$(MANIFEST)'
