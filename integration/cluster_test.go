@@ -38,13 +38,16 @@ func TestHelmChart(t *testing.T) {
 	n.Run("rm", "-r", lab.CrilensProgram, filepath.Dir(lab.CrilensConfig))
 	before, running := nodeFiles(n), n.RunPod("running")
 
-	c.observesFromItsPod()
+	c.observesWithoutHelm()
+	collector := startKeyedCollector(t, n)
+	c.observesFromItsPod(collector)
 	requireFiles(t, n, before)
 
 	c.page.run("kubectl label")
 	c.waitAgent(nil)
 	n.Run("crilens", "doctor")
 	kubelet, noCallFailed := n.PID(lab.Kubelet), watchKubeletCalls(t, n)
+	c.givesTheServiceAKey(collector)
 	c.upgrades()
 	c.losesItsPod()
 	noCallFailed()
@@ -165,10 +168,22 @@ func (c cluster) inPod(args ...string) string {
 	return c.Run(append([]string{"kubectl", "-n", "crilens", "exec", c.nextAgent(nil).Name, "--", "crilens"}, args...)...)
 }
 
-func (c cluster) observesFromItsPod() {
+func (c cluster) observesWithoutHelm() {
+	c.Run("kubectl", "apply", "-k", deployPath(c.t, "observe"))
+	pod := c.waitAgent(nil)
+	requireMentions(c.t, c.inPod("explain", c.Namespace+"/running", "-o", "json"), `"source": "observer"`)
+
+	c.Run("kubectl", "label", "node", lab.NodeName, "eks.amazonaws.com/compute-type=fargate")
+	c.WaitGone(pod)
+	c.Run("kubectl", "delete", "-k", deployPath(c.t, "observe"))
+	c.Run("kubectl", "label", "node", lab.NodeName, "eks.amazonaws.com/compute-type-")
+}
+
+func (c cluster) observesFromItsPod(collector *keyedCollector) {
 	t, kubelet := c.t, c.PID(lab.Kubelet)
 	c.page.run("helm install crilens deploy/chart -n crilens --create-namespace --set mode=observe")
-	c.waitAgent(c.set("minReadySeconds=0,config.budgets.RunPodSandbox=3s"))
+	c.storeKey(collectorKey)
+	c.waitAgent(c.set("minReadySeconds=0,config.budgets.RunPodSandbox=3s," + collector.values()))
 
 	web := c.Pod("observed")
 	hang := c.HangCNI(web, lab.CNIHang{Lock: true})
@@ -182,6 +197,7 @@ func (c cluster) observesFromItsPod() {
 	hang.Lift()
 	c.Delete(c.WaitRunning(web))
 	c.WaitGone(web)
+	collector.waitSpans(c.Node, web)
 	if history := c.inPod("history", "-o", "json"); strings.Count(history, `"step": "RunPodSandbox"`) != 1 || !strings.Contains(history, `"outcome": "ok"`) {
 		t.Errorf("the step that outlasted an upgrade is not one row with an end: %s", history)
 	}
@@ -256,7 +272,7 @@ func (c cluster) upgrades() {
 
 	// This binary's relay refuses the endpoint, so the files have been replaced by then.
 	files := nodeFiles(c.Node)
-	bad := c.nextAgent(c.set("image=" + chartImage + ":v1,config.imageEndpoint=/var/run/crilens/proxy.sock"))
+	bad := c.nextAgent(c.set("image=" + chartImage + ":v1,config.imageEndpoint=/var/run/crilens/proxy.sock,envFrom=null"))
 	c.Eventually("the pod says why it is not ready", func() error {
 		if log := c.Try("kubectl", "-n", "crilens", "logs", bad.Name).Stdout; !strings.Contains(log, "leads back to crilens") {
 			return errors.New(log)

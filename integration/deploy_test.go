@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/integration/internal/lab"
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // The tests in this file need no node.
@@ -53,6 +57,14 @@ func TestChartRefusesBadValues(t *testing.T) {
 		leastValues + ",config.budgets.PullImage=300":                                 "/config/budgets/PullImage",
 		leastValues + ",config.enforce.deadlines.PullImage=-1s":                       "/config/enforce/deadlines/PullImage",
 		leastValues + ",config.nodeName=one-for-all":                                  "nodeName",
+		leastValues + ",config.budgets.PulImage=5m":                                   "PulImage",
+		leastValues + ",config.enforce.deadlines.VolumeSetup=5m":                      "VolumeSetup",
+		leastValues + ",config.overrides[0].budgets.Pull=5m":                          "'Pull'",
+		leastValues + ",env[0].name=CRILENS_HOST_ROOT":                                "the chart sets it",
+		leastValues + ",env[0].name=A,env[0].value=1":                                 "/env/0/value",
+		leastValues + ",envFrom[0].secret.name=a":                                     "/envFrom/0",
+		leastValues + ",affinity.nodeaffinity.a=b":                                    "nodeaffinity",
+		leastValues + ",podLabels.a=true":                                             "/podLabels/a",
 		leastValues + ",mode=watch":                                                   "/mode",
 		leastValues + ",mode=observe,config.enforce.cancelOnDelete=true":              "can cut no call",
 		leastValues + ",maxUnavailable=0":                                             "/maxUnavailable",
@@ -80,6 +92,110 @@ func TestChartAsksForLittle(t *testing.T) {
 		if security.Privileged != nil || len(security.Capabilities.Add) != capabilities || mounts || *pod.AutomountServiceAccountToken {
 			t.Errorf("the pod asks for more than docs/cluster.md says:\n%s", out)
 		}
+	}
+}
+
+func renderPod(t *testing.T, values string, args ...string) corev1.PodTemplateSpec {
+	t.Helper()
+	out, err := renderChart(t, values, args...)
+	var set appsv1.DaemonSet
+	if err != nil || yaml.UnmarshalStrict([]byte(out), &set) != nil {
+		t.Fatalf("%s %s: %v\n%s", values, args, err, out)
+	}
+	return set.Spec.Template
+}
+
+func TestChartPassesValuesToItsPod(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"proxy", "observe"} {
+		pod := renderPod(t, leastValues+",mode="+mode+`,podLabels.team=node,podLabels.app\.kubernetes\.io/name=other,podAnnotations.a=b,`+
+			"env[0].name=A,env[0].valueFrom.fieldRef.fieldPath=status.hostIP,envFrom[0].secretRef.name=otlp,config.budgets.pullimage=5m")
+		c := pod.Spec.Containers[0]
+		if pod.Labels["team"] != "node" || pod.Labels["app.kubernetes.io/name"] != "crilens" || pod.Annotations["a"] != "b" ||
+			c.Env[len(c.Env)-1].ValueFrom.FieldRef.FieldPath != "status.hostIP" || c.EnvFrom[0].SecretRef.Name != "otlp" {
+			t.Errorf("%s: %+v", mode, pod)
+		}
+	}
+	// "helm upgrade --reuse-values" gives a release none of the values that are newer than it.
+	renderPod(t, leastValues+",env=null,envFrom=null,affinity=null,podLabels=null,podAnnotations=null,resources=null")
+}
+
+func TestChartKeepsOffVirtualNodes(t *testing.T) {
+	t.Parallel()
+	const (
+		rules    = "eks.amazonaws.com/compute-type NotIn [fargate], type NotIn [virtual-kubelet], node-role.kubernetes.io/virtual-node DoesNotExist []"
+		pool     = `{"matchExpressions": [{"key": "pool", "operator": "Exists"}]}`
+		name     = `{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}`
+		required = `{"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [%s]}}}`
+	)
+	for affinity, want := range map[string][]string{
+		`{}`: {rules},
+		`{"podAntiAffinity": {}, "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": ` + pool + `}]}}`: {rules},
+		fmt.Sprintf(required, pool+","+name): {"pool Exists [], " + rules, rules + ", metadata.name In [a]"},
+		fmt.Sprintf(required, "{}"):          {""},
+	} {
+		rendered := renderPod(t, leastValues, "--set-json", "affinity="+affinity).Spec.Affinity
+		var got []string
+		for _, term := range rendered.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+			var all []string
+			for _, r := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+				all = append(all, fmt.Sprintf("%s %s %s", r.Key, r.Operator, r.Values))
+			}
+			got = append(got, strings.Join(all, ", "))
+		}
+		if !slices.Equal(got, want) || strings.Contains(affinity, "preferred") &&
+			(rendered.PodAntiAffinity == nil || len(rendered.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) != 1) {
+			t.Errorf("%s: got %q, want %q and all else kept: %v", affinity, got, want, rendered)
+		}
+	}
+}
+
+func TestChartRequestsWhatWasMeasured(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{
+		"mode=proxy":                   "15m 96Mi",
+		"mode=observe":                 "10m 64Mi",
+		"resources.requests.cpu=1":     "1 96Mi",
+		"resources.limits.memory=48Mi": "15m 32Mi",
+	} {
+		requests := renderPod(t, leastValues+","+values).Spec.Containers[0].Resources.Requests
+		if got := fmt.Sprint(requests.Cpu(), requests.Memory()); got != want {
+			t.Errorf("%s: got %s, want %s", values, got, want)
+		}
+	}
+}
+
+func TestChartSchemaHasTheProductsSteps(t *testing.T) {
+	t.Parallel()
+	var schema struct {
+		Definitions map[string]struct{ PropertyNames struct{ Pattern string } }
+	}
+	if err := json.Unmarshal([]byte(readText(t, deployPath(t, "chart/values.schema.json"))), &schema); err != nil {
+		t.Fatal(err)
+	}
+	for definition, text := range map[string]string{"budgets": "budgets: {%s: 1m}", "deadlines": "enforce: {deadlines: {%s: 1m}}"} {
+		var steps []string
+		for _, name := range append(step.Known(), "defaultCall") {
+			if _, err := config.Parse("a test", fmt.Appendf(nil, text, name)); err == nil {
+				steps = append(steps, string(name))
+			}
+		}
+		// Letter case does not matter to the product either.
+		if want := "(?i)^(" + strings.Join(steps, "|") + ")$"; schema.Definitions[definition].PropertyNames.Pattern != want {
+			t.Errorf("the pattern of %s in values.schema.json must be\n%s", definition, want)
+		}
+	}
+}
+
+func TestManifestIsTheCharts(t *testing.T) {
+	t.Parallel()
+	lab.Tool(t, "helm")
+	fresh := filepath.Join(t.TempDir(), "crilens.yaml")
+	if out, err := exec.CommandContext(t.Context(), "make", "-C", lab.Checkout(t), "manifest", "MANIFEST="+fresh).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	if readText(t, fresh) != readText(t, deployPath(t, "observe/crilens.yaml")) {
+		t.Error(`deploy/observe/crilens.yaml is not what the chart renders; run "make manifest"`)
 	}
 }
 
