@@ -28,7 +28,7 @@ func TestEveryCodeIsDocumented(t *testing.T) {
 		codes[string(kind.Code)] = true
 	}
 	for code := range codes {
-		for _, label := range []string{"Meaning", "Proof", "What to do"} {
+		for _, label := range []string{"Meaning", "What to do", "Witness"} {
 			if !regexp.MustCompile(`(?m)^\*\*` + label + `\.\*\* \S`).MatchString(sections[code]) {
 				t.Errorf("docs/causes.md has no %q for %s", label, code)
 			}

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -231,17 +230,4 @@ func TestStoryIsCheckedAgainstTheRecords(t *testing.T) {
 		"a pause that pullStall cuts":          {inWait(step.KubeletWait, standing(10*time.Second, false)), "pull-stalled", ""},
 		"a pull that may be another's":         {inWait(step.KubeletWait, standing(0, true)), Unknown, "may be pulling an image, or queued"},
 	})
-}
-
-func TestEveryCodeHasItsWitnessInTheManual(t *testing.T) {
-	_, table, _ := strings.Cut(causesPage(t), "\n### Witnesses\n")
-	table, _, _ = strings.Cut(table, "\n## ")
-	for _, kind := range kinds {
-		if !slices.ContainsFunc(strings.Split(table, "\n"), func(row string) bool {
-			cells := strings.Split(row, " | ")
-			return len(cells) == 3 && strings.Contains(cells[0], "`"+string(kind.Code)+"`")
-		}) {
-			t.Errorf("docs/causes.md gives no witness for %s", kind.Code)
-		}
-	}
 }

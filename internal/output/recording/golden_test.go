@@ -4,7 +4,6 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -45,26 +44,26 @@ func TestRecordedIncidents(t *testing.T) {
 	}
 }
 
-// TestEveryCauseIsRecordedInEachMode takes the causes from the manual's table of witnesses, which lacks none.
+// TestEveryCauseIsRecordedInEachMode takes the causes from the manual, which has a section for each.
 func TestEveryCauseIsRecordedInEachMode(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/causes.md")
-	_, table, _ := strings.Cut(string(page), "### Witnesses")
-	table, _, _ = strings.Cut(table, "\n## ")
-	rows := regexp.MustCompile("(?m)^\\| (`[^|]+`) \\|[^|]+\\| ([^|]+) \\|$").FindAllStringSubmatch(table, -1)
-	if len(rows) == 0 {
-		t.Fatal("the manual has no table of witnesses", err)
+	sections := strings.Split(string(page), "\n## ")[1:]
+	if len(sections) == 0 {
+		t.Fatal("the manual has no causes", err)
 	}
-	for _, row := range rows {
+	for _, section := range sections {
+		code, text, _ := strings.Cut(section, "\n")
+		if code == "unknown" {
+			continue
+		}
 		sources := []string{"proxy", "observer"}
-		if row[2] == "never named" {
+		if strings.Contains(text, "Only the proxy names this cause.") {
 			sources = sources[:1]
 		}
-		for code := range strings.SplitSeq(strings.ReplaceAll(row[1], "`", ""), ", ") {
-			for _, source := range sources {
-				// Only the guest has the systemd cgroup driver, and "make recordings" does not boot it.
-				if _, err := os.Stat("testdata/" + code + "." + source + ".json"); err != nil && code != "systemd-unresponsive" {
-					t.Error(err)
-				}
+		for _, source := range sources {
+			// Only the guest has the systemd cgroup driver, and "make recordings" does not boot it.
+			if _, err := os.Stat("testdata/" + code + "." + source + ".json"); err != nil && code != "systemd-unresponsive" {
+				t.Error(err)
 			}
 		}
 	}
