@@ -52,7 +52,7 @@ var everydayFaults = []everydayFault{
 	{target: "job/failing", container: "command: [sh, -c, 'echo fatal: no such table; exit 7']", spec: "backoffLimit: 0", code: "container-failed", names: "exited with 7", quotes: "no such table"},
 	{target: "job/late", spec: "activeDeadlineSeconds: 2", code: "container-failed", names: "longer than specified deadline"},
 	{target: "cronjob/nightly", container: "command: [sh, -c, 'exit 4']", spec: "backoffLimit: 0", code: "container-failed", names: "exited with 4"},
-	{target: "job/refused", container: "resources: {requests: {cpu: 4096}}", pod: "nodeName: lab", spec: "backoffLimit: 0", code: "evicted", names: "OutOfcpu"},
+	{target: "job/refused", container: "resources: {requests: {cpu: 4096}}", pod: "nodeName: lab", spec: "backoffLimit: 0", code: "evicted", names: "enough resource: cpu"},
 	{target: "job/suspended", spec: "suspend: true", names: "job/suspended is suspended"},
 }
 

@@ -182,6 +182,6 @@ func (c *Client) withhold(ctx context.Context, scope Scope, cause *view.Cause) {
 	}
 	if !c.may(ctx, right) {
 		advice, _, _ := strings.Cut(cause.Advice, " (from anywhere)")
-		cause.Advice, cause.Command = fmt.Sprintf("%s, ask someone who may %s %s", advice, right.Verb, path.Join(right.Resource, right.Subresource)), ""
+		cause.Advice, cause.Command = fmt.Sprintf("%s (that takes the right to %s %s)", advice, right.Verb, path.Join(right.Resource, right.Subresource)), ""
 	}
 }

@@ -200,7 +200,7 @@ func TestRequestsDoNotGrowWithTheStuckPods(t *testing.T) {
 			},
 		})
 		st, err := client.Status(t.Context(), Scope{}, nil)
-		if err != nil || len(st.Pods) != stuck || st.Causes[0].Command != "" || !strings.HasSuffix(st.Causes[0].Advice, "ask someone who may get pods") {
+		if err != nil || len(st.Pods) != stuck || st.Causes[0].Command != "" || !strings.HasSuffix(st.Causes[0].Advice, "(that takes the right to get pods)") {
 			t.Fatalf("%+v, %v", st.Causes, err)
 		}
 		return count.Load()

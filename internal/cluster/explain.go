@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -67,9 +68,9 @@ func (c *Client) ExplainWorkload(ctx context.Context, namespace string, target a
 	// Without the workload itself, its pods and events still tell most.
 	var w assess.Workload
 	w.Owner, w.State, w.Reached, w.LacksPods = view.Owner{Kind: target.Kind, Namespace: namespace, Name: target.Name}, "has "+english.Plural(s.total, "pod", ""), true, true
-	known := false
+	known, unread := false, error(nil)
 	if assess.WorkloadKinds[target.Kind] != "" {
-		_ = s.eachWorkload(ctx, target.Kind, metav1.ListOptions{FieldSelector: equals("metadata.name", target.Name)}, func(found assess.Workload) { w, known = found, true })
+		unread = s.eachWorkload(ctx, target.Kind, metav1.ListOptions{FieldSelector: equals("metadata.name", target.Name)}, func(found assess.Workload) { w, known = found, true })
 	}
 	if s.workloads = []assess.Workload{w}; w.Kind == "CronJob" && w.LacksPods {
 		_ = s.eachWorkload(ctx, "job", metav1.ListOptions{}, func(job assess.Workload) {
@@ -84,8 +85,10 @@ func (c *Client) ExplainWorkload(ctx context.Context, namespace string, target a
 		return st, err
 	case assess.WorkloadKinds[target.Kind] == "":
 		return st, fmt.Errorf("no pod in namespace %s belongs to %q; if %q is a namespace, give it with -n", namespace, target, target.Kind)
+	case unread != nil:
+		return st, fmt.Errorf("no pod in namespace %s belongs to %q; %s", namespace, target, missing(unread, "list "+target.Kind+"s", "whether it exists, and why it has none"))
 	}
-	return st, fmt.Errorf("no pod in namespace %s belongs to %q", namespace, target)
+	return st, fmt.Errorf("no %s %q in namespace %s", target.Kind, target.Name, namespace)
 }
 
 // ExplainNode says what stalls a node and its pods or, if it is cordoned, what keeps each pod on it. A user who may not
@@ -123,15 +126,14 @@ func (c *Client) ExplainNode(ctx context.Context, namespace string, target asses
 
 func (s *survey) explain(ctx context.Context, pods []view.ClusterPod, goal view.Goal, detail Detail) (view.ClusterStatus, error) {
 	st := s.status(ctx, pods)
-	for _, group := range st.Causes {
-		first := slices.IndexFunc(st.Pods, func(p view.ClusterPod) bool { return len(group.Pods) > 0 && p.Ref == group.Pods[0] })
-		for _, object := range s.pods {
-			if first < 0 || string(assess.EventUID(object)) != st.Pods[first].Ref.UID {
-				continue
-			}
-			if err := s.deepen(ctx, object, &st.Pods[first], detail); err != nil {
-				return st, err
-			}
+	for _, object := range s.pods {
+		at := slices.IndexFunc(st.Pods, func(p view.ClusterPod) bool { return p.Ref.UID == string(assess.EventUID(object)) })
+		// If no pod has a cause, the first shows what they all wait for.
+		if at < 0 || (at > 0 || len(st.Causes) > 0) && !slices.ContainsFunc(st.Causes, func(g view.CauseGroup) bool { return slices.Index(g.Pods, st.Pods[at].Ref) == 0 }) {
+			continue
+		}
+		if err := s.deepen(ctx, object, &st.Pods[at], detail); err != nil {
+			return st, err
 		}
 	}
 	st.Notes = s.notesOn(ctx, st.Pods, "")
@@ -167,8 +169,7 @@ func (s *survey) deepen(ctx context.Context, object *corev1.Pod, pod *view.Clust
 		s.lacks(err, "list events in namespace kube-system", "the evidence from the node")
 		assess.AddEvidence(pod, events)
 	}
-	if pod.Cause != nil {
-		s.addOutput(ctx, object, pod)
+	if s.addOutput(ctx, object, pod); pod.Cause != nil {
 		s.withhold(ctx, s.scope, pod.Cause)
 	}
 	return nil
@@ -177,22 +178,22 @@ func (s *survey) deepen(ctx context.Context, object *corev1.Pod, pod *view.Clust
 // toldByEvents are the causes of which the API server knows more than the node.
 var toldByEvents = []view.Code{"claim-unbound", "eviction-blocked", "liveness-failed"}
 
-// addOutput quotes the line that says most in the log to which the advice sends the reader, with the reader's own rights.
+// addOutput quotes the line that says most in an init container's log, or in that to which the advice points, with the reader's own rights.
 func (s *survey) addOutput(ctx context.Context, object *corev1.Pod, pod *view.ClusterPod) {
 	const logLimit, logBytes = 3 * time.Second, 64 << 10
-	if !strings.Contains(pod.Cause.Command, " logs ") && pod.Cause.Code != "init-running" || pod.Container == "" {
+	cause := cmp.Or(pod.Cause, &view.Cause{})
+	if !strings.Contains(cause.Command, " logs ") && !evidence.IsInit(object, pod.Container) || pod.Container == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, logLimit)
 	defer cancel()
-	status := evidence.StatusOf(object, pod.Container)
 	log, err := s.core.Pods(object.Namespace).GetLogs(object.Name, &corev1.PodLogOptions{
-		Container: pod.Container, Previous: status.State.Terminated == nil && pod.Cause.Code == "crash-loop", TailLines: new(int64(logtext.MaxLines)), LimitBytes: new(int64(logBytes)),
+		Container: pod.Container, Previous: strings.HasSuffix(cause.Command, "--previous"), TailLines: new(int64(logtext.MaxLines)), LimitBytes: new(int64(logBytes)),
 	}).DoRaw(ctx)
 	if apierrors.IsForbidden(err) {
 		s.lacks(err, "get pods/log", "what the container has printed")
 	}
 	if q, printed := evidence.QuoteOutput(pod.Container, strings.Split(string(log), "\n")); printed && err == nil {
-		s.AddOutput(object, pod.Cause, q)
+		s.AddOutput(object, &pod.Pod, q)
 	}
 }

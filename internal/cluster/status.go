@@ -11,10 +11,12 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
@@ -112,9 +114,9 @@ func (s *survey) notesOn(ctx context.Context, pods []view.ClusterPod, asked stri
 			unwatched.Insert(pod.Node)
 		}
 	}
-	// A crilens that has just started warns of pods before it sets the node's condition.
+	// A crilens that has just started tells of pods before it sets the node's condition.
 	for _, pod := range pods {
-		if pod.Warned {
+		if pod.Warned || slices.ContainsFunc(s.Events[types.UID(pod.Ref.UID)], func(e *corev1.Event) bool { return e.Source.Component == kube.Component }) {
 			unwatched.Delete(pod.Node)
 		}
 	}

@@ -36,7 +36,7 @@ type survey struct {
 
 func (c *Client) newSurvey(ctx context.Context, scope Scope) *survey {
 	s := &survey{Client: c, scope: scope, pods: map[types.UID]*corev1.Pod{}}
-	s.Objects = assess.Objects{LastStart: map[string]time.Time{}, Newest: map[view.Owner]time.Time{}, Logs: c.Logs}
+	s.Objects = assess.Objects{LastStart: map[string]time.Time{}, Newest: map[view.Owner]time.Time{}, Recovered: map[view.Owner]time.Time{}, Logs: c.Logs}
 	s.readNodes(ctx)
 	return s
 }
@@ -56,13 +56,12 @@ func (s *survey) readNodes(ctx context.Context) (cordoned bool) {
 
 func (s *survey) note(pod *corev1.Pod) {
 	s.total++
-	if family := assess.Family(assess.OwnerOf(pod)); pod.CreationTimestamp.After(s.Newest[family]) {
-		s.Newest[family] = pod.CreationTimestamp.Time
-	}
-	if assess.AtGoal(pod) {
+	family, made := assess.Family(assess.OwnerOf(pod)), pod.CreationTimestamp.Time
+	if s.Newest[family] = assess.Later(s.Newest[family], made); assess.AtGoal(pod) {
+		s.Recovered[family] = assess.Later(s.Recovered[family], made)
 		// A pod on the host's network runs no CNI plugin, and so shows nothing about the others.
-		if start := assess.TrueSince(pod, corev1.PodReadyToStartContainers); !pod.Spec.HostNetwork && start.After(s.LastStart[pod.Spec.NodeName]) {
-			s.LastStart[pod.Spec.NodeName] = start
+		if !pod.Spec.HostNetwork {
+			s.LastStart[pod.Spec.NodeName] = assess.Later(s.LastStart[pod.Spec.NodeName], assess.TrueSince(pod, corev1.PodReadyToStartContainers))
 		}
 		if kube.PodStuckOf(pod).Type == "" && !evidence.Restarted(pod) && !s.Nodes[pod.Spec.NodeName].Cordoned {
 			delete(s.pods, pod.UID)

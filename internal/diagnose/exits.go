@@ -32,8 +32,12 @@ func proveCrashLoop(s evidence.Snapshot) (Cause, bool) {
 	cause := Cause{
 		Summary:  fmt.Sprintf("container %s keeps exiting (exit code %d, %s)", s.Container, exit.ExitCode, restarts),
 		Advice:   "see why it exits",
-		Command:  kubectl(s, "logs", s.Pod.Name, "-c", s.Container, "--previous"),
+		Command:  kubectl(s, "logs", s.Pod.Name, "-c", s.Container),
 		Evidence: kubeletSays(s, reason),
+	}
+	// While the status has the exit itself, the run before that is the previous one, and the kubelet has removed it.
+	if evidence.StatusOf(s.API, s.Container).State.Terminated == nil {
+		cause.Command += " --previous"
 	}
 	if oomKilled(s) {
 		cause.Summary = fmt.Sprintf("container %s was %s (%s)", s.Container, cause.noteOOMKill(s), restarts)
@@ -59,7 +63,7 @@ func proveLivenessFailed(s evidence.Snapshot) (Cause, bool) {
 		c := evidence.Probed(s.API, spec, probe)
 		return withResult(s, Cause{
 			Summary: fmt.Sprintf("the kubelet kills container %s (%s), as it fails its %s probe (%s)", s.Container, restartsOf(s), kind, probeTitle(c)),
-			Advice:  "correct the probe, or give a slow start more time with a startup probe; to see the probe",
+			Advice:  "correct the probe, or have it allow more time if the program is only slow; to see it",
 			Command: showSpec(s, s.Container, kind+"Probe"),
 			Evidence: append(kubeletSays(s, reason), Fact{Text: fmt.Sprintf("its last run ended with %d after %s; the probe allows %d failures, %s apart",
 				exit.ExitCode, safetext.Duration(ranFor(s)), probe.FailureThreshold, safetext.Duration(seconds(probe.PeriodSeconds)))}),
@@ -72,7 +76,9 @@ func proveLivenessFailed(s evidence.Snapshot) (Cause, bool) {
 // run must have been ended from outside just as the probe had used up its tries.
 func killedBy(s evidence.Snapshot, kind string, p *corev1.Probe) bool {
 	exit := lastExit(s)
-	if e, told := s.Event("Killing"); told && !e.Last.Before(exit.StartedAt.Time) {
+	// The kubelet holds back an event that has come often. That of an earlier run then stands for one that ended as if told to.
+	obeyed := slices.Contains([]int32{0, exitKilled, exitTerminated}, exit.ExitCode)
+	if e, told := s.Event("Killing"); told && (!e.Last.Before(exit.StartedAt.Time) || obeyed && exit.StartedAt.Sub(e.Last) < longestBackOff) {
 		return strings.Contains(e.Error, "failed "+kind+" probe")
 	}
 	_, id, _ := strings.Cut(exit.ContainerID, "://")
@@ -98,7 +104,7 @@ func backingOff(s evidence.Snapshot) (string, bool) {
 	if running, last := status.State.Running, status.LastTerminationState.Terminated; s.Step == "" && running != nil && last != nil {
 		// After twice its longest back-off the kubelet forgets the restarts. Unknown is for a container that was lost, as in a reboot.
 		patience := min(2*ranFor(s)+ProvenWithin, 2*evidence.BackOff)
-		return "restarted", s.Node.Now.Sub(running.StartedAt.Time) < patience && !strings.HasSuffix(last.Reason, "Unknown") && last.Reason != "StartError"
+		return "running again", s.Node.Now.Sub(running.StartedAt.Time) < patience && !strings.HasSuffix(last.Reason, "Unknown") && last.Reason != "StartError"
 	}
 	if s.API == nil || s.Step != step.KubeletWait || s.Deleting {
 		return "", false
@@ -141,17 +147,17 @@ func proveEvicted(s evidence.Snapshot) (Cause, bool) {
 	status, disrupted := s.API.Status, evidence.Condition(s.API, corev1.DisruptionTarget)
 	cause := Cause{
 		Summary:  "the kubelet refused the pod",
-		Advice:   "a controller makes it anew; if it is refused again, leave the choice of a node to the scheduler. To see its requests",
-		Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.containers[*].resources}"),
-		Evidence: []Fact{{Text: "the pod's phase is Failed"}},
+		Advice:   "only a new pod runs again; for that, leave the choice of a node to the scheduler, or ask for less. To see the requests",
+		Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.containers[*].resources}{.spec.volumes[*].emptyDir}"),
+		Evidence: []Fact{{Text: "the pod has failed with the reason " + cmp.Or(status.Reason, disrupted.Reason)}},
 	}
 	if status.Reason == "Evicted" || disrupted.Status == corev1.ConditionTrue {
 		cause.Summary, cause.Since = "the pod was evicted", disrupted.LastTransitionTime.Time
-		cause.Advice = "a controller makes it anew; so that it stays, have its requests and limits cover what it uses. To see them"
+		cause.Advice = "only a new pod runs again; keep that within what the reason names, or raise that request or limit. To see them"
 	} else if status.Reason == "" || status.Reason == "DeadlineExceeded" {
 		return Cause{}, false
 	}
-	cause.Summary = strings.TrimRight(fmt.Sprintf("%s (%s): %s", cause.Summary, cmp.Or(status.Reason, disrupted.Reason), status.Message), ":. ")
+	cause.Summary = strings.TrimRight(cause.Summary+": "+cmp.Or(status.Message, status.Reason, disrupted.Reason), ":. ")
 	return cause, true
 }
 
@@ -198,7 +204,7 @@ func proveContainerFailed(s evidence.Snapshot) (Cause, bool) {
 			continue
 		}
 		cause := Cause{
-			Advice:   "the pod has to be made anew; first see why the container ended",
+			Advice:   "only a new pod runs it again, which a Job makes by itself; first see why the container ended",
 			Command:  kubectl(s, "logs", s.Pod.Name, "-c", c.Name),
 			Evidence: []Fact{{Text: fmt.Sprintf("the pod's status has container %s as ended, with exit code %d", c.Name, exit.ExitCode)}},
 		}

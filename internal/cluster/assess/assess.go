@@ -38,8 +38,8 @@ type Objects struct {
 	Nodes map[string]Node
 	// LastStart has, for each node, when the latest of its Ready pods got its sandbox.
 	LastStart map[string]time.Time
-	// Newest has when the latest pod of each Family was made.
-	Newest map[view.Owner]time.Time
+	// Newest has when the latest pod of each Family was made, and Recovered the latest that is AtGoal.
+	Newest, Recovered map[view.Owner]time.Time
 	// Logs allows messages to be quoted. It is for a reader at a terminal.
 	Logs bool
 
@@ -72,11 +72,14 @@ func AtGoal(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && (pod.Status.Phase == corev1.PodSucceeded || evidence.Ready(pod))
 }
 
-// Listed reports whether a list should have the answer. It leaves out a failed pod an hour after it has been replaced.
+// Listed reports whether a list should have the answer. It leaves out a failed pod an hour after it has been replaced and,
+// unless it was evicted, once a later one has fared well.
 func (o Objects) Listed(pod *corev1.Pod, answer view.ClusterPod) bool {
-	newest := o.Newest[Family(answer.Owner)]
-	replaced := answer.Finished && answer.Owner != view.Owner{} && newest.After(pod.CreationTimestamp.Time)
-	return (answer.Cause != nil || answer.Doing != "") && (!replaced || o.Now.Sub(later(answer.Since, pod.CreationTimestamp.Time)) < time.Hour)
+	if !answer.Finished || answer.Cause == nil || answer.Owner == (view.Owner{}) {
+		return answer.Cause != nil || answer.Doing != ""
+	}
+	family, made := Family(answer.Owner), pod.CreationTimestamp.Time
+	return (!o.Recovered[family].After(made) || answer.Cause.Code == "evicted") && (!o.Newest[family].After(made) || o.Now.Sub(Later(answer.Since, made)) < time.Hour)
 }
 
 // Pod says what holds a pod up, or else its eviction from a cordoned node.
@@ -118,9 +121,9 @@ func (o Objects) ownCause(pod *corev1.Pod) view.ClusterPod {
 		if *v, answer.Warned = warned.pod, true; isProven && proven.Code == v.Cause.Code {
 			v.Cause.Quotes = proven.View(o.Logs).Quotes // a node reads no events
 		}
-	case isProven && (proven.Is(diagnose.Benign) || proven.Code == "init-running" && !overdue):
-		v.Doing = proven.Summary
-	case isProven && (proven.Is(diagnose.Silent) || len(proven.Quotes) > 0 || overdue):
+	case isProven && (proven.Is(diagnose.Benign) || !proven.Is(diagnose.Silent) && len(proven.Quotes) == 0 && !overdue):
+		v.Doing, v.Container = cmp.Or(o.progress(pod), proven.Summary), proven.Container
+	case isProven:
 		v.Cause, v.Container, v.Since, v.OverBudget = proven.View(o.Logs), proven.Container, proven.Since, overdue && !proven.Is(diagnose.Silent)
 		if v.Cause.Failing = !v.OverBudget; !proven.Is(diagnose.Silent) || v.Since.IsZero() {
 			v.Since = waitingSince(pod)
@@ -153,9 +156,9 @@ func waitingSince(pod *corev1.Pod) time.Time {
 	if pod.DeletionTimestamp != nil {
 		return pod.DeletionTimestamp.Add(-evidence.DeletionGrace(pod))
 	}
-	since := later(pod.CreationTimestamp.Time, TrueSince(pod, corev1.PodScheduled))
+	since := Later(pod.CreationTimestamp.Time, TrueSince(pod, corev1.PodScheduled))
 	if pod.Status.Phase == corev1.PodRunning {
-		since = later(since, evidence.Condition(pod, corev1.PodReady).LastTransitionTime.Time)
+		since = Later(since, evidence.Condition(pod, corev1.PodReady).LastTransitionTime.Time)
 	}
 	return since
 }
@@ -189,7 +192,8 @@ func hop(verb waitfor.Verb, kind waitfor.Kind, name, rest string) view.Hop {
 
 func fact(text string) view.Fact { return view.Fact{Text: safetext.Message(text)} }
 
-func later(a, b time.Time) time.Time {
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
 	if b.After(a) {
 		return b
 	}
@@ -198,9 +202,9 @@ func later(a, b time.Time) time.Time {
 
 // LastSeen is when an event last happened, whichever of the two event APIs wrote it.
 func LastSeen(e *corev1.Event) time.Time {
-	last := later(e.LastTimestamp.Time, e.EventTime.Time)
+	last := Later(e.LastTimestamp.Time, e.EventTime.Time)
 	if e.Series != nil {
-		last = later(last, e.Series.LastObservedTime.Time)
+		last = Later(last, e.Series.LastObservedTime.Time)
 	}
 	return last
 }

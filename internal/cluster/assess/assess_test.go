@@ -326,6 +326,18 @@ func TestOneErrorOfTheNetworkIsOneEntry(t *testing.T) {
 	}
 }
 
+func TestFailedTryOfAJobThatHasSucceededIsNotListed(t *testing.T) {
+	s := newScene()
+	s.OwnerReferences = []metav1.OwnerReference{{Kind: "Job", Name: "migrate", Controller: new(true)}}
+	s.Pod.Status.Phase, s.Spec.RestartPolicy = corev1.PodFailed, corev1.RestartPolicyNever
+	s.Pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1}}
+	before := s.Listed(s.Pod, s.answer())
+	s.Recovered = map[view.Owner]time.Time{OwnerOf(s.Pod): now}
+	if after := s.Listed(s.Pod, s.answer()); !before || after {
+		t.Errorf("listed before the success: %t, and after: %t", before, after)
+	}
+}
+
 func TestReplacedPodIsListedForAnHour(t *testing.T) {
 	s := newScene()
 	s.OwnerReferences = []metav1.OwnerReference{{Kind: "Job", Name: "backup-29412345", Controller: new(true)}}

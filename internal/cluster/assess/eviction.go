@@ -23,6 +23,9 @@ func Drained(pod *corev1.Pod) bool {
 // Draining says what keeps a pod on a node that is being drained.
 func (o Objects) Draining(pod *corev1.Pod) view.ClusterPod {
 	answer := o.ownCause(pod)
+	if answer.Finished {
+		answer.Cause = nil // how it ended holds up no drain
+	}
 	if o.BlockEviction(pod, &answer.Pod) || answer.Cause != nil || answer.Doing != "" {
 		return answer
 	}

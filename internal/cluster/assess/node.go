@@ -66,7 +66,7 @@ func (o Objects) Unreachable(node string) bool {
 func (o Objects) nodeCause(name string, podWarned bool) (view.NodeCause, bool) {
 	n, recovered := o.Nodes[name], o.LastStart[name]
 	if n.ready.Status == corev1.ConditionTrue {
-		recovered = later(recovered, n.ready.LastTransitionTime.Time)
+		recovered = Later(recovered, n.ready.LastTransitionTime.Time)
 	}
 	switch {
 	case o.Unreachable(name):
@@ -97,7 +97,7 @@ func (o Objects) lostNode(pod *corev1.Pod, events []*corev1.Event) (view.NodeCau
 		return c, false
 	case o.Unreachable(name):
 		c, _ = o.nodeCause(name, false)
-		c.Since = later(c.Since, pod.CreationTimestamp.Time)
+		c.Since = Later(c.Since, pod.CreationTimestamp.Time)
 		return c, true
 	case o.Nodes != nil:
 		c.Summary = "the cluster has no node " + name

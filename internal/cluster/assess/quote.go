@@ -95,9 +95,15 @@ func (o Objects) saidOf(pod *corev1.Pod, container string) (quotes []view.Quote)
 	return quotes
 }
 
-// AddOutput gives a cause a line of its container's log, in place of what the node could send of that.
-func (o Objects) AddOutput(pod *corev1.Pod, c *view.Cause, q evidence.Quote) {
-	q.Whole = redact.Error(q.Whole, variables(pod)...)
+// AddOutput gives an answer a line of its container's log, in place of what the node could send of that.
+func (o Objects) AddOutput(pod *corev1.Pod, v *view.Pod, q evidence.Quote) {
+	c := v.Cause
+	if q.Whole = redact.Error(q.Whole, variables(pod)...); c == nil {
+		if q.Fails || o.Logs {
+			v.Doing += "; its log says: " + o.said(q).Text
+		}
+		return
+	}
 	c.Quotes = append(slices.DeleteFunc(c.Quotes, func(old view.Quote) bool { return old.Source == q.Source }), o.said(q))
 	if q.Fails && !strings.Contains(c.Summary, q.Text) {
 		c.Summary += "; its log says: " + q.Text

@@ -75,6 +75,15 @@ func (o Objects) eventWarning(pod *corev1.Pod) (warning, bool) {
 	return w, ok && !withdrawn && !w.contradictedBy(pod)
 }
 
+// progress is what the node's crilens has last said of a step that is within its budget, unless the pod has moved on since.
+func (o Objects) progress(pod *corev1.Pod) string {
+	e := latest(o.Events[EventUID(pod)], func(e *corev1.Event) bool { return e.Type == corev1.EventTypeNormal })
+	if e == nil || e.Source.Component != kube.Component || e.Reason != "StepProgress" || LastSeen(e).Before(waitingSince(pod)) {
+		return ""
+	}
+	return safetext.Line(safetext.Duration(max(o.Now.Sub(LastSeen(e)), 0).Round(time.Second))+" ago, crilens said: "+e.Message, 2*safetext.MaxMessage)
+}
+
 // explainsSilence reports whether the warning is better news than that the kubelet has been silent since that time.
 func (w warning) explainsSilence(since time.Time) bool {
 	return w.written.After(since) || w.pod.Cause.Code == kubeletDisconnected || w.pod.Cause.Code == "kubelet-stalled"

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,7 +39,7 @@ func WorkloadOf(object runtime.Object) (w Workload) {
 	replicas := func(kind string, observed int64, wanted, made, updated, ready int32) {
 		w.Kind, w.LacksPods, w.Reached = kind, min(made, updated) < wanted, min(updated, ready) >= wanted && made <= wanted
 		if w.State = fmt.Sprintf("has %d of %s Ready", ready, english.Plural(int(wanted), "pod", "")); updated < made {
-			w.State += fmt.Sprintf(", and %d up to date", updated)
+			w.State += fmt.Sprintf(", and is rolling out, with %d new and %d old", updated, made-updated)
 		}
 		if observed < meta.GetGeneration() {
 			w.State, w.Reached = w.State+"; its controller has not seen its latest change", false
@@ -52,11 +53,19 @@ func WorkloadOf(object runtime.Object) (w Workload) {
 	switch o := object.(type) {
 	case *appsv1.Deployment:
 		replicas("Deployment", o.Status.ObservedGeneration, *o.Spec.Replicas, o.Status.Replicas, o.Status.UpdatedReplicas, o.Status.ReadyReplicas)
-		rests(o.Spec.Paused && !w.Reached, "is paused, and "+w.State)
+		if slices.ContainsFunc(o.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Reason == "ProgressDeadlineExceeded" }) {
+			w.State += "; its progress deadline has passed"
+		}
+		rests(o.Spec.Paused && !w.Reached, `is paused until "kubectl rollout resume", and `+w.State)
 	case *appsv1.ReplicaSet:
 		replicas("ReplicaSet", o.Status.ObservedGeneration, *o.Spec.Replicas, o.Status.Replicas, o.Status.Replicas, o.Status.ReadyReplicas)
 	case *appsv1.StatefulSet:
 		replicas("StatefulSet", o.Status.ObservedGeneration, *o.Spec.Replicas, o.Status.Replicas, o.Status.UpdatedReplicas, o.Status.ReadyReplicas)
+		if o.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType && o.Status.UpdatedReplicas < o.Status.Replicas {
+			w.State += "; it updates a pod only when you delete that"
+		} else if o.Status.UpdatedReplicas == 0 && o.Status.ReadyReplicas < o.Status.Replicas {
+			w.State += "; it waits for its old pods to be Ready, so delete one that the old template has broken"
+		}
 	case *appsv1.DaemonSet:
 		s := o.Status
 		replicas("DaemonSet", s.ObservedGeneration, s.DesiredNumberScheduled, s.CurrentNumberScheduled, s.UpdatedNumberScheduled, s.NumberReady)
@@ -105,7 +114,7 @@ func (o Objects) workloadCause(w Workload, hasFailedPod bool) (view.CauseGroup, 
 	}
 	// A pod that has been made since shows that the refusal is over.
 	e := latest(o.FailedCreates.All(), func(e *corev1.Event) bool {
-		return e.Namespace == w.Namespace && target.Controls(e.InvolvedObject.Kind, e.InvolvedObject.Name) && !LastSeen(e).Before(later(w.Created, o.Newest[Family(w.Owner)]))
+		return e.Namespace == w.Namespace && target.Controls(e.InvolvedObject.Kind, e.InvolvedObject.Name) && !LastSeen(e).Before(Later(w.Created, o.Newest[Family(w.Owner)]))
 	})
 	if e == nil {
 		return g, false
