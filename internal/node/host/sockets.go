@@ -46,7 +46,7 @@ func (ins *inspection) connections(ctx context.Context, p *process, socket strin
 	if i < 0 || slices.ContainsFunc(all, func(s proc.IPSocket) bool { return s.Listens && s.Local.Port() == all[i].Local.Port() }) {
 		return nil
 	}
-	return []waitfor.Key{ins.farEnd(all[i], p, ins.podAt(all[i].Remote.Addr()))}
+	return []waitfor.Key{ins.farEnd(ctx, all[i], p, ins.podAt(all[i].Remote.Addr()))}
 }
 
 // connectionTo finds the daemon's connection to HOST:PORT. Where the host is a name, or none, it goes by the port alone.
@@ -60,9 +60,9 @@ func (ins *inspection) connectionTo(ctx context.Context, daemon *process, addres
 		}
 	}
 	for _, s := range found {
-		end := ins.farEnd(s, daemon, uid)
+		end := ins.farEnd(ctx, s, daemon, uid)
 		// A connection that ends in the pod is the pod's. Any other is taken only if there is no choice.
-		if _, inPod := ins.serverOf(s, ins.processIn(uid)); inPod && daemon == ins.kubelet {
+		if _, inPod := ins.serverOf(s, ins.processIn(ctx, uid)); inPod && daemon == ins.kubelet {
 			return proven(waitfor.WaitsFor, end)
 		} else if !slices.ContainsFunc(found, func(o proc.IPSocket) bool { return o.Remote != s.Remote }) {
 			edges = []waitfor.Edge{{To: end, Verb: waitfor.WaitsFor, Proof: waitfor.Guess}}
@@ -82,11 +82,11 @@ func (ins *inspection) podAt(address netip.Addr) string {
 }
 
 // farEnd looks for the server of a connection beside its client, on the host and in one pod. Any other is elsewhere.
-func (ins *inspection) farEnd(s proc.IPSocket, client *process, uid string) waitfor.Key {
+func (ins *inspection) farEnd(ctx context.Context, s proc.IPSocket, client *process, uid string) waitfor.Key {
 	if s.Unanswered {
 		return ins.peer(s.Remote.String(), waitfor.Silent)
 	}
-	for _, p := range []*process{client, ins.runtime, ins.processIn(uid)} {
+	for _, p := range []*process{client, ins.runtime, ins.processIn(ctx, uid)} {
 		if peer, ok := ins.serverOf(s, p); ok {
 			return ins.socket(peer)
 		}
@@ -114,10 +114,10 @@ func (ins *inspection) serverOf(client proc.IPSocket, beside *process) (peer pro
 }
 
 // processIn returns a process in the pod's network namespace; nil if it has none.
-func (ins *inspection) processIn(uid string) *process {
+func (ins *inspection) processIn(ctx context.Context, uid string) *process {
 	for _, r := range ins.roots[uid] {
 		for _, p := range append([]*process{r.process}, r.children...) {
-			if p.id != nil && p.id.container != "" && !p.Dead() {
+			if id := ins.identify(ctx, p); id != nil && id.container != "" && !p.Dead() {
 				return p
 			}
 		}
@@ -134,7 +134,9 @@ func (ins *inspection) socket(peer proc.Peer) waitfor.Key {
 		if peer.Socket == "" {
 			return node, nil
 		}
-		return node, proven(waitfor.ServedBy, ins.holdersOf(ctx, peer.Socket, func(proc.OpenFile) bool { return true })...)
+		// The oldest is the server. The others have inherited the connection, and its own waits say whether they matter.
+		holders := ins.holdersOf(ctx, peer.Socket, func(proc.OpenFile) bool { return true })
+		return node, proven(waitfor.ServedBy, holders[:min(len(holders), 1)]...)
 	})
 }
 
