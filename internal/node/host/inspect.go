@@ -42,7 +42,7 @@ type thread struct {
 }
 
 // stillAsleep reports whether a later reading finds the thread in the same sleep. An NFS client wakes at each attempt to
-// reach its server, without getting on.
+// reach its server, and one that a scanner holds whenever that answers another, without getting on.
 func (t thread) stillAsleep(later proc.Thread, after time.Duration) bool {
 	retried := later.IO != "" && later.IO == t.IO && later.Call == t.Call && later.Sleeps-t.Sleeps <= uint64(3+after/time.Second)
 	return later.Sleeps == t.Sleeps || retried

@@ -17,7 +17,7 @@ type Thread struct {
 	Wchan string
 	Stack []string // innermost first; empty without CAP_SYS_ADMIN
 	Call  Syscall
-	// IO counts its finished reads and writes, as text that is only to be compared. It is read for an NFS client only.
+	// IO counts its finished reads and writes, as text that is only to be compared. It is read only in a wait that wakes by itself.
 	IO string
 }
 
@@ -59,7 +59,7 @@ func (fs FS) Threads(pid, limit int) (threads []Thread, idle int) {
 		if t.State != 'R' {
 			t.Stack = parseStack(read(dir + "stack"))
 			t.Call = parseSyscall(read(dir + "syscall"))
-			if slices.Contains(t.Stack, "rpc_wait_bit_killable") {
+			if slices.Contains(t.Stack, "rpc_wait_bit_killable") || slices.Contains(t.Stack, "fanotify_handle_event") {
 				t.IO = read(dir + "io")
 			}
 		}
