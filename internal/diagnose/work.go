@@ -105,6 +105,9 @@ func awaitsCall(s evidence.Snapshot, call step.Name) bool {
 // path has a hop for each goroutine. It goes on to the thread of the last, if that is in a system call.
 func (t trail) path(s evidence.Snapshot) (path waitfor.Path) {
 	for i, g := range t.all() {
+		if i < len(t.own) {
+			g.Pod = "" // a stale slot of its stack may name another
+		}
 		hop := waitfor.Hop{Node: waitfor.Node{Name: goroutineTitle(s, g), PID: g.Of.PID, For: g.Still}}
 		if hop.To = (waitfor.Key{Kind: waitfor.Goroutine, ID: fmt.Sprint(g.Of.PID, "/", g.ID)}); i > 0 {
 			hop.Verb, hop.Proof = waitfor.WaitsFor, waitfor.Stack
