@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
@@ -46,7 +47,14 @@ func proveLoggedLoop(s evidence.Snapshot) (Cause, bool) {
 // withQuotes adds the kernel's line about the pod, and a daemon's if it tells of a failure or the cause says little.
 func (c Cause) withQuotes(s evidence.Snapshot) Cause {
 	daemon := slices.IndexFunc(s.Quotes, func(q evidence.Quote) bool { return q.Source != evidence.KernelLog })
-	if q, logged := loggedFailure(s); logged && !c.Is(Benign) && c.Progress == nil {
+	// The runtime does some work on the side, such as cleaning up after an exit. Only its log shows that this keeps failing.
+	repeated := slices.IndexFunc(s.Quotes, func(q evidence.Quote) bool {
+		return q.Source == evidence.RuntimeLog && q.Count > 1 && len(redact.Reasons(q.Text)) > 0
+	})
+	if repeated >= 0 && (c.Code == "runtime-blocked" || c.Code == Unknown) {
+		c.Quotes = append(c.Quotes, s.Quotes[repeated])
+		c.Summary += "; the runtime keeps logging: " + s.Quotes[repeated].Text
+	} else if q, logged := loggedFailure(s); logged && !c.Is(Benign) && c.Progress == nil {
 		if c.Quotes = append(c.Quotes, q); c.Code == Unknown {
 			c.Summary += "; the kubelet says: " + q.Text
 		}

@@ -2,9 +2,11 @@ package diagnose
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // proveVolumeNotReleased explains a deleted pod of which nothing runs: the kubelet keeps it until every volume is gone.
@@ -38,7 +40,7 @@ func proveVolumeNotReleased(seen evidence.Snapshot) (Cause, bool) {
 	default:
 		problem = "has not been removed from the node"
 		c.Advice = "ask the node's operator why the kubelet cannot remove the volume"
-		c.adviseOperator(seen, "check the volume's driver", evidence.KubeletLog)
+		c.adviseOperator(seen, strings.TrimSpace("check the volume's driver "+safetext.Name(v.CSI.Driver)), evidence.KubeletLog)
 	}
 	c.Summary = volumeTitle(v) + " " + problem + moreVolumes(volumes)
 	return c.whyNot(seen), true
