@@ -75,6 +75,9 @@ func (n driverCase) expect(verdicts ...verdict) (causes []lab.Cause) {
 			for _, v := range verdicts {
 				err = errors.Join(err, v.check(status))
 			}
+			if err != nil {
+				n.t.Logf("not yet: %.400v", err) // the calls time out, so the last answer may differ for that alone
+			}
 			return err
 		})
 		for _, v := range verdicts {
@@ -145,7 +148,8 @@ func (n driverCase) hungVolumes(csi *lab.Driver) driverPart {
 		{web, "VolumeSetup", "volume-not-ready", "volume tls", nil},
 		{failing, "VolumeSetup", "volume-not-ready", "volume data", nil},
 	}, func(cause lab.Cause) {
-		n.commandShows(cause, "NodeStageVolume "+staged.Handle)
+		n.commandShows(cause, server)
+		n.commandShows(n.Explain(leaving).Cause, "NodeUnpublishVolume "+published.Handle)
 		if n.proxied {
 			n.WaitNodeEvent("NodeStalled", "3 pods", csi.Name)
 			if stalls := n.NodeEvents().Reason("NodeStalled").Mentioning(csi.Name); len(stalls) != 1 {

@@ -34,7 +34,10 @@ func (c Cause) along(s evidence.Snapshot, path waitfor.Path) Cause {
 	}
 	if advice, cmd := remedy(s, path); advice != "" {
 		c.OperatorAdvice, c.Command = advice, cmd
-		c.Culprit = fmt.Sprint(culprit(path).To)
+		// A guess does not part a pod from the others that wait for the same plugin.
+		if path.Proven() || c.Culprit == "" {
+			c.Culprit = fmt.Sprint(culprit(path).To)
+		}
 		if !path.Proven() {
 			c.OperatorAdvice = "the hop marked \"probably\" is a guess; if it is right, " + advice
 		}

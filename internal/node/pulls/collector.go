@@ -38,10 +38,11 @@ type Collector struct {
 // New returns a Collector for the runtime and the image service, which may be one. It connects when it first has a question.
 func New(runtime, imageService string) *Collector {
 	const connectLimit = 5 * time.Second
-	return &Collector{
-		runtime: socket.GRPC(runtime, connectLimit, maxReply), imageService: socket.GRPC(imageService, connectLimit, maxReply),
-		runtimeSocket: socket.Path(runtime), images: images{},
+	p := &Collector{runtime: socket.GRPC(runtime, connectLimit, maxReply), runtimeSocket: socket.Path(runtime), images: images{}}
+	if p.imageService = p.runtime; socket.Path(imageService) != p.runtimeSocket {
+		p.imageService = socket.GRPC(imageService, connectLimit, maxReply)
 	}
+	return p
 }
 
 // Close ends the Collector's connections. That fails only if they are closed already.
