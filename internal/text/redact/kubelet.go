@@ -12,7 +12,7 @@ const objectName = `[\w.-]{1,253}`
 
 // configErrors are the kubelet's messages for a container or a volume that it cannot configure, up to where they begin to quote
 // anything but a name. Its other messages may repeat a command or a variable.
-var configErrors = regexp.MustCompile(`^(?:MountVolume\.SetUp failed for volume "` + objectName + `" : )?(` + strings.Join([]string{
+var configErrors = regexp.MustCompile(`^(?:MountVolume\.SetUp failed for volume "` + objectName + `" ?: )?(` + strings.Join([]string{
 	`(?:secret|configmap) "` + objectName + `" not found`,
 	`couldn't find key ` + objectName + ` in (?:Secret|ConfigMap) ` + objectName + `/` + objectName + `$`,
 	`(?:configmap|secret) references non-existent (?:config|secret) key: ` + objectName + `$`,
