@@ -65,6 +65,7 @@ func TestWhatTheNodeHasSaidIsRead(t *testing.T) {
 	noPath := n.Create(n.Pod("no-path", lab.Volume("data", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/etc/hosts", Type: new(corev1.HostPathDirectory)}})))
 	waitTold(t, n, noPath, "volume-not-ready", "/etc/hosts is not a directory")
 	waitTold(t, n, longName, "retry-loop", "file name too long")
+	n.Record(longName, "retry-loop")
 	waitTold(t, n, unresolved, "keeps running", "does not resolve", "can't find etcd-0.etcd.shop.svc: NXDOMAIN")
 	waitTold(t, n, refused, "is refused when it connects")
 	waitTold(t, n, oneHandle, "which have one volumeHandle")

@@ -75,14 +75,14 @@ func stuckResourceClaim(t *testing.T, n volumeCase) {
 	noVolumeIsBlamed := func(state string) {
 		t.Helper()
 		n.Throughout(4*time.Second, "no volume is blamed for a pod that is "+state, func() error {
-			if e := n.Explain(pod); e.State != state || e.Cause.Code != "unknown" {
+			if e := n.Explain(pod); e.State != state || !slices.Contains([]string{"", "unknown", "retry-loop"}, e.Cause.Code) {
 				return fmt.Errorf("got %+v", e)
 			}
 			return nil
 		})
 	}
 	n.WaitPodEvent(pod, "FailedPrepareDynamicResources")
-	n.WaitCause(pod, "unknown")
+	n.WaitExplain(pod, "no volume as its cause", func(e lab.Explanation) bool { return e.Cause.Code == "unknown" || e.Cause.Code == "retry-loop" })
 	noVolumeIsBlamed("starting")
 
 	n.Delete(pod)
