@@ -163,6 +163,7 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/cluster
+            - github.com/crilens/crilens/internal/waitfor
             - github.com/crilens/crilens/internal/node/try
             - github.com/crilens/crilens/internal/diagnose
             - github.com/crilens/crilens/internal/kube

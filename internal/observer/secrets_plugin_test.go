@@ -33,10 +33,10 @@ type plantedCluster struct {
 // wordyPassword has only words that errors use too, so it passes for an error wherever recognised words are kept.
 const wordyPassword = "open the stale gateway"
 
-// The sources whose messages the plugin quotes on request, and those that it never does.
+// The plugin quotes each of these on request. Of the first it always keeps the reason, and of the others only the cause.
 var (
-	quotedSources   = []string{"error in an event", "probe's output", "hook's output", "controller's event", "pod's message", "scheduler's message", "node's message"}
-	unquotedSources = []string{"termination message", "error in a status", "error of a start"}
+	reasonedSources = []string{"error in an event", "probe's output", "hook's output", "controller's event", "pod's message", "scheduler's message", "node's message"}
+	statusSources   = []string{"termination message", "error in a status", "error of a start"}
 )
 
 func drawPlantedCluster(t *rapid.T, source string) *plantedCluster {
@@ -78,7 +78,7 @@ func drawPlantedCluster(t *rapid.T, source string) *plantedCluster {
 		event("Pod", oneOf("FailedPostStartHook", "FailedPreStopHook"), "Exec lifecycle hook failed - message: "+output)
 	case "controller's event":
 		event("Job", "FailedCreate", "Error creating: "+failure)
-		c.events[0].InvolvedObject.UID = "job"
+		c.events[0].Namespace, c.events[0].InvolvedObject.UID = "shop", "job"
 	case "pod's message":
 		c.pod.Status.Phase, c.pod.Status.Reason, c.pod.Status.Message = corev1.PodFailed, "UnexpectedAdmissionError", failure
 	case "scheduler's message":
@@ -153,7 +153,7 @@ func TestPlantedSecretsReachNoOutputOfThePlugin(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for i, source := range append(quotedSources, unquotedSources...) {
+	for i, source := range append(reasonedSources, statusSources...) {
 		t.Run(source, func(t *testing.T) {
 			quoted := false
 			rapid.Check(t, func(t *rapid.T) {
@@ -171,9 +171,9 @@ func TestPlantedSecretsReachNoOutputOfThePlugin(t *testing.T) {
 					}
 				}
 				switch {
-				case i >= len(quotedSources) && !strings.Contains(piped, `"code":`):
+				case i >= len(reasonedSources) && !strings.Contains(piped, `"code":`):
 					t.Fatalf("the pod has no cause, so the silence proves nothing: %s", piped)
-				case i < len(quotedSources) && !strings.Contains(piped, plantedReason):
+				case i < len(reasonedSources) && !strings.Contains(piped, plantedReason):
 					t.Fatalf("the message has lost its reason: %s", piped)
 				}
 				if !quoted {
@@ -181,8 +181,8 @@ func TestPlantedSecretsReachNoOutputOfThePlugin(t *testing.T) {
 					quoted = strings.Contains(pluginOutputs(t, client), marker)
 				}
 			})
-			if want := i < len(quotedSources); quoted != want && !t.Failed() {
-				t.Errorf("quoted with --logs: %t, want %t", quoted, want)
+			if !quoted && !t.Failed() {
+				t.Error("it is not quoted with --logs")
 			}
 		})
 	}

@@ -77,10 +77,10 @@ func (o Objects) kubeletEvents(pod *corev1.Pod) (events []evidence.Event) {
 	return events
 }
 
-// saidOf quotes, for a terminal, why a container last ended or now waits, and what refuses the end of a deleted pod.
+// saidOf quotes, for a terminal, why the pod or a container last ended or now waits, and what refuses the end of a deleted pod.
 func (o Objects) saidOf(pod *corev1.Pod, container string) (quotes []view.Quote) {
 	status := evidence.StatusOf(pod, container)
-	message := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{}).Message
+	message := cmp.Or(pod.Status.Message, cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{}).Message)
 	if waiting := status.State.Waiting; waiting != nil && waiting.Reason != "CrashLoopBackOff" {
 		message = waiting.Message
 	}
