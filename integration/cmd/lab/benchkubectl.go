@@ -68,7 +68,7 @@ func benchKubectl(r *run, _ []string) {
 		fmt.Printf("%-28s %6.2f s (%.2f to %.2f) %5.0f MiB\n", side.command, side.seconds[rounds/2], side.seconds[0], side.seconds[rounds-1], side.mib[rounds/2])
 	}
 	took, used := sides[1].seconds[rounds/2]/sides[0].seconds[rounds/2], sides[1].mib[rounds/2]/sides[0].mib[rounds/2]
-	fmt.Printf("the plugin takes %.2fx the time (target: at most %.1fx) and %.2fx the memory (target: under 1x)\n", took, maxTimeRatio, used)
+	fmt.Printf("the plugin takes %.2fx the time (target: at most %.2fx) and %.2fx the memory (target: under 1x)\n", took, maxTimeRatio, used)
 	if took > maxTimeRatio || used >= 1 {
 		r.Errorf("missed a target")
 	}
