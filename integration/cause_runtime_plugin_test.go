@@ -115,7 +115,13 @@ func TestHungSnapshotterAndNRIPluginAreNamed(t *testing.T) {
 	n.WaitGone(sandbox)
 	blamed(n.Create(n.Pod("late")), "snapshotter-hung", "RunPodSandbox", snapshotter+" has not answered Remove", "waits behind")
 	if proxied {
-		waitPluginBlamed(t, n, sandbox, "snapshotter-hung", "RemoveContainer", snapshotter+" has not answered Remove")
+		// The kubelet removes one container at a time, so the removal that hangs may be that of an earlier pod.
+		n.Eventually("a removal waits for the snapshotter", func() error {
+			pods := n.Status().Pods
+			return check(slices.ContainsFunc(pods, func(p lab.PodReport) bool {
+				return p.Step == "RemoveContainer" && p.Cause.Code == "snapshotter-hung" && strings.Contains(p.Cause.Summary, snapshotter+" has not answered Remove")
+			}), "the pods are %+v", pods)
+		})
 	}
 	checkBystander()
 }
