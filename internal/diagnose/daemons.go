@@ -109,9 +109,6 @@ func proveKubeletStalled(s evidence.Snapshot) (Cause, bool) {
 	if !node.Kubelet.LastRelist.IsZero() && silent >= kubeletSilentFor && node.Runtime.Silent < runtimeSilentFor {
 		text := "it last listed the pods " + safetext.Duration(silent) + " ago, which it should do every second"
 		cause.Evidence = append(cause.Evidence, Fact{Text: text, PID: p.PID})
-	} else if lease := node.Lease; node.Kubelet.PID == 0 && lease.Interval > 0 && lease.Unrenewed >= lease.Interval*3/2 && !node.APIStale {
-		cause.Summary, cause.OperatorAdvice = "the kubelet is not running", "before you start the kubelet, read its log to see why it ended"
-		cause.Evidence = []Fact{{Text: "it has not renewed the node's Lease for " + safetext.Duration(lease.Unrenewed)}}
 	} else if !halted {
 		return Cause{}, false
 	}
