@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/crilens/crilens/integration/internal/lab"
@@ -53,6 +55,10 @@ var everydayFaults = []everydayFault{
 	{target: "job/late", spec: "activeDeadlineSeconds: 2", code: "container-failed", names: "longer than specified deadline"},
 	{target: "cronjob/nightly", container: "command: [sh, -c, 'exit 4']", spec: "backoffLimit: 0", code: "container-failed", names: "exited with 4"},
 	{target: "job/refused", container: "resources: {requests: {cpu: 4096}}", pod: "nodeName: lab", spec: "backoffLimit: 0", code: "evicted", names: "enough resource: cpu"},
+	{
+		target: "deploy/hungry", code: "crash-loop", names: "memory limit of 32Mi",
+		container: "{command: [sh, -c, 'sleep 4; exec tail /dev/zero'], resources: {limits: {memory: 32Mi}}}",
+	},
 	{target: "job/suspended", spec: "suspend: true", names: "job/suspended is suspended"},
 }
 
@@ -160,17 +166,62 @@ func (c twoNodes) explainsADrain() {
 	c.Kubectl("create", "pdb", "keep-one", "--selector=app=single", "--min-available=1")
 	c.Kubectl("create", "pdb", "keep-db", "--selector=team=db", "--max-unavailable=1")
 	slow := c.RunPod("slow", lab.Script("sleep 9999"), lab.Grace(3600))
+	hooked := c.RunPod("hooked", lab.PreStop(lab.Exec("sleep", "9999")), lab.Grace(1800))
 	c.RunPod("bare")
 	c.Kubectl("rollout", "status", "deploy/single", "deploy/pair")
 	c.Kubectl("cordon", c.Name)
 	c.Delete(slow)
+	c.Delete(hooked)
 	c.waitSays(c.admin, []string{"explain", "node/" + c.Name}, "node/lab is cordoned", "eviction-blocked", "keep-one allows no eviction: it needs all of its pods",
-		"keep-db allows no eviction: pod broken-", "absent:v1", "of its grace period left", "bare: the pod has not been evicted yet; it has no controller")
+		"keep-db allows no eviction: pod broken-", "absent:v1", "slow: the pod is stopping, with 59m", "hooked: the pod is stopping, with 29m", "bare: the pod has not been evicted yet; it has no controller")
 	single := strings.TrimSpace(c.Kubectl("get", "pods", "-l", "app=single", "-o", "name"))
 	c.waitSays(c.admin, []string{"explain", single}, "eviction-blocked")
 	c.waitSays(c.tenant, []string{"explain", single}, "if its node is being drained, PodDisruptionBudget keep-one")
 	c.ForceDelete(slow)
+	c.ForceDelete(hooked)
 
 	c.apply(everydayFault{target: "deploy/elsewhere"}.manifest(c))
 	c.waitSays(c.tenant, []string{"explain", "deploy/elsewhere"}, "unscheduled", "uncordon")
+}
+
+func TestPodsWithOneFaultAreOneEntry(t *testing.T) {
+	t.Parallel()
+	n := lab.Start(t, lab.Options{Controllers: true, Config: "budgets: {PullImage: 3s, PullQueue: 3s}\n"})
+	c := twoNodes{Node: n, t: t, tenant: n.NewUser("tenant"), admin: n.NewUser("operator")}
+	n.InstallPlugin()
+	n.Kubectl("create", "rolebinding", "viewer", "--clusterrole=view", "--user=tenant")
+	n.Kubectl("create", "clusterrolebinding", "operator", "--clusterrole=cluster-admin", "--user=operator")
+	c.apply(everydayFault{target: "deploy/ignored", pod: "schedulerName: deaf"}.manifest(c))
+	stalled := n.StalledImage("first")
+	n.Create(n.Pod("first", lab.Image(stalled.Ref)))
+	n.WaitStalled(stalled)
+	for i := range 4 {
+		n.Create(n.Pod(fmt.Sprint("queued-", i), lab.Image(n.NewImage(fmt.Sprint("tag-", i)).Ref)))
+		pod := n.Pod(fmt.Sprint("no-address-", i))
+		n.FailCNI(pod, "no IP addresses available in range set")
+		n.Create(pod)
+	}
+	for _, user := range []string{c.tenant, c.admin} {
+		n.Eventually("each fault is one entry", func() error {
+			sizes := map[string][]int{}
+			for _, group := range pluginJSON[pluginStatus](c, user, "status").Causes {
+				sizes[group.Code] = append(sizes[group.Code], len(group.Pods))
+			}
+			return check(slices.Equal(sizes["pull-queued"], []int{4}) && slices.Equal(sizes["retry-loop"], []int{4}), "the entries have these pods: %v", sizes)
+		})
+	}
+
+	// Of two nodes, one is cordoned, and the other has got further through the scheduler's filters.
+	c.apply("{apiVersion: v1, kind: Node, metadata: {name: spare}, spec: {unschedulable: true}}")
+	c.apply(everydayFault{target: "deploy/picky", pod: "nodeSelector: {disk: ssd}"}.manifest(c))
+	for _, user := range []string{c.tenant, c.admin} {
+		c.waitSays(user, []string{"explain", "deploy/picky"}, "unscheduled", "the pod needs disk=ssd", "label a node to match")
+	}
+
+	// A scheduler that renews its lease and does nothing else is the same as the lease alone.
+	c.WriteFile("/run/lease.yaml", "---\n{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: deaf, namespace: kube-system}, "+
+		"spec: {holderIdentity: deaf-0, leaseDurationSeconds: 3600, renewTime: '"+time.Now().UTC().Format(metav1.RFC3339Micro)+"'}}")
+	n.Kubectl("apply", "-n", "kube-system", "-f", "/run/lease.yaml")
+	c.waitSays(c.admin, []string{"explain", "deploy/ignored"}, "unscheduled", "although it runs: instance deaf-0 renews its lease")
+	c.waitSays(c.tenant, []string{"explain", "deploy/ignored"}, "the scheduler deaf has said nothing", "the right to list leases")
 }

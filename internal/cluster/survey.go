@@ -21,7 +21,7 @@ import (
 )
 
 // A survey is what has been read for one answer. It keeps only the pods that something may be holding up, so memory does
-// not grow with the healthy ones. It lists each kind of object at most once, so the requests do not grow with the others.
+// not grow with the healthy ones. The number of its requests does not grow with the others.
 type survey struct {
 	assess.Objects
 	*Client

@@ -151,10 +151,17 @@ func proveEvicted(s evidence.Snapshot) (Cause, bool) {
 		Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.containers[*].resources}{.spec.volumes[*].emptyDir}"),
 		Evidence: []Fact{{Text: "the pod has failed with the reason " + cmp.Or(status.Reason, disrupted.Reason)}},
 	}
-	if status.Reason == "Evicted" || disrupted.Status == corev1.ConditionTrue {
+	switch {
+	case status.Reason == "Evicted":
 		cause.Summary, cause.Since = "the pod was evicted", disrupted.LastTransitionTime.Time
 		cause.Advice = "only a new pod runs again; keep that within what the reason names, or raise that request or limit. To see them"
-	} else if status.Reason == "" || status.Reason == "DeadlineExceeded" {
+	case disrupted.Status == corev1.ConditionTrue:
+		cause.Summary, cause.Since = "the pod was evicted", disrupted.LastTransitionTime.Time
+		cause.Advice, cause.Command = "only a new pod runs again; the pod did nothing wrong, and its events say who ended it", podEvents(s)
+		if status.Reason == "Preempting" || disrupted.Reason == corev1.PodReasonPreemptionByScheduler {
+			cause.Summary, cause.Advice = "the pod was preempted", "only a new pod runs again; give that a higher PriorityClass, or the cluster more room. To see what took its place"
+		}
+	case status.Reason == "" || status.Reason == "DeadlineExceeded":
 		return Cause{}, false
 	}
 	cause.Summary = strings.TrimRight(cause.Summary+": "+cmp.Or(status.Message, status.Reason, disrupted.Reason), ":. ")

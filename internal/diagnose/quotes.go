@@ -33,7 +33,12 @@ func loggedFailure(s evidence.Snapshot) (evidence.Quote, bool) {
 // failure, so the kubelet's own words are the answer.
 func proveLoggedLoop(s evidence.Snapshot) (Cause, bool) {
 	q, logged := loggedFailure(s)
-	if !logged || q.Count < 2 || s.Age() < ProvenWithin || !s.Call.IsZero() || s.Failure.Error != "" || s.Node.Now.Sub(q.Last) > evidence.RetryWindow {
+	// Each run of a container may fail in the same way. That is a crash loop, which the pod's status is about to show.
+	runs := 1
+	for _, c := range s.InRuntime().Containers {
+		runs = max(runs, int(c.Attempt)+1)
+	}
+	if !logged || q.Count <= runs || s.Age() < ProvenWithin || !s.Call.IsZero() || s.Failure.Error != "" || s.Node.Now.Sub(q.Last) > evidence.RetryWindow {
 		return Cause{}, false
 	}
 	return withError(s, Cause{
@@ -124,12 +129,17 @@ func logFacts(s evidence.Snapshot, whole bool) []Fact {
 	return facts
 }
 
+// QuoteView is a quote for a reader. Only one who may read logs gets it whole.
+func QuoteView(q evidence.Quote, whole bool) view.Quote {
+	if whole {
+		q.Text = cmp.Or(q.Whole, q.Text)
+	}
+	return view.Quote{Source: q.Source, Text: q.Text, Count: q.Count, Time: q.Last}
+}
+
 func quoteViews(quotes []evidence.Quote, whole bool) (views []view.Quote) {
 	for _, q := range quotes {
-		if whole {
-			q.Text = cmp.Or(q.Whole, q.Text)
-		}
-		views = append(views, view.Quote{Source: q.Source, Text: q.Text, Count: q.Count, Time: q.Last})
+		views = append(views, QuoteView(q, whole))
 	}
 	return views
 }

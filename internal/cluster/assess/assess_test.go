@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -352,5 +353,33 @@ func TestReplacedPodIsListedForAnHour(t *testing.T) {
 		if answer := s.answer(); answer.Cause.Code != "evicted" || s.Listed(s.Pod, answer) != c.listed {
 			t.Errorf("%+v: %+v", c, answer)
 		}
+	}
+}
+
+func TestAdviceForAnEvictedPodFitsWhoEndedIt(t *testing.T) {
+	for _, c := range []struct{ status, condition, advice string }{
+		{"Evicted", corev1.PodReasonTerminationByKubelet, "raise that request or limit"},
+		{"Preempting", corev1.PodReasonTerminationByKubelet, "PriorityClass"},
+		{"", corev1.PodReasonPreemptionByScheduler, "PriorityClass"},
+		{"", "DeletionByTaintManager", "the pod did nothing wrong"},
+		{"Terminated", corev1.PodReasonTerminationByKubelet, "the pod did nothing wrong"},
+	} {
+		s := newScene()
+		s.Pod.Status.Phase, s.Pod.Status.Reason = corev1.PodFailed, c.status
+		s.has(corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: c.condition})
+		if got := s.answer().Cause; got == nil || got.Code != "evicted" || !strings.Contains(got.Advice, c.advice) {
+			t.Errorf("%v: %+v", c, got)
+		}
+	}
+}
+
+func TestPartitionHoldsARolloutOnPurpose(t *testing.T) {
+	set := &appsv1.StatefulSet{Status: appsv1.StatefulSetStatus{Replicas: 3, ReadyReplicas: 2}}
+	set.Spec.Replicas, set.Spec.UpdateStrategy.RollingUpdate = new(int32(3)), &appsv1.RollingUpdateStatefulSetStrategy{Partition: new(int32(3))}
+	if w := WorkloadOf(set); strings.Contains(w.State, "delete") || w.Reached || w.LacksPods {
+		t.Errorf("with a pod that is not Ready: %+v", w)
+	}
+	if set.Status.ReadyReplicas = 3; !WorkloadOf(set).Reached {
+		t.Errorf("with all pods Ready: %+v", WorkloadOf(set))
 	}
 }

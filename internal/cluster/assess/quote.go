@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/logtext"
@@ -59,12 +60,7 @@ func variables(pod *corev1.Pod) (values []string) {
 }
 
 // said is a quote as this reader may see it.
-func (o Objects) said(q evidence.Quote) view.Quote {
-	if o.Logs {
-		q.Text = q.Whole
-	}
-	return view.Quote{Source: q.Source, Text: q.Text, Count: q.Count, Time: q.Last}
-}
+func (o Objects) said(q evidence.Quote) view.Quote { return diagnose.QuoteView(q, o.Logs) }
 
 // kubeletEvents leaves out those of crilens and the scheduler, and those that say nothing of how far the pod has come.
 func (o Objects) kubeletEvents(pod *corev1.Pod) (events []evidence.Event) {

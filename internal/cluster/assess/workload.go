@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
@@ -60,10 +61,17 @@ func WorkloadOf(object runtime.Object) (w Workload) {
 	case *appsv1.ReplicaSet:
 		replicas("ReplicaSet", o.Status.ObservedGeneration, *o.Spec.Replicas, o.Status.Replicas, o.Status.Replicas, o.Status.ReadyReplicas)
 	case *appsv1.StatefulSet:
-		replicas("StatefulSet", o.Status.ObservedGeneration, *o.Spec.Replicas, o.Status.Replicas, o.Status.UpdatedReplicas, o.Status.ReadyReplicas)
-		if o.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType && o.Status.UpdatedReplicas < o.Status.Replicas {
+		s, held := o.Status, int32(0)
+		if rolling := o.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
+			held = min(ptr.Deref(rolling.Partition, 0), s.Replicas-s.UpdatedReplicas)
+		}
+		replicas("StatefulSet", s.ObservedGeneration, *o.Spec.Replicas, s.Replicas, s.UpdatedReplicas+held, s.ReadyReplicas)
+		switch {
+		case held > 0:
+			w.State += "; its partition keeps " + english.Plural(int(held), "pod", "") + " on the old template"
+		case o.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType && s.UpdatedReplicas < s.Replicas:
 			w.State += "; it updates a pod only when you delete that"
-		} else if o.Status.UpdatedReplicas == 0 && o.Status.ReadyReplicas < o.Status.Replicas {
+		case s.UpdatedReplicas == 0 && s.ReadyReplicas < s.Replicas:
 			w.State += "; it waits for its old pods to be Ready, so delete one that the old template has broken"
 		}
 	case *appsv1.DaemonSet:
@@ -90,15 +98,18 @@ func WorkloadOf(object runtime.Object) (w Workload) {
 }
 
 // refusals are the API server's reasons not to make a pod, as far as they have only names and quantities.
-var refusals = []struct{ pattern, advice, resource string }{
-	{`exceeded quota: [\w.-]+, requested: \S+ used: \S+ limited: \S+`, "raise that quota, or ask for less", "resourcequotas"},
-	{`failed quota: [\w.-]+: must specify [\w.,;:/ -]+`, "give each container those requests and limits", "resourcequotas"},
-	{`(?:maximum|minimum) [\w-]+ usage per \w+ is \w+`, "keep within the namespace's LimitRange", "limitranges"},
-	{`serviceaccount "[\w.-]+" not found`, "create that service account, or correct serviceAccountName", "serviceaccounts"},
-	{`no PriorityClass with name [\w.-]+ was found|RuntimeClass "[\w.-]+" not found`, "create that class, or correct its name in the pod's template", ""},
-	{`violates PodSecurity "[\w:.]+"`, "change the pod's template to meet the namespace's level of Pod Security", ""},
-	{`admission webhook "[\w.-]+" denied the request|ValidatingAdmissionPolicy '[\w.-]+'`, "change the pod's template to meet that policy", ""},
-	{`failed calling webhook "[\w.-]+"`, "ask the cluster's operator to get that webhook's server running", ""},
+var refusals = []struct {
+	pattern          *regexp.Regexp
+	advice, resource string
+}{
+	{regexp.MustCompile(`exceeded quota: [\w.-]+, requested: \S+ used: \S+ limited: \S+`), "raise that quota, or ask for less", "resourcequotas"},
+	{regexp.MustCompile(`failed quota: [\w.-]+: must specify [\w.,;:/ -]+`), "give each container those requests and limits", "resourcequotas"},
+	{regexp.MustCompile(`(?:maximum|minimum) [\w-]+ usage per \w+ is \w+`), "keep within the namespace's LimitRange", "limitranges"},
+	{regexp.MustCompile(`serviceaccount "[\w.-]+" not found`), "create that service account, or correct serviceAccountName", "serviceaccounts"},
+	{regexp.MustCompile(`no PriorityClass with name [\w.-]+ was found|RuntimeClass "[\w.-]+" not found`), "create that class, or correct its name in the pod's template", ""},
+	{regexp.MustCompile(`violates PodSecurity "[\w:.]+"`), "change the pod's template to meet the namespace's level of Pod Security", ""},
+	{regexp.MustCompile(`admission webhook "[\w.-]+" denied the request|ValidatingAdmissionPolicy '[\w.-]+'`), "change the pod's template to meet that policy", ""},
+	{regexp.MustCompile(`failed calling webhook "[\w.-]+"`), "ask the cluster's operator to get that webhook's server running", ""},
 }
 
 // workloadCause explains a workload whose pods do not: one that may not make them, or a Job that has failed and has none left.
@@ -122,7 +133,7 @@ func (o Objects) workloadCause(w Workload, hasFailedPod bool) (view.CauseGroup, 
 	q := quoteEvent(&corev1.Pod{}, e)
 	g.Cause, g.Since = view.Cause{Code: "pod-not-created", Advice: "mend what the API server reports; the controller keeps trying"}, e.FirstTimestamp.Time
 	for _, r := range refusals {
-		if known := regexp.MustCompile(r.pattern).FindString(e.Message); known != "" {
+		if known := r.pattern.FindString(e.Message); known != "" {
 			if q.Text, g.Advice = safetext.Message(known), r.advice; r.resource != "" {
 				advise(&g.Cause, r.advice+"; to see what there is", "-n", w.Namespace, "describe", r.resource)
 			}
