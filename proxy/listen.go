@@ -61,15 +61,14 @@ func preparePath(path string, upstreams []string) error {
 	case info.Mode().Type() != fs.ModeSocket:
 		return errors.New("it exists and is not a socket, and crilens will not replace it")
 	}
-	conn, err := new(net.Dialer).DialContext(context.Background(), "unix", path)
+	pid, err := socket.Listener(context.Background(), path)
 	switch {
 	case errors.Is(err, unix.ECONNREFUSED):
 		return os.Remove(path)
 	case err != nil:
 		return fmt.Errorf("it may be in use: %w", err)
 	}
-	defer conn.Close()
-	return fmt.Errorf("it is already being served, by process %d", socket.PeerPID(conn))
+	return fmt.Errorf("it is already being served, by process %d", pid)
 }
 
 // destination follows links as far as they go, also to a file that is not there yet.

@@ -15,10 +15,7 @@ const pingMethod = "/crilens.v1.Relay/Ping"
 
 // Ping proves that a relay serves the socket, without involving the runtime, and returns its PID.
 func Ping(ctx context.Context, socket string) (pid int, err error) {
-	relay, err := newUpstream(socket)
-	if err != nil {
-		return 0, err
-	}
+	relay := newUpstream(socket)
 	defer relay.close()
 	var reply message
 	if err := relay.conn.Invoke(ctx, pingMethod, &message{}, &reply); err != nil {

@@ -60,17 +60,13 @@ type Relay struct {
 
 // New returns a relay. It does not need the runtime to be there.
 func New(o Options) (*Relay, error) {
-	r := &Relay{table: feed.NewTable(), owners: owners{lru.New(maxOwners)}}
-	var err error
-	if r.runtime, err = newUpstream(o.Runtime); err != nil {
-		return nil, err
+	if o.Runtime == "" {
+		return nil, errors.New("no runtime endpoint was given")
 	}
-	r.image = r.runtime
+	runtime := newUpstream(o.Runtime)
+	r := &Relay{runtime: runtime, image: runtime, table: feed.NewTable(), owners: owners{lru.New(maxOwners)}}
 	if o.Image != "" && o.Image != o.Runtime {
-		if r.image, err = newUpstream(o.Image); err != nil {
-			r.runtime.close()
-			return nil, err
-		}
+		r.image = newUpstream(o.Image)
 	}
 	r.trace.Store(o.Trace)
 	r.open, r.stopOpen = context.WithCancel(context.Background())

@@ -2,8 +2,6 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"time"
 
@@ -28,10 +26,7 @@ type upstream struct {
 	conn *grpc.ClientConn
 }
 
-func newUpstream(path string) (*upstream, error) {
-	if path == "" {
-		return nil, errors.New("no runtime endpoint was given")
-	}
+func newUpstream(path string) *upstream {
 	u := &upstream{path: path}
 	var err error
 	u.conn, err = grpc.NewClient("passthrough:///"+authority,
@@ -52,9 +47,9 @@ func newUpstream(path string) (*upstream, error) {
 		grpc.WithUserAgent("crilens"),
 	)
 	if err != nil {
-		return nil, fmt.Errorf("runtime endpoint %s: %w", path, err)
+		panic(err) // It checks only the target and the kinds of option, which never change.
 	}
-	return u, nil
+	return u
 }
 
 func (u *upstream) dial(ctx context.Context) (net.Conn, error) {
