@@ -167,11 +167,7 @@ func (o Options) installService(ctx context.Context, r *record, p *plan) error {
 	}
 	r.addOwn(systemd.BypassFile)
 	r.addOwn(systemd.TracingFile)
-	if err := r.write(p); err != nil {
-		return err
-	}
-	// Under a running systemd this reloads the units too.
-	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !systemdRunning() {
+	if err := r.write(ctx, p); err != nil || !systemdRunning() {
 		return err
 	}
 	switch active := UnitState(ctx, systemd.Service) == "active"; {

@@ -55,10 +55,7 @@ func inObserveMode(n systemd.Node) systemd.Node {
 }
 
 func (o Options) startObserver(ctx context.Context, r *record, p *plan) error {
-	if err := r.write(p); err != nil {
-		return err
-	}
-	if err := systemctl(ctx, "enable", systemd.Service); err != nil || !systemdRunning() {
+	if err := r.write(ctx, p); err != nil || !systemdRunning() {
 		return err
 	}
 	if stillBooting(ctx) {

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -85,8 +86,8 @@ func (r *record) addOwn(path string) {
 	}
 }
 
-// write journals crilens's own files and then writes them.
-func (r *record) write(p *plan) error {
+// write journals crilens's own files, writes them, and enables the service. Under a running systemd that reloads the units too.
+func (r *record) write(ctx context.Context, p *plan) error {
 	r.Node = p.node
 	if p.binary != nil && !exists(p.node.Binary) {
 		r.addOwn(p.node.Binary)
@@ -107,7 +108,7 @@ func (r *record) write(p *plan) error {
 			return err
 		}
 	}
-	return nil
+	return systemctl(ctx, "enable", systemd.Service)
 }
 
 // apply journals the drafts and then writes them.
