@@ -28,14 +28,13 @@ func (n Node) find(name string) (*timeline.Pod, error) {
 	if live := slices.DeleteFunc(slices.Clone(found), func(p *timeline.Pod) bool { return p.State() == evidence.PodGone && !p.Finished() }); len(live) > 0 {
 		found = live
 	}
-	switch names := namesOf(found); len(names) {
-	case 0:
+	if len(found) == 0 {
 		return nil, &view.NoSuchPod{Name: safetext.Name(name), Near: n.near(safetext.Name(name)), Unsure: n.APIStale}
-	case 1:
-		return slices.MaxFunc(found, func(a, b *timeline.Pod) int { return a.Born().Compare(b.Born()) }), nil
-	default:
-		return nil, &view.NoSuchPod{Name: safetext.Name(name), Ambiguous: true, Near: names[:min(len(names), 10)]}
 	}
+	if err := checkUnambiguous(name, found, func(p *timeline.Pod) string { return p.Ref.String() }); err != nil {
+		return nil, err
+	}
+	return slices.MaxFunc(found, func(a, b *timeline.Pod) int { return a.Born().Compare(b.Born()) }), nil
 }
 
 // known leaves out, while the API server cannot be read, the pods of which only a dead sandbox tells. Such a pod may be
@@ -46,13 +45,17 @@ func (n Node) known() []*timeline.Pod {
 	})
 }
 
-func namesOf(pods []*timeline.Pod) []string {
+// checkUnambiguous returns a *view.NoSuchPod if the pods that match what was asked have different full names.
+func checkUnambiguous[Pod any](asked string, pods []Pod, fullName func(Pod) string) error {
 	var names []string
 	for _, p := range pods {
-		names = append(names, p.Ref.String())
+		names = append(names, fullName(p))
 	}
 	slices.Sort(names)
-	return slices.Compact(names)
+	if names = slices.Compact(names); len(names) > 1 {
+		return &view.NoSuchPod{Name: safetext.Name(asked), Ambiguous: true, Near: names[:min(len(names), 10)]}
+	}
+	return nil
 }
 
 // near suggests up to three pods, the closest first.

@@ -10,7 +10,6 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/pod/evidence"
-	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -42,13 +41,8 @@ func FromPast(asked string, pods []history.Past, nodeErr error, now time.Time) (
 	if len(pods) == 0 || absent && missing.Ambiguous {
 		return view.Explanation{}, nodeErr
 	}
-	var names []string
-	for _, p := range pods {
-		names = append(names, p.Last.Ref.String())
-	}
-	if slices.Sort(names); names[0] != names[len(names)-1] {
-		names = slices.Compact(names)
-		return view.Explanation{}, &view.NoSuchPod{Name: safetext.Name(asked), Ambiguous: true, Near: names[:min(len(names), 10)]}
+	if err := checkUnambiguous(asked, pods, func(p history.Past) string { return p.Last.Ref.String() }); err != nil {
+		return view.Explanation{}, err
 	}
 	latest := pods[len(pods)-1]
 	e := view.Explanation{
