@@ -16,9 +16,17 @@ import (
 // version is set by the linker in a release.
 var version = ""
 
-// subcommands lists the commands in the order of the help text.
-func subcommands() []*cobra.Command {
-	return []*cobra.Command{
+func main() {
+	version = buildVersion()
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:     "crilens",
+		Long:    "crilens sits between the kubelet and the container runtime, and says why a pod is stuck.",
+		Example: "  sudo crilens status\n  sudo crilens explain shop/web-0",
+		Version: version,
+	}
+	root.SetVersionTemplate(versionLine() + "\n")
+	root.AddCommand( // in the order of the help text
 		statusCommand(),
 		explainCommand(),
 		historyCommand(),
@@ -35,20 +43,7 @@ func subcommands() []*cobra.Command {
 		observeCommand(),
 		detachCommand(),
 		agentCommand(),
-	}
-}
-
-func main() {
-	version = buildVersion()
-	cobra.EnableCommandSorting = false
-	root := &cobra.Command{
-		Use:     "crilens",
-		Long:    "crilens sits between the kubelet and the container runtime, and says why a pod is stuck.",
-		Example: "  sudo crilens status\n  sudo crilens explain shop/web-0",
-		Version: version,
-	}
-	root.SetVersionTemplate(versionLine() + "\n")
-	root.AddCommand(subcommands()...)
+	)
 	os.Exit(cli.Execute(context.Background(), root, agent.EnterHost, func(err error) {
 		fmt.Fprintln(os.Stderr, "crilens:", strings.TrimSpace(err.Error()))
 	}))

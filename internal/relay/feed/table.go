@@ -183,12 +183,6 @@ func (t *Table) read(pid int, from *cursor) state {
 	return s
 }
 
-func (t *Table) disconnected(pid int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.lastRead, pid)
-}
-
 // cut ends the call, if it is still in flight and can be cut.
 func (t *Table) cut(c Cut) {
 	var cut func(string)
@@ -205,8 +199,10 @@ func (t *Table) cut(c Cut) {
 // Serve answers one observer until it leaves, sends what is no request, or the connection is closed.
 func (t *Table) Serve(conn net.Conn) {
 	pid := socket.PeerPID(conn)
-	defer t.disconnected(pid)
 	t.serve(pid, conn)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.lastRead, pid)
 }
 
 func (t *Table) serve(pid int, conn io.ReadWriter) {

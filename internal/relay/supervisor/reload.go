@@ -57,10 +57,7 @@ func (s *supervisor) reload(force bool) (successor int, err error) {
 			return 0, err
 		}
 		if slices.Equal(upstreams(cfg), upstreams(s.cfg)) {
-			if err = s.reconfigure(cfg); err == nil {
-				s.detected = detected
-			}
-			return 0, err
+			return 0, s.reconfigure(cfg, detected)
 		}
 	}
 	if !force {
@@ -132,7 +129,7 @@ func checkStart(cfg *config.Config) error {
 }
 
 // reconfigure puts a config in force by replacing the observer.
-func (s *supervisor) reconfigure(cfg *config.Config) (err error) {
+func (s *supervisor) reconfigure(cfg *config.Config, detected bool) (err error) {
 	next := s.sockets
 	moved := cfg.MetricsAddress != s.cfg.MetricsAddress
 	if moved {
@@ -144,7 +141,7 @@ func (s *supervisor) reconfigure(cfg *config.Config) (err error) {
 	unused := next.metrics
 	if err == nil {
 		unused = s.sockets.metrics
-		s.cfg, s.sockets = cfg, next
+		s.cfg, s.detected, s.sockets = cfg, detected, next
 		s.relay.SetTrace(tracing.Enabled(cfg.Tracing.Endpoint, systemd.TracingEnv()...))
 	}
 	if moved {

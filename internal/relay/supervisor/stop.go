@@ -160,10 +160,5 @@ func (s *supervisor) successor() (control.State, bool) {
 
 func (s *supervisor) signalSuccessor(sig os.Signal) bool {
 	relay, ok := s.successor()
-	if !ok {
-		return false
-	}
-	process, _ := os.FindProcess(relay.PID)
-	defer func() { _ = process.Release() }()
-	return process.Signal(sig) == nil
+	return ok && unix.Kill(relay.PID, sig.(unix.Signal)) == nil
 }
