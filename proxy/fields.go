@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/mem"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/lru"
 
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/traceid"
@@ -210,3 +212,96 @@ func (r *Relay) setTraceparent(call step.Call, md metadata.MD) {
 	t.Span = traceid.Context{Trace: trace, Span: traceid.NewSpan()}
 	md["traceparent"] = []string{t.Span.Traceparent()}
 }
+
+const (
+	// maxOwners is how many IDs are kept. The one that has gone unused for longest is dropped first. The observer asks the
+	// runtime about an ID that the relay does not know.
+	maxOwners = 8192
+	// hookWindow is how soon after a container's creation a hook is more likely its postStart than its preStop.
+	hookWindow = 3 * time.Second
+)
+
+// owners remembers the pod of each sandbox and container ID, since most calls carry nothing else.
+type owners struct{ *lru.Cache }
+
+type owner struct {
+	namespace, pod, uid  string
+	sandboxID, container string
+	attempt              uint32
+	hasPreStop           bool
+	created              time.Time
+}
+
+func (o owners) add(id string, t *step.Target) {
+	o.Add(id, owner{
+		namespace: t.Namespace, pod: t.Pod, uid: t.UID, sandboxID: t.SandboxID, container: t.Container,
+		attempt: t.Attempt, hasPreStop: t.HasPreStop, created: time.Now(),
+	})
+}
+
+// get returns the zero owner for an unknown ID.
+func (o owners) get(id string) owner {
+	cached, _ := o.Get(id)
+	w, _ := cached.(owner)
+	return w
+}
+
+func (o owners) container(id string) *step.Target {
+	id = safetext.Name(id)
+	w := o.get(id)
+	return &step.Target{
+		Namespace: w.namespace, Pod: w.pod, UID: w.uid, SandboxID: w.sandboxID,
+		ContainerID: id, Container: w.container, Attempt: w.attempt, HasPreStop: w.hasPreStop,
+	}
+}
+
+func (o owners) sandbox(id string) *step.Target {
+	id = safetext.Name(id)
+	w := o.get(id)
+	return &step.Target{Namespace: w.namespace, Pod: w.pod, UID: w.uid, SandboxID: id, Attempt: w.attempt}
+}
+
+func (o owners) justCreated(id string) bool { return time.Since(o.get(id).created) < hookWindow }
+
+// redactError returns a runtime's error text, bounded, and without the secrets that runtimes repeat in their errors.
+// The caller of the call gets the original.
+func redactError(name step.Name, request *message, text string) string {
+	secrets, known := secretsOf(name, request)
+	// The OCI runtime repeats commands and variables that came in an earlier call, or from the image.
+	switch {
+	case !known, name == step.StartContainer, name == step.ExecSync, name == "Exec":
+		return redact.Outline(text, secrets...)
+	case name == step.CreateContainer: // CRI-O runs the OCI runtime here
+		return redact.Reported(text, secrets...)
+	}
+	return redact.Error(text, secrets...)
+}
+
+// secretsOf lists the values in a request that no output may show. known is false if it cannot tell them all.
+func secretsOf(name step.Name, request *message) (secrets []string, known bool) {
+	switch name {
+	case step.CreateContainer:
+		req, ok := decode[cri.CreateContainerRequest](request)
+		config := req.GetConfig()
+		secrets = slices.Concat(config.GetCommand(), config.GetArgs())
+		for _, env := range config.GetEnvs() {
+			secrets = append(secrets, string(env.GetValue()))
+		}
+		return secrets, ok && validImage(config.GetImage())
+	case step.PullImage:
+		req, ok := decode[cri.PullImageRequest](request)
+		a := req.GetAuth()
+		secrets = []string{a.GetUsername(), a.GetPassword(), a.GetAuth(), a.GetIdentityToken(), a.GetRegistryToken()}
+		return secrets, ok && validImage(req.GetImage())
+	case "ImageStatus", "RemoveImage": // both have the image as their first field
+		req, ok := decode[cri.RemoveImageRequest](request)
+		return nil, ok && validImage(req.GetImage())
+	case step.ExecSync, "Exec": // both have the command as their second field
+		req, ok := decode[cri.ExecSyncRequest](request)
+		return req.GetCmd(), ok
+	}
+	return nil, true
+}
+
+// validImage is false for a name that may hold credentials, of which a parser's error repeats any part.
+func validImage(spec *cri.ImageSpec) bool { return redact.Image(spec.GetImage()) == spec.GetImage() }

@@ -9,8 +9,10 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/redact"
@@ -230,3 +232,61 @@ func endOf(caller context.Context, err error, wasCut bool) step.End {
 	}
 	return end
 }
+
+// method is what the relay knows of a gRPC method.
+type method struct {
+	name    step.Name
+	unary   bool
+	image   bool // it belongs to the image service
+	endless bool // it streams events until its caller leaves
+}
+
+var knownMethods = func() map[string]method {
+	methods := map[string]method{}
+	for _, service := range []*grpc.ServiceDesc{&cri.RuntimeService_ServiceDesc, &cri.ImageService_ServiceDesc} {
+		prefix, image := "/"+service.ServiceName+"/", service == &cri.ImageService_ServiceDesc
+		for _, m := range service.Methods {
+			methods[prefix+m.MethodName] = method{name: step.Name(m.MethodName), unary: true, image: image}
+		}
+		for _, s := range service.Streams {
+			name := step.Name(s.StreamName)
+			methods[prefix+s.StreamName] = method{name: name, image: image, endless: name.Is(step.Endless)}
+		}
+	}
+	return methods
+}()
+
+// methodOf treats an unknown method as a two-way stream, which on the wire covers every kind of call. Only its name
+// can tell whether it is meant to end.
+func methodOf(fullMethod string) method {
+	if m, ok := knownMethods[fullMethod]; ok {
+		return m
+	}
+	return method{
+		name:  step.Other,
+		image: strings.Contains(fullMethod, ".ImageService/"),
+		endless: strings.Contains(fullMethod, "Event") || strings.Contains(fullMethod, "Watch") ||
+			strings.Contains(fullMethod, "Subscribe"),
+	}
+}
+
+// message is a gRPC message in the buffers that it arrived in. Whoever receives one frees it.
+type message struct{ mem.BufferSlice }
+
+// rawCodec moves messages without copying or decoding them. The relay sends and receives nothing but a *message.
+type rawCodec struct{}
+
+func (rawCodec) Marshal(v any) (mem.BufferSlice, error) {
+	m := v.(*message)
+	m.Ref() // gRPC frees what it is given
+	return m.BufferSlice, nil
+}
+
+func (rawCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	data.Ref() // gRPC frees data on return
+	v.(*message).BufferSlice = data
+	return nil
+}
+
+// Name is empty so that the content type stays application/grpc.
+func (rawCodec) Name() string { return "" }

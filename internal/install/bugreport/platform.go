@@ -3,11 +3,14 @@ package bugreport
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
@@ -15,9 +18,13 @@ import (
 	"github.com/crilens/crilens/config"
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/node/cri"
+	"github.com/crilens/crilens/internal/node/gomem"
+	"github.com/crilens/crilens/internal/node/goroutines"
 	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/observer"
+	"github.com/crilens/crilens/internal/output/markdown"
 	"github.com/crilens/crilens/internal/relay/control"
 )
 
@@ -123,4 +130,52 @@ func (g *gatherer) fromAPI(ctx context.Context, process kubelet.Process) {
 		g.known.Images, err = within(ctx, 2*askLimit, client.Images)
 	}
 	g.got("the list of images, so some of their names may be left in", err)
+}
+
+// A program is one whose stacks are wanted, and the way to find its PID.
+type program struct {
+	title string
+	find  func(context.Context) (int, error)
+}
+
+// stacks reads all goroutines of the programs, whichever pod they work for. It does not ask the observer, which keeps
+// only those that it can tie to a step, and may itself be what hangs.
+func (g *gatherer) stacks(ctx context.Context, programs ...program) {
+	if !g.cfg.Probes.Goroutines {
+		g.got("the goroutine stacks", errors.New("probes.goroutines is false, or the configuration cannot be read"))
+		return
+	}
+	all := make([]markdown.Stacks, len(programs))
+	var reading sync.WaitGroup
+	for i, p := range programs {
+		reading.Go(func() {
+			var err error
+			all[i], err = within(ctx, gatherLimit, p.stacks)
+			g.got("the goroutine stacks of "+p.title, err)
+		})
+	}
+	reading.Wait()
+	g.report.Stacks = slices.DeleteFunc(all, func(s markdown.Stacks) bool { return len(s.Goroutines) == 0 })
+}
+
+// stacks may return some along with an error.
+func (p program) stacks(ctx context.Context) (s markdown.Stacks, err error) {
+	if s.Of.PID, err = p.find(ctx); err != nil {
+		return s, err
+	} else if s.Of.PID == 0 {
+		return s, errors.New("its process is in another PID namespace")
+	}
+	stat, _ := proc.Node.Stat(s.Of.PID) // if it has ended, Look fails
+	s.Of.Name = stat.Comm
+	err = new(gomem.Cache).Look(s.Of.PID, func(process *gomem.Process) error {
+		all, err := process.Goroutines()
+		for _, g := range all {
+			s.Goroutines = append(s.Goroutines, goroutines.Evidence(g))
+		}
+		return err
+	})
+	if err != nil {
+		err = fmt.Errorf("%s: %w", s.Of, err)
+	}
+	return s, err
 }

@@ -1,9 +1,15 @@
 package redact
 
 import (
+	_ "crypto/sha256" // a digest is valid only if its hash is linked in
+	_ "crypto/sha512"
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/distribution/reference"
+
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // URL returns an address, with or without a scheme, less its login, query and fragment. Of one that cannot be parsed
@@ -100,4 +106,18 @@ func hideCredentials(text string) string {
 func afterSecret(text string) string {
 	end := clauseEnd.FindStringIndex(text)
 	return text[end[0]:end[1]] + keepRecognised(text[end[1]:])
+}
+
+// Image returns a valid image name unchanged, and one whose only fault is a capital letter. Any other may hold a login,
+// and there is no telling where, so nothing of it is kept.
+func Image(name string) string {
+	if name == "" {
+		return ""
+	}
+	if safetext.Message(name) == name {
+		if _, err := reference.ParseAnyReference(strings.ToLower(name)); err == nil {
+			return name
+		}
+	}
+	return "<invalid name>"
 }
