@@ -11,11 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
 	"k8s.io/utils/lru"
 
 	"github.com/crilens/crilens/internal/relay/feed"
@@ -60,17 +63,13 @@ type Relay struct {
 
 // New returns a relay. It does not need the runtime to be there.
 func New(o Options) (*Relay, error) {
-	r := &Relay{table: feed.NewTable(), owners: owners{lru.New(maxOwners)}}
-	var err error
-	if r.runtime, err = newUpstream(o.Runtime); err != nil {
-		return nil, err
+	if o.Runtime == "" {
+		return nil, errors.New("no runtime endpoint was given")
 	}
-	r.image = r.runtime
+	runtime := newUpstream(o.Runtime)
+	r := &Relay{runtime: runtime, image: runtime, table: feed.NewTable(), owners: owners{lru.New(maxOwners)}}
 	if o.Image != "" && o.Image != o.Runtime {
-		if r.image, err = newUpstream(o.Image); err != nil {
-			r.runtime.close()
-			return nil, err
-		}
+		r.image = newUpstream(o.Image)
 	}
 	r.trace.Store(o.Trace)
 	r.open, r.stopOpen = context.WithCancel(context.Background())
@@ -173,4 +172,26 @@ func (r *Relay) Close() {
 	r.image.close()
 	r.server.Stop()
 	r.feeds.Wait()
+}
+
+// pingMethod is the one method that a relay answers by itself. The reply is its PID in decimal.
+const pingMethod = "/crilens.v1.Relay/Ping"
+
+// Ping proves that a relay serves the socket, without involving the runtime, and returns its PID.
+func Ping(ctx context.Context, socket string) (pid int, err error) {
+	relay := newUpstream(socket)
+	defer relay.close()
+	var reply message
+	if err := relay.conn.Invoke(ctx, pingMethod, &message{}, &reply); err != nil {
+		return 0, fmt.Errorf("no relay answers on %s: %w", socket, err)
+	}
+	defer reply.Free()
+	if pid, err = strconv.Atoi(string(reply.Materialize())); err != nil {
+		return 0, fmt.Errorf("what answers on %s is not a relay", socket)
+	}
+	return pid, nil
+}
+
+func answerPing(caller grpc.ServerStream) error {
+	return caller.SendMsg(&message{mem.BufferSlice{mem.SliceBuffer(strconv.Itoa(os.Getpid()))}})
 }

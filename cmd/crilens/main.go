@@ -2,9 +2,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,9 +19,17 @@ import (
 // version is set by the linker in a release.
 var version = ""
 
-// subcommands lists the commands in the order of the help text.
-func subcommands() []*cobra.Command {
-	return []*cobra.Command{
+func main() {
+	version = buildVersion()
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:     "crilens",
+		Long:    "crilens sits between the kubelet and the container runtime, and says why a pod is stuck.",
+		Example: "  sudo crilens status\n  sudo crilens explain shop/web-0",
+		Version: version,
+	}
+	root.SetVersionTemplate(versionLine() + "\n")
+	root.AddCommand( // in the order of the help text
 		statusCommand(),
 		explainCommand(),
 		historyCommand(),
@@ -35,21 +46,32 @@ func subcommands() []*cobra.Command {
 		observeCommand(),
 		detachCommand(),
 		agentCommand(),
-	}
-}
-
-func main() {
-	version = buildVersion()
-	cobra.EnableCommandSorting = false
-	root := &cobra.Command{
-		Use:     "crilens",
-		Long:    "crilens sits between the kubelet and the container runtime, and says why a pod is stuck.",
-		Example: "  sudo crilens status\n  sudo crilens explain shop/web-0",
-		Version: version,
-	}
-	root.SetVersionTemplate(versionLine() + "\n")
-	root.AddCommand(subcommands()...)
+	)
 	os.Exit(cli.Execute(context.Background(), root, agent.EnterHost, func(err error) {
 		fmt.Fprintln(os.Stderr, "crilens:", strings.TrimSpace(err.Error()))
 	}))
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), versionLine())
+			return err
+		},
+	}
+}
+
+func versionLine() string {
+	return fmt.Sprintf("crilens %s (%s, %s/%s)", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+// buildVersion prefers the linker's version to the one that the go command derives from the module or the checkout.
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" {
+		return cmp.Or(version, info.Main.Version, "devel")
+	}
+	return cmp.Or(version, "devel")
 }
