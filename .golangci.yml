@@ -47,6 +47,7 @@ linters:
             - github.com/crilens/crilens/internal/view
             - github.com/crilens/crilens/internal/waitfor
             - github.com/crilens/crilens/internal/pod
+            - github.com/crilens/crilens/internal/text
         diagnose:
           files: ["**/internal/diagnose/**", "!$test"]
           list-mode: lax
@@ -64,6 +65,7 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/kube
+            - github.com/crilens/crilens/internal/view
             - github.com/crilens/crilens/internal/diagnose/errtable
             - github.com/crilens/crilens/internal/node/try
             - github.com/crilens/crilens/internal/pod/evidence
@@ -163,6 +165,7 @@ linters:
           deny: [{pkg: github.com/crilens/crilens, desc: not in this directory's list}]
           allow:
             - github.com/crilens/crilens/internal/cluster
+            - github.com/crilens/crilens/internal/output/starts
             - github.com/crilens/crilens/internal/waitfor
             - github.com/crilens/crilens/internal/node/try
             - github.com/crilens/crilens/internal/diagnose

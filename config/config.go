@@ -41,10 +41,12 @@ type Config struct {
 	AdminSocket string
 	// MetricsAddress is HOST:PORT, or empty for no TCP port.
 	MetricsAddress string
-	Tracing        Tracing
-	Events         Events
-	Probes         Probes
-	History        History
+	// MetricsWorkloads is how many workloads the histogram of starts may name.
+	MetricsWorkloads int
+	Tracing          Tracing
+	Events           Events
+	Probes           Probes
+	History          History
 
 	policy    *Policy
 	overrides []override
@@ -186,6 +188,7 @@ func (c *Config) Marshal() []byte {
 			out.section(s.key, quoted(*s.value, s.unset))
 		}
 	}
+	out.section("metricsWorkloads", c.MetricsWorkloads)
 	out.section("tracing", struct{ Endpoint, Protocol *yaml.Node }{
 		quoted(c.Tracing.Endpoint, "the OTEL_* variables, or else off"),
 		quoted(c.Tracing.Protocol, "the OTEL_* variables, or else what the endpoint suggests"),

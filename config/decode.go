@@ -115,6 +115,7 @@ func (d *decoder) config(root value, c *Config) {
 	top := d.changes(&general)
 	top["events"] = d.switches(&c.Events)
 	top["probes"] = d.switches(&c.Probes)
+	top["metricsWorkloads"] = func(v value) { c.MetricsWorkloads = read(d, v, parseWorkloads) }
 	top["history"] = d.section(fields{"maxSize": func(v value) { c.History.MaxSize = read(d, v, parseHistorySize) }})
 	top["tracing"] = d.section(fields{
 		"endpoint": d.text(&c.Tracing.Endpoint, collectorAddress),

@@ -15,7 +15,7 @@ const (
 	// defaultCall is the key in budgets for every CRI method that has no entry of its own.
 	defaultCall step.Name = "defaultCall"
 	// never is a limit that is switched off.
-	never limit = -1
+	never = limit(step.Never)
 )
 
 // Pod is what an override can match on.

@@ -120,6 +120,14 @@ func parseBool(s string) (bool, error) {
 	return false, fmt.Errorf("%s is neither true nor false", quote(s))
 }
 
+// parseWorkloads bounds a number that each brings some twenty series.
+func parseWorkloads(s string) (int, error) {
+	if n, err := strconv.Atoi(s); err == nil && n >= 0 && n <= 1000 {
+		return n, nil
+	}
+	return 0, fmt.Errorf("%s is not a number from 0 to 1000", quote(s))
+}
+
 // parseLimit reads a positive duration, or "never".
 func parseLimit(s string) (limit, error) {
 	if strings.EqualFold(s, "never") {

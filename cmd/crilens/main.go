@@ -33,6 +33,7 @@ func main() {
 		statusCommand(),
 		explainCommand(),
 		historyCommand(),
+		startsCommand(),
 		reportCommand(),
 		runCommand(),
 		installCommand(),

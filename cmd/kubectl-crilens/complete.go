@@ -12,6 +12,7 @@ import (
 
 	"github.com/crilens/crilens/internal/cluster"
 	"github.com/crilens/crilens/internal/cluster/assess"
+	"github.com/crilens/crilens/internal/view"
 )
 
 // completionLimit keeps a cluster that does not answer from holding up the shell.
@@ -34,6 +35,14 @@ func (c *connection) complete(list lister) cobra.CompletionFunc {
 		}
 		return startingWith(typed, words)
 	}
+}
+
+// completeTarget completes a command's one argument.
+func (c *connection) completeTarget(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return c.complete(targets)(cmd, args, typed)
 }
 
 func startingWith(typed string, words []string) ([]string, cobra.ShellCompDirective) {
@@ -62,7 +71,7 @@ func targets(ctx context.Context, client *cluster.Client, namespace, typed strin
 		return nodes(ctx, client, namespace, typed, func(name string) { offer(spelling + "/" + name) })
 	}
 	_, err := client.EachPod(ctx, cluster.Scope{Namespace: namespace}, func(pod *corev1.Pod) {
-		owner := assess.OwnerOf(pod)
+		owner := view.OwnerOf(pod)
 		for _, t := range []assess.Target{{Kind: "pod", Name: pod.Name}, {Kind: strings.ToLower(owner.Kind), Name: owner.Name}} {
 			switch {
 			case t.Name == "":

@@ -25,17 +25,9 @@ func explainCommand(conn *connection) *cobra.Command {
 			if len(args) != 1 {
 				return errors.New(`name one pod, workload or node, as POD or KIND/NAME; "kubectl crilens status" lists them`)
 			}
-			if t := assess.ParseTarget(args[0]); t.Kind == "" || t.Name == "" || strings.Contains(t.Name, "/") {
-				return fmt.Errorf("%q is neither POD nor KIND/NAME; the namespace goes in -n", args[0])
-			}
-			return nil
+			return checkTarget(args[0])
 		},
-		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-			if len(args) > 0 {
-				return nil, cobra.ShellCompDirectiveNoFileComp
-			}
-			return conn.complete(targets)(cmd, args, typed)
-		},
+		ValidArgsFunction: conn.completeTarget,
 	}
 	cmd.Flags().SortFlags = false
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "also show all that the node has seen, and every step")
@@ -52,7 +44,7 @@ func explainCommand(conn *connection) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cli.Print(flags.format, pod, func(s terminal.Screen, pod view.ClusterPod) error { return s.Explain(pod.Explanation, *verbose) })
+			return cli.Print(*flags.format, pod, func(s terminal.Screen, pod view.ClusterPod) error { return s.Explain(pod.Explanation, *verbose) })
 		}
 		explain := client.ExplainWorkload
 		if target.Kind == "node" {
@@ -62,7 +54,14 @@ func explainCommand(conn *connection) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.Print(flags.format, workload, func(s terminal.Screen, st view.ClusterStatus) error { return terminal.Workload(s, st, *verbose) })
+		return cli.Print(*flags.format, workload, func(s terminal.Screen, st view.ClusterStatus) error { return terminal.Workload(s, st, *verbose) })
 	}
 	return cmd
+}
+
+func checkTarget(text string) error {
+	if t := assess.ParseTarget(text); t.Kind == "" || t.Name == "" || strings.Contains(t.Name, "/") {
+		return fmt.Errorf("%q is neither POD nor KIND/NAME; the namespace goes in -n", text)
+	}
+	return nil
 }

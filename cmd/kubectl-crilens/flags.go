@@ -41,20 +41,39 @@ func (c *connection) open() (*cluster.Client, string, error) {
 	return client, namespace, err
 }
 
+func formatFlag(cmd *cobra.Command) *cli.Format {
+	format := cli.Text
+	cmd.Flags().VarP(&format, "output", "o", "text or json")
+	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	return &format
+}
+
+// scopeFlags adds -A and --node. The function that it returns is open, with those flags applied to a scope.
+func (c *connection) scopeFlags(cmd *cobra.Command) func() (*cluster.Client, cluster.Scope, error) {
+	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "the pods of all namespaces")
+	node := cmd.Flags().String("node", "", "only the pods on the node of this `name`")
+	completeFlag(cmd, "node", c.complete(nodes))
+	return func() (*cluster.Client, cluster.Scope, error) {
+		client, namespace, err := c.open()
+		if *everywhere {
+			namespace = ""
+		}
+		return client, cluster.Scope{Namespace: namespace, Node: *node}, err
+	}
+}
+
 // answerFlags are those that status and explain share.
 type answerFlags struct {
 	cmd       *cobra.Command
-	format    cli.Format
+	format    *cli.Format
 	logs      func() bool
 	debugNode bool
 	image     string
 }
 
 func newAnswerFlags(cmd *cobra.Command) *answerFlags {
-	f := &answerFlags{cmd: cmd, format: cli.Text}
-	cmd.Flags().VarP(&f.format, "output", "o", "text or json")
-	completeFlag(cmd, "output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
-	f.logs = cli.LogsFlag(cmd, &f.format)
+	f := &answerFlags{cmd: cmd, format: formatFlag(cmd)}
+	f.logs = cli.LogsFlag(cmd, f.format)
 	cmd.Flags().BoolVar(&f.debugNode, "debug-node", false, "take a snapshot on the node, with a short-lived pod that runs as root there")
 	cmd.Flags().StringVar(&f.image, "image", "", "the crilens `image` for --debug-node (default: that of the Helm chart)")
 	return f

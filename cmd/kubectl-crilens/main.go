@@ -42,7 +42,7 @@ func main() {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	conn := newConnection(root)
-	root.AddCommand(statusCommand(conn), explainCommand(conn))
+	root.AddCommand(statusCommand(conn), explainCommand(conn), waitCommand(conn), startsCommand(conn), historyCommand(conn), reportCommand(conn))
 	if strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe") == completer {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
 	}

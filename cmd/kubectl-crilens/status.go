@@ -46,14 +46,14 @@ func statusCommand(conn *connection) *cobra.Command {
 			scope.Namespace = namespace
 		}
 		if *watch {
-			show, fail := cli.Watch(flags.format, "the API server", terminal.ShowCluster)
+			show, fail := cli.Watch(*flags.format, "the API server", terminal.ShowCluster)
 			return client.Watch(cmd.Context(), scope, show, fail)
 		}
 		status, err := client.Status(cmd.Context(), scope, debug)
 		if err != nil {
 			return err
 		}
-		return cli.Print(flags.format, status, terminal.ClusterStatus)
+		return cli.Print(*flags.format, status, terminal.ClusterStatus)
 	}
 	return cmd
 }

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -44,7 +45,7 @@ type Client struct {
 func NewClient(config *rest.Config, chartNamespace string) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeProtobuf
-	config.QPS = -1 // requests are made one after another
+	config.QPS = -1 // requests are few, or made a bounded number at a time
 	core, err := coreclient.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -75,7 +76,7 @@ func each[Item, List runtime.Object](ctx context.Context, list func(context.Cont
 }
 
 // Scope selects pods. An empty field selects all.
-type Scope struct{ Namespace, Selector, Node string }
+type Scope struct{ Namespace, Selector, Node, Pod string }
 
 func (s Scope) String() string {
 	text := "in all namespaces"
@@ -92,7 +93,7 @@ func (s Scope) String() string {
 }
 
 func (s Scope) options() metav1.ListOptions {
-	return metav1.ListOptions{LabelSelector: s.Selector, FieldSelector: equals("spec.nodeName", s.Node)}
+	return metav1.ListOptions{LabelSelector: s.Selector, FieldSelector: cmp.Or(equals("metadata.name", s.Pod), equals("spec.nodeName", s.Node))}
 }
 
 // equals is the field selector for one value, or for all if that is empty.
@@ -131,13 +132,9 @@ func (c *Client) lister(api, namespace, resource string) func(context.Context, m
 	}
 }
 
-// events lists the events that are wanted, oldest first.
-func (c *Client) events(ctx context.Context, namespace, selector string, wanted func(*corev1.Event) bool) (events []*corev1.Event, err error) {
-	_, err = each(ctx, c.core.Events(namespace).List, metav1.ListOptions{FieldSelector: selector}, func(e *corev1.Event) {
-		if wanted == nil || wanted(e) {
-			events = append(events, e)
-		}
-	})
+// events lists them oldest first.
+func (c *Client) events(ctx context.Context, namespace, selector string) (events []*corev1.Event, err error) {
+	_, err = each(ctx, c.core.Events(namespace).List, metav1.ListOptions{FieldSelector: selector}, func(e *corev1.Event) { events = append(events, e) })
 	slices.SortStableFunc(events, func(a, b *corev1.Event) int { return assess.LastSeen(a).Compare(assess.LastSeen(b)) })
 	return events, err
 }

@@ -131,7 +131,7 @@ func TestWatchDoesNotReviveAWarningFromItsEvents(t *testing.T) {
 		},
 		"/api/v1/namespaces/shop/events": func(w http.ResponseWriter, _ *http.Request) {
 			_ = json.NewEncoder(w).Encode(corev1.EventList{Items: []corev1.Event{{
-				ObjectMeta:     metav1.ObjectMeta{Annotations: kube.Warning{Step: "RunPodSandbox", Code: "cni-hung", SetsPodStuck: true}.Annotations()},
+				ObjectMeta:     metav1.ObjectMeta{Annotations: kube.Warning{Step: "RunPodSandbox", Code: "cni-hung", SetsPodStuck: true}.Annotations(corev1.EventTypeWarning)},
 				InvolvedObject: corev1.ObjectReference{UID: "u"}, Source: corev1.EventSource{Component: "crilens"},
 				Reason: "StepOverBudget", Message: warning, LastTimestamp: metav1.Now(),
 			}}})

@@ -18,7 +18,6 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/logtext"
-	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
 
@@ -34,7 +33,7 @@ type Detail struct {
 func (c *Client) ExplainPod(ctx context.Context, namespace, name string, detail Detail) (view.ClusterPod, error) {
 	pod, err := c.core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		err = fmt.Errorf("no pod %q in namespace %s; a workload is named as in deploy/%s", name, namespace, safetext.Name(name))
+		return c.explainDeleted(ctx, namespace, name, detail)
 	}
 	if err != nil {
 		return view.ClusterPod{}, err
@@ -65,12 +64,22 @@ func (c *Client) ExplainWorkload(ctx context.Context, namespace string, target a
 		return view.ClusterStatus{}, err
 	}
 	s.readEvents(ctx)
-	// Without the workload itself, its pods and events still tell most.
-	var w assess.Workload
-	w.Owner, w.State, w.Reached, w.LacksPods = view.Owner{Kind: target.Kind, Namespace: namespace, Name: target.Name}, "has "+english.Plural(s.total, "pod", ""), true, true
-	known, unread := false, error(nil)
+	goal, _, err := s.readGoal(ctx, target)
+	if err != nil {
+		return view.ClusterStatus{}, err
+	}
+	return s.explain(ctx, s.assess(s.Pod), goal, detail)
+}
+
+// readGoal judges the workload. Where that cannot be read, its pods and events still tell most. The error is for one of
+// which there is no sign at all.
+func (s *survey) readGoal(ctx context.Context, target assess.Target) (goal view.Goal, mayExist bool, err error) {
+	namespace, known, unread := s.scope.Namespace, false, error(nil)
+	w := assess.Workload{Goal: s.podsGoal("Ready"), LacksPods: true}
+	w.Kind, w.Name = target.Kind, target.Name
 	if assess.WorkloadKinds[target.Kind] != "" {
 		unread = s.eachWorkload(ctx, target.Kind, metav1.ListOptions{FieldSelector: equals("metadata.name", target.Name)}, func(found assess.Workload) { w, known = found, true })
+		w.Reached = w.Reached && known // how many pods it wants is not known
 	}
 	if s.workloads = []assess.Workload{w}; w.Kind == "CronJob" && w.LacksPods {
 		_ = s.eachWorkload(ctx, "job", metav1.ListOptions{}, func(job assess.Workload) {
@@ -79,16 +88,31 @@ func (c *Client) ExplainWorkload(ctx context.Context, namespace string, target a
 			}
 		})
 	}
-	st, err := s.explain(ctx, s.assess(s.Pod), w.Goal, detail)
 	switch {
-	case err != nil || known || s.total > 0 || len(st.Causes) > 0:
-		return st, err
+	case known || len(s.arrived) > 0 || len(s.Objects.Status(nil, s.workloads, false).Causes) > 0:
+		s.lacks(unread, "list "+target.Kind+"s", "how many pods it wants")
 	case assess.WorkloadKinds[target.Kind] == "":
-		return st, fmt.Errorf("no pod in namespace %s belongs to %q; if %q is a namespace, give it with -n", namespace, target, target.Kind)
+		err = fmt.Errorf("no pod in namespace %s belongs to %q; if %q is a namespace, give it with -n", namespace, target, target.Kind)
 	case unread != nil:
-		return st, fmt.Errorf("no pod in namespace %s belongs to %q; %s", namespace, target, missing(unread, "list "+target.Kind+"s", "whether it exists, and why it has none"))
+		err = fmt.Errorf("no pod in namespace %s belongs to %q; %s", namespace, target, missing(unread, "list "+target.Kind+"s", "whether it exists, and why it has none"))
+	default:
+		err = fmt.Errorf("no %s %q in namespace %s", target.Kind, target.Name, namespace)
 	}
-	return st, fmt.Errorf("no %s %q in namespace %s", target.Kind, target.Name, namespace)
+	return w.Goal, known || unread != nil, err
+}
+
+// podsGoal judges the pods alone. state names where they should be.
+func (s *survey) podsGoal(state string) view.Goal {
+	there := 0
+	for _, arrived := range s.arrived {
+		if arrived {
+			there++
+		}
+	}
+	return view.Goal{
+		Owner: view.Owner{Namespace: s.scope.Namespace}, Reached: there > 0 && there == len(s.arrived),
+		State: fmt.Sprintf("has %d of %s %s", there, english.Plural(len(s.arrived), "pod", ""), state),
+	}
 }
 
 // ExplainNode says what stalls a node and its pods or, if it is cordoned, what keeps each pod on it. A user who may not
@@ -121,7 +145,7 @@ func (c *Client) ExplainNode(ctx context.Context, namespace string, target asses
 	if s.lacks(s.nodesErr, "list nodes", "whether it is cordoned or stalled"); s.scope.Namespace != "" {
 		s.notes, s.nodesErr = append(s.notes, "only the pods in namespace "+namespace+" were read"), nil
 	}
-	return s.explain(ctx, s.assess(judge), s.NodeGoal(name, s.total), detail)
+	return s.explain(ctx, s.assess(judge), s.NodeGoal(name, len(s.arrived)), detail)
 }
 
 func (s *survey) explain(ctx context.Context, pods []view.ClusterPod, goal view.Goal, detail Detail) (view.ClusterStatus, error) {
@@ -136,8 +160,10 @@ func (s *survey) explain(ctx context.Context, pods []view.ClusterPod, goal view.
 			return st, err
 		}
 	}
-	st.Notes = s.notesOn(ctx, st.Pods, "")
-	st.Scope, st.Goals = "", []view.Goal{goal}
+	if len(st.Causes) == 0 {
+		st = s.status(ctx, st.Pods) // the node may have named one
+	}
+	st.Scope, st.Goals, st.Notes = "", []view.Goal{goal}, s.notesOn(ctx, st.Pods, "")
 	return st, nil
 }
 
@@ -147,17 +173,18 @@ func (s *survey) deepen(ctx context.Context, object *corev1.Pod, pod *view.Clust
 	var own view.Explanation
 	if pod.Node != "" && (!s.Unreachable(pod.Node) || detail.Debug != nil) {
 		args := []string{"explain", fmt.Sprintf("--verbose=%t", detail.Verbose), "--", pod.Ref.UID}
-		switch asked, err := s.askChart(ctx, s.Objects, pod.Node, &own, args...); {
-		case asked && err == nil:
+		asked, err := askChart(ctx, s.Client, pod.Node, func(_ string, e view.Explanation) { own = e }, args...)
+		switch {
+		case own.Source != "":
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case detail.Debug != nil:
 			if err := s.snapshot(ctx, *detail.Debug, s.Objects, pod.Node, &own, args...); err != nil {
 				return err
 			}
-		case asked:
+		case asked.any:
 			pod.Warned = true // at least, the node has a crilens
-			s.lacks(err, "exec into the pods of namespace "+s.ChartNamespace, "the node's own answer, with the timeline")
+			s.lacks(cmp.Or(err, asked.failures[pod.Node]), "exec into the pods of namespace "+s.ChartNamespace, "the node's own answer, with the timeline")
 		}
 	}
 	// A node reads no event, claim or budget, so the API server may show more than it does.
@@ -165,7 +192,7 @@ func (s *survey) deepen(ctx context.Context, object *corev1.Pod, pod *view.Clust
 	if own.Source != "" && (known(own.Cause) && (pod.Cause == nil || !slices.Contains(toldByEvents, pod.Cause.Code)) || !known(pod.Cause)) {
 		pod.Explanation = own
 	} else if pod.Step != "" {
-		events, err := s.events(ctx, metav1.NamespaceSystem, "source=crilens,involvedObject.kind=Node,"+equals("involvedObject.name", pod.Node), nil)
+		events, err := s.events(ctx, metav1.NamespaceSystem, "source=crilens,involvedObject.kind=Node,"+equals("involvedObject.name", pod.Node))
 		s.lacks(err, "list events in namespace kube-system", "the evidence from the node")
 		assess.AddEvidence(pod, events)
 	}

@@ -27,11 +27,11 @@ func (c *Client) Status(ctx context.Context, scope Scope, debug *Debug) (view.Cl
 	if _, err := c.EachPod(ctx, scope, s.note); err != nil {
 		return view.ClusterStatus{}, err
 	}
-	if _, exists := s.Nodes[scope.Node]; scope.Node != "" && s.Nodes != nil && !exists && s.total == 0 {
+	if _, exists := s.Nodes[scope.Node]; scope.Node != "" && s.Nodes != nil && !exists && len(s.arrived) == 0 {
 		return view.ClusterStatus{}, fmt.Errorf("the cluster has no node %q", scope.Node)
 	}
 	s.readWorkloads(ctx)
-	if s.readEvents(ctx); s.total == 0 {
+	if s.readEvents(ctx); len(s.arrived) == 0 {
 		s.notes = append(s.notes, "there is no pod at all "+scope.String())
 	}
 	answers := s.assess(s.Pod)
@@ -104,7 +104,7 @@ func (s *survey) notesOn(ctx context.Context, pods []view.ClusterPod, asked stri
 	unwatched := sets.New[string]()
 	for _, pod := range pods {
 		unknown := pod.Cause != nil && pod.Cause.Code == diagnose.Unknown
-		if pod.Source != view.API || pod.Node == "" || !unknown && (pod.Doing == "" || asked == "") {
+		if pod.Source != view.API || pod.Step != "" && pod.Cause == nil || pod.Node == "" || !unknown && (pod.Doing == "" || asked == "") {
 			continue
 		}
 		if unknown {

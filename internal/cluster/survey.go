@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"time"
@@ -27,15 +28,17 @@ type survey struct {
 	*Client
 	scope Scope
 	pods  map[types.UID]*corev1.Pod
-	total int
+	// arrived has every pod that was noted, and whether it is where goal wants it.
+	arrived map[types.UID]bool
+	goal    func(*corev1.Pod) bool
 	// workloads are those that lack pods or have failed. A request that is refused or fails costs a note, not the answer.
-	workloads []assess.Workload
-	notes     []string
-	nodesErr  error
+	workloads           []assess.Workload
+	notes               []string
+	nodesErr, eventsErr error
 }
 
 func (c *Client) newSurvey(ctx context.Context, scope Scope) *survey {
-	s := &survey{Client: c, scope: scope, pods: map[types.UID]*corev1.Pod{}}
+	s := &survey{Client: c, scope: scope, pods: map[types.UID]*corev1.Pod{}, arrived: map[types.UID]bool{}, goal: assess.AtGoal}
 	s.Objects = assess.Objects{LastStart: map[string]time.Time{}, Newest: map[view.Owner]time.Time{}, Recovered: map[view.Owner]time.Time{}, Logs: c.Logs}
 	s.readNodes(ctx)
 	return s
@@ -55,8 +58,8 @@ func (s *survey) readNodes(ctx context.Context) (cordoned bool) {
 }
 
 func (s *survey) note(pod *corev1.Pod) {
-	s.total++
-	family, made := assess.Family(assess.OwnerOf(pod)), pod.CreationTimestamp.Time
+	s.arrived[pod.UID] = s.goal(pod)
+	family, made := view.OwnerOf(pod).Family(), pod.CreationTimestamp.Time
 	if s.Newest[family] = assess.Later(s.Newest[family], made); assess.AtGoal(pod) {
 		s.Recovered[family] = assess.Later(s.Recovered[family], made)
 		// A pod on the host's network runs no CNI plugin, and so shows nothing about the others.
@@ -72,30 +75,63 @@ func (s *survey) note(pod *corev1.Pod) {
 	s.pods[pod.UID] = pod
 }
 
+// podEvents leaves out the reasons that are most of a cluster's events, and explain nothing.
+const podEvents = "involvedObject.kind=Pod,reason!=Scheduled,reason!=Created,reason!=Started"
+
 // readEvents reads those of the pods, and makes ready to read whatever their waits lead to.
 func (s *survey) readEvents(ctx context.Context) {
-	s.Events, s.notes = map[types.UID][]*corev1.Event{}, nil
-	// These reasons are most of a cluster's events, and explain nothing.
-	namespace, selector := s.scope.Namespace, "involvedObject.kind=Pod,reason!=Scheduled,reason!=Created,reason!=Started"
+	namespace, selector := s.scope.Namespace, podEvents
 	for _, pod := range s.pods {
-		if s.Events[assess.EventUID(pod)] = nil; len(s.pods) == 1 {
+		if len(s.pods) == 1 {
 			namespace, selector = pod.Namespace, selector+","+equals("involvedObject.name", pod.Name)
 		}
 	}
-	events := func(namespace, selector string, wanted func(*corev1.Event) bool) assess.Lazy[*corev1.Event] {
+	if len(s.pods) > 0 {
+		s.listEvents(ctx, namespace, selector)
+	}
+	s.readOnDemand(ctx)
+}
+
+func (s *survey) listEvents(ctx context.Context, namespace, selector string) (version string) {
+	s.Events = map[types.UID][]*corev1.Event{}
+	for _, pod := range s.pods {
+		s.Events[assess.EventUID(pod)] = nil
+	}
+	version, s.eventsErr = each(ctx, s.core.Events(namespace).List, metav1.ListOptions{FieldSelector: selector}, func(e *corev1.Event) {
+		if _, wanted := s.Events[e.InvolvedObject.UID]; wanted {
+			s.noteEvent(e, false)
+		}
+	})
+	return version
+}
+
+// noteEvent keeps a pod's events in order, each in its latest version.
+func (s *survey) noteEvent(e *corev1.Event, deleted bool) {
+	uid := e.InvolvedObject.UID
+	events := slices.DeleteFunc(s.Events[uid], func(old *corev1.Event) bool { return old.Name == e.Name })
+	if !deleted {
+		at := sort.Search(len(events), func(i int) bool { return assess.LastSeen(events[i]).After(assess.LastSeen(e)) })
+		events = slices.Insert(events, at, e)
+	}
+	if s.Events[uid] = events; len(events) == 0 {
+		delete(s.Events, uid)
+	}
+}
+
+// readOnDemand forgets the objects that waits have led to, so that each is read again when an answer needs it.
+func (s *survey) readOnDemand(ctx context.Context) {
+	const eventsAdd = "what the kubelet and the controllers report, the steps and the exact ages"
+	namespace := s.scope.Namespace
+	events := func(selector string) assess.Lazy[*corev1.Event] {
 		return sync.OnceValue(func() []*corev1.Event {
-			events, err := s.events(ctx, namespace, selector, wanted)
-			s.lacks(err, "list events", "what the kubelet and the controllers report, the steps and the exact ages")
+			events, err := s.events(ctx, namespace, selector)
+			s.lacks(err, "list events", eventsAdd)
 			return events
 		})
 	}
-	if len(s.pods) > 0 {
-		for _, e := range events(namespace, selector, func(e *corev1.Event) bool { _, wanted := s.Events[e.InvolvedObject.UID]; return wanted })() {
-			s.Events[e.InvolvedObject.UID] = append(s.Events[e.InvolvedObject.UID], e)
-		}
-	}
-	namespace = s.scope.Namespace
-	s.ClaimEvents, s.FailedCreates = events(namespace, "involvedObject.kind=PersistentVolumeClaim", nil), events(namespace, "reason=FailedCreate", nil)
+	s.notes = nil
+	s.lacks(s.eventsErr, "list events", eventsAdd)
+	s.ClaimEvents, s.FailedCreates = events("involvedObject.kind=PersistentVolumeClaim"), events("reason=FailedCreate")
 	s.Claims = lazily[*corev1.PersistentVolumeClaim](ctx, s, "api/v1", namespace, "persistentvolumeclaims", "why a claim is not bound")
 	s.Peers = lazily[*corev1.Pod](ctx, s, "api/v1", namespace, "pods", "the pods that use up a budget")
 	s.Budgets = lazily[*policyv1.PodDisruptionBudget](ctx, s, "apis/policy/v1", namespace, "poddisruptionbudgets", "what blocks an eviction")

@@ -1,11 +1,10 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,109 +12,133 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/node/try"
-	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/view"
 )
 
 const (
 	frameInterval = time.Second
-	// Events and nodes are read again after rereadInterval, or at once if a pod's change came with an event, but for no
-	// more than a tenth of the time.
-	rereadInterval = 15 * time.Second
+	// Pods and events are watched. The rest is read again after rereadInterval, but for no more than a tenth of the time.
+	rereadInterval = 5 * time.Second
 	rereadShare    = 10
-	retryInterval  = 5 * time.Second
+	retryInterval  = 2 * time.Second
 )
 
-// Watch calls show with a status every second, until ctx ends or show or fail returns an error. It lists the pods once
-// and then watches them. An API server that has answered once is waited for, and fail is told why.
+// A follower says what a watch is for.
+type follower struct {
+	scope Scope
+	// note takes in a pod of the scope, and frame is called every second. An error from that ends the watch.
+	note  func(*survey, *corev1.Pod)
+	frame func(ctx context.Context, s *survey, reread bool) error
+	// fail is told why there is no frame for now.
+	fail func(time.Time, error) error
+}
+
+// Watch calls show with a status every second, until ctx ends or show or fail returns an error.
 func (c *Client) Watch(ctx context.Context, scope Scope, show func(view.ClusterStatus) error, fail func(time.Time, error) error) error {
+	return c.keepFollowing(ctx, follower{scope, (*survey).note, func(ctx context.Context, s *survey, reread bool) error {
+		if reread {
+			s.readWorkloads(ctx)
+		}
+		return show(s.status(ctx, s.assess(s.Pod)))
+	}, fail})
+}
+
+// keepFollowing waits for an API server that has answered once. Just after its start, that may even refuse a user.
+func (c *Client) keepFollowing(ctx context.Context, f follower) error {
 	var shown bool
-	var showErr error
+	var frameErr error
+	frame := f.frame
+	f.frame = func(ctx context.Context, s *survey, reread bool) error {
+		shown, frameErr = true, frame(ctx, s, reread)
+		return frameErr
+	}
 	for {
-		err := c.follow(ctx, scope, func(st view.ClusterStatus) error {
-			shown, showErr = true, show(st)
-			return showErr
-		})
-		switch {
+		switch err := c.follow(ctx, f); {
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // being interrupted is how a watch ends
-		case !shown, showErr != nil, apierrors.IsForbidden(err):
+		case !shown, frameErr != nil:
 			return err
-		case apierrors.IsResourceExpired(err):
-			continue
+		case !apierrors.IsResourceExpired(err):
+			if err := f.fail(time.Now(), err); err != nil {
+				return err
+			}
+			try.Sleep(ctx, retryInterval)
 		}
-		if err := fail(time.Now(), err); err != nil {
-			return err
-		}
-		try.Sleep(ctx, retryInterval)
 	}
 }
 
-// follow returns once the pods must be listed anew.
-func (c *Client) follow(ctx context.Context, scope Scope, show func(view.ClusterStatus) error) error {
-	s := c.newSurvey(ctx, scope)
-	version, err := c.EachPod(ctx, scope, s.note)
+// follow lists the pods and their events, and then watches them. It returns once they must be listed anew.
+func (c *Client) follow(ctx context.Context, f follower) error {
+	s := c.newSurvey(ctx, f.scope)
+	version, err := c.EachPod(ctx, f.scope, func(pod *corev1.Pod) { f.note(s, pod) })
 	if err != nil {
 		return err
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	changes, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{
+	pods, events := changes(ctx, c.core.Pods(f.scope.Namespace).Watch, f.scope.options(), version, fail), (<-chan watch.Event)(nil)
+	version = s.listEvents(ctx, f.scope.Namespace, podEvents)
+	if s.eventsErr == nil && c.may(ctx, authorizationv1.ResourceAttributes{Verb: "watch", Resource: "events", Namespace: f.scope.Namespace}) {
+		events = changes(ctx, c.core.Events(f.scope.Namespace).Watch, metav1.ListOptions{FieldSelector: podEvents}, version, fail)
+	}
+	var due time.Time
+	for frame := time.After(0); ctx.Err() == nil; {
+		var change watch.Event
+		select {
+		case change = <-pods:
+		case change = <-events:
+		case now := <-frame:
+			reread := now.After(due)
+			if reread && !due.IsZero() && s.readNodes(ctx) {
+				return apierrors.NewResourceExpired("a node has been cordoned, so its Ready pods count too")
+			}
+			if reread && events == nil {
+				s.listEvents(ctx, f.scope.Namespace, podEvents)
+			}
+			if reread {
+				s.readOnDemand(ctx)
+			}
+			s.Now = time.Now().UTC()
+			if err := f.frame(ctx, s, reread); err != nil {
+				return err
+			}
+			if frame = time.After(frameInterval); reread {
+				due = time.Now().Add(max(rereadInterval, rereadShare*time.Since(now)))
+			}
+			continue
+		}
+		switch object := change.Object.(type) {
+		case *corev1.Event:
+			s.noteEvent(object, change.Type == watch.Deleted)
+		case *corev1.Pod:
+			if f.note(s, object); change.Type == watch.Deleted {
+				delete(s.pods, object.UID)
+				delete(s.arrived, object.UID)
+			}
+		default:
+			fail(apierrors.FromObject(object))
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// changes watches from a version on. It calls fail where the library would try again in silence, while old objects are
+// shown as current.
+func changes(ctx context.Context, open cache.WatchFuncWithContext, selected metav1.ListOptions, version string, fail func(error)) <-chan watch.Event {
+	w, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.LabelSelector, options.FieldSelector = scope.Selector, scope.options().FieldSelector
-			w, err := c.core.Pods(scope.Namespace).Watch(ctx, options)
+			options.LabelSelector, options.FieldSelector = selected.LabelSelector, selected.FieldSelector
+			w, err := open(ctx, options)
 			if err != nil {
-				fail(err) // the library would try again in silence, while old pods are shown as current
+				fail(err)
 			}
 			return w, err
 		},
 	})
 	if err != nil {
-		return err
+		fail(err)
+		return nil
 	}
-	var due, earliest time.Time
-	for frame := time.After(0); ; {
-		select {
-		case change, open := <-changes.ResultChan():
-			switch pod, isPod := change.Object.(*corev1.Pod); {
-			case !open:
-				return context.Cause(ctx)
-			case !isPod:
-				return apierrors.FromObject(change.Object)
-			case change.Type == watch.Deleted:
-				delete(s.pods, pod.UID)
-			default:
-				if cameWithEvent(cmp.Or(s.pods[pod.UID], &corev1.Pod{}), pod) {
-					due = time.Time{}
-				}
-				s.note(pod)
-			}
-		case now := <-frame:
-			if now.After(due) && now.After(earliest) {
-				if !earliest.IsZero() && s.readNodes(ctx) {
-					return apierrors.NewResourceExpired("a node has been cordoned, so its Ready pods count too")
-				}
-				s.readWorkloads(ctx)
-				s.readEvents(ctx)
-				due, earliest = time.Now().Add(rereadInterval), time.Now().Add(rereadShare*time.Since(now))
-			}
-			if s.Now = time.Now().UTC(); ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			if err := show(s.status(ctx, s.assess(s.Pod))); err != nil {
-				return err
-			}
-			frame = time.After(frameInterval)
-		}
-	}
-}
-
-// cameWithEvent reports whether an event explains the change: a new warning, or another run of a postStart hook.
-func cameWithEvent(before, after *corev1.Pod) bool {
-	return kube.PodStuckOf(before).Message != kube.PodStuckOf(after).Message || slices.ContainsFunc(after.Spec.Containers, func(c corev1.Container) bool {
-		was, is := evidence.StatusOf(before, c.Name), evidence.StatusOf(after, c.Name)
-		return c.Lifecycle != nil && c.Lifecycle.PostStart != nil && was.ContainerID != is.ContainerID
-	})
+	return w.ResultChan()
 }

@@ -16,8 +16,6 @@ import (
 const (
 	// Refresh is the longest that a warning goes without being written again. Events expire after an hour.
 	Refresh = 25 * time.Minute
-	// progressAfter is how long a step runs beyond any granted time before its first event.
-	progressAfter = 15 * time.Second
 	// causeWait is how long a warning waits for an inspection that names its cause.
 	causeWait = 1200 * time.Millisecond
 	// unwitnessedWait is how long a wait that began unseen is watched before it is reported. It may be just ending.
@@ -32,12 +30,18 @@ type Alerts struct {
 	steps    map[*timeline.Clock]*Said
 	// cuts counts the calls of each pod that were cut, or would have been.
 	cuts map[*timeline.Pod]int32
+	// lastWrite is when anything was last said of a step.
+	lastWrite time.Time
 }
 
 // Said is what has been said of one step. It is saved for the next observer.
 type Said struct {
-	Progressed time.Duration // the counted time at the last StepProgress
+	// Progressed is the counted time at the last StepProgress that was logged. Shown is when the last of all was written.
+	Progressed time.Duration
 	Progresses int32
+	Shown      time.Time
+	// doing is what that one said, in short.
+	doing doing
 
 	Passed  time.Time // when it was first seen to be over budget
 	Warned  time.Time
@@ -69,7 +73,7 @@ func (as *Alerts) record(c *timeline.Clock) *Said {
 	return as.steps[c]
 }
 
-// Due returns what is to be said of a step now.
+// Due returns the warnings that a step is to get now.
 func (as *Alerts) Due(c *timeline.Clock, now time.Time) (due []Notification) {
 	budget, budgeted := c.Budget()
 	if !c.Live(now) || c.Excused() || !budgeted && c.Abandoned == nil {
@@ -87,17 +91,8 @@ func (as *Alerts) Due(c *timeline.Clock, now time.Time) (due []Notification) {
 	if c.Over(now) {
 		due = append(due, a.overBudget(c, f, now)...)
 	}
-	// Each interval is as long as the step had run at the last event.
-	beyond := c.Counted(now)
-	if f.Cause == nil || !f.Cause.Is(diagnose.WastesGrace) {
-		beyond -= c.Last.Granted
-	}
-	if budgeted && f.Cause != nil && !f.Cause.Is(diagnose.Benign) && beyond >= max(progressAfter, a.Progressed+min(a.Progressed, Refresh)) {
-		a.Progressed = beyond
-		a.Progresses++
-		n := progress(c, f, now)
-		n.PodOnly, n.Count = true, a.Progresses
-		due = append(due, n)
+	if len(due) > 0 {
+		as.lastWrite = now
 	}
 	return due
 }

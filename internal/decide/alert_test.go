@@ -51,6 +51,7 @@ func (h *hangingCall) pass(d time.Duration) {
 			h.Timeline.Observe(c, h.findings.Note(c, evidence.Snapshot{}, h.cause, h.Now).Activity(), h.Now)
 			h.note(h.alerts.Due(c, h.Now))
 		}
+		h.note(h.alerts.Progress(h.Timeline, h.Now))
 	}
 }
 
@@ -68,9 +69,9 @@ func (h *hangingCall) require(t *testing.T, reason Reason, want ...string) {
 	}
 }
 
-func TestStepWithinFifteenSecondsSaysNothing(t *testing.T) {
+func TestStepWithinFiveSecondsSaysNothing(t *testing.T) {
 	h := newHangingCall(t, "")
-	h.pass(14 * time.Second)
+	h.pass(4 * time.Second)
 	h.End(step.OK)
 	if len(h.sent) > 0 {
 		t.Errorf("it said %+v", h.sent)
@@ -82,7 +83,7 @@ func TestEventsOfALongHangNeverExpire(t *testing.T) {
 	h.pass(80 * time.Minute)
 	h.End(step.OK)
 	var progress []string
-	for _, at := range strings.Fields("15s 30s 1m0s 2m0s 4m0s 8m0s 16m0s 32m0s 57m0s") {
+	for _, at := range strings.Fields("5s 10s 20s 40s 1m20s 2m40s 5m20s 10m40s 21m20s 42m40s 1h7m40s") {
 		progress = append(progress, at+" cni-hung")
 	}
 	h.require(t, StepProgress, progress...)
@@ -192,9 +193,9 @@ func TestEndOfAStepNamesItAsItsWarningDid(t *testing.T) {
 func TestStepWithinItsBudgetIsNotCalledHung(t *testing.T) {
 	h := newHangingCall(t, "")
 	h.cause.Traits |= diagnose.Hang
-	h.pass(30 * time.Second)
-	h.require(t, StepProgress, "15s ", "30s cni-hung")
-	if text := h.sent[0].ForPod; text != "RunPodSandbox has run 15s: a plugin waits" {
+	h.pass(40 * time.Second)
+	h.require(t, StepProgress, "5s ", "10s ", "20s ", "40s cni-hung")
+	if text := h.sent[0].ForPod; text != "RunPodSandbox has run 5s: a plugin waits" {
 		t.Errorf("its first event is %q", text)
 	}
 }
@@ -241,10 +242,34 @@ func TestWarningIsWordedAnewOnceForADeletion(t *testing.T) {
 }
 
 func TestOnlyAWastedGracePeriodIsTold(t *testing.T) {
-	for traits, want := range map[diagnose.Trait][]string{diagnose.WastesGrace: {"15s cni-hung"}, diagnose.Benign: nil} {
+	for traits, want := range map[diagnose.Trait][]string{diagnose.WastesGrace: {"5s cni-hung", "10s cni-hung", "20s cni-hung"}, diagnose.Benign: nil} {
 		h := newHangingCall(t, "")
 		h.Clock.Last.Granted, h.cause.Traits = time.Hour, diagnose.Silent|traits
 		h.pass(20 * time.Second)
 		h.require(t, StepProgress, want...)
+	}
+}
+
+func TestPodsTakeTurnsToShowProgress(t *testing.T) {
+	for pods, oldest := range map[int]time.Duration{1: 3 * time.Second, 5: 5 * time.Second, 20: 20 * time.Second} {
+		h := newHangingCall(t, "budgets: {RunPodSandbox: never}")
+		for id := uint64(100); id < uint64(99+pods); id++ {
+			target := &step.Target{Namespace: "shop", Pod: fmt.Sprint(id), UID: fmt.Sprint(id)}
+			h.Timeline.Apply(step.Change{Key: step.CallKey{ID: id}, Call: step.Call{ID: id, Method: step.RunPodSandbox, Target: target}, At: h.Now})
+		}
+		for done := range int64(100) {
+			h.cause.Progress = &diagnose.Progress{Done: done}
+			h.pass(time.Second)
+		}
+		last := map[string]time.Duration{}
+		for i, n := range h.sent {
+			if at, shown := last[n.Pod.UID]; shown && h.times[i]-at > oldest || i > 0 && h.times[i]-h.times[i-1] < time.Second {
+				t.Fatalf("of %d pods, %s was shown at %v and then at %v", pods, n.Pod, at, h.times[i])
+			}
+			last[n.Pod.UID] = h.times[i]
+		}
+		if len(last) != pods {
+			t.Errorf("%d of %d pods were shown", len(last), pods)
+		}
 	}
 }

@@ -73,3 +73,5 @@ func (l listener) ClockStopped(c *timeline.Clock, at time.Time) {
 func (listener) PhaseEnded(*timeline.Phase) {}
 func (listener) PodForgotten(*timeline.Pod) {}
 func (listener) PodDropped()                {}
+
+func (listener) PodStarted(*timeline.Pod, time.Time) {}

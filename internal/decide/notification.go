@@ -52,11 +52,13 @@ type Notification struct {
 	Count int32
 	// First is set on the first warning that a step has passed its budget.
 	First bool
-	// Overrun is set on each such warning.
+	// Update only brings a StepProgress up to date, and is not worth a line in the log.
+	Update bool
+	// Overrun is set on each such warning, and on a StepProgress.
 	Overrun Overrun `json:",omitzero"`
 }
 
-// Overrun has the parts of a warning that a step has passed its budget, for programs.
+// Overrun has the parts of what is said of a step that takes long, for programs.
 type Overrun struct {
 	// Container is set if the warning's text names one.
 	Container string
@@ -66,6 +68,7 @@ type Overrun struct {
 	Attempts        int
 	Budget          time.Duration
 	Summary, Advice string
+	Progress        *diagnose.Progress
 	// Command ends OperatorAdvice, and Advice if that is the same. The rest is only for those who may see the node.
 	Command, OperatorAdvice string
 	Evidence                []string
@@ -74,7 +77,7 @@ type Overrun struct {
 func overrun(c *timeline.Clock, cause diagnose.Cause, now time.Time) Overrun {
 	o := Overrun{
 		Container: namedContainer(c), Since: now.Add(-max(c.Failing(now), c.Ran(now))), StartUnknown: c.StartUnknown,
-		Summary: cause.Summary, Advice: cause.Advice, Command: cause.Command, OperatorAdvice: cause.AdviceForOperator(), Evidence: firstFacts(cause),
+		Summary: cause.Summary, Progress: cause.Progress, Advice: cause.Advice, Command: cause.Command, OperatorAdvice: cause.AdviceForOperator(), Evidence: firstFacts(cause),
 	}
 	o.Budget, _ = c.Budget()
 	if retried(c) {
@@ -91,19 +94,6 @@ func about(c *timeline.Clock, reason Reason, cause diagnose.Cause, headline stri
 		ForPod: text + try(cause.Advice), ForNode: text + Details(cause),
 		PodOnly: cause.Is(diagnose.Workload) || c.Step.Is(step.Workload) && cause.Code == diagnose.Unknown,
 	}
-}
-
-// progress tells how a step is getting on, without calling it hung before its time.
-func progress(c *timeline.Clock, f Finding, now time.Time) Notification {
-	cause, headline := f.Reported(), title(c)+" "+lasted(c, now)
-	if f.Cause.Is(diagnose.WastesGrace) {
-		cause = *f.Cause
-	}
-	n := about(c, StepProgress, cause, headline)
-	if premature(cause, c, now) {
-		n.Cause, n.ForPod, n.ForNode = "", headline+": "+cause.Summary, headline+": "+cause.Summary
-	}
-	return n
 }
 
 // topic keeps the events of a start apart from those of the same step in a restart or the termination.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
@@ -106,7 +107,7 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	age := now.Sub(c.Since)
 	gap := min(now.Sub(f.first)/4, maxGap)
 	// Only a fresh inspection lets a pull be cut for standing still.
-	if c.Progressing() || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
+	if c.Progressing() || f.Cause != nil && f.Cause.Progress != nil && !f.Cause.Is(diagnose.Stalled) || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
 		gap = progressGap
 	} else if c.Expected() && c.Pod.API == f.Seen.API {
 		gap = idleGap

@@ -56,6 +56,8 @@ const (
 	Guess
 	// Stalled is a step whose progress is measured, and has stopped.
 	Stalled
+	// Lasting is a fault that waiting will not mend.
+	Lasting
 	// Mismatch is a disagreement between the API server and the runtime, which has an event reason of its own.
 	Mismatch
 
@@ -107,13 +109,15 @@ type Cause struct {
 	// name a wait for which no call was seen.
 	Step  step.Name
 	Since time.Time
+	// Part is the stretch of that step that is going on, such as one CNI plugin.
+	Part string
 }
 
 // View is the cause as those who may see the node are told it. Only with logs are its quotes whole.
 func (c Cause) View(logs bool) *view.Cause {
 	return &view.Cause{
 		Code: c.Code, Summary: c.Summary, Advice: c.AdviceForOperator(), Command: c.Command, Evidence: c.Evidence,
-		Chain: c.Chain, Quotes: quoteViews(c.Quotes, logs), Failing: c.Is(Silent) && !c.Is(Benign), WaitsFor: c.WaitsFor,
+		Chain: c.Chain, Quotes: quoteViews(c.Quotes, logs), Failing: c.Is(Silent) && !c.Is(Benign), WaitsFor: c.WaitsFor, Lasting: c.Is(Lasting),
 	}
 }
 

@@ -54,6 +54,9 @@ func Trim(pod *corev1.Pod) *corev1.Pod {
 		common := corev1.EphemeralContainerCommon(trimContainers([]corev1.Container{corev1.Container(debug.EphemeralContainerCommon)})[0])
 		trimmed.Spec.EphemeralContainers = append(trimmed.Spec.EphemeralContainers, corev1.EphemeralContainer{EphemeralContainerCommon: common})
 	}
+	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil {
+		trimmed.OwnerReferences = []metav1.OwnerReference{{Kind: ref.Kind, Name: ref.Name, Controller: ref.Controller}}
+	}
 	if hash, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]; ok {
 		trimmed.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: safetext.Name(hash)}
 	}

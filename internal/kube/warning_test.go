@@ -15,7 +15,7 @@ import (
 func TestARepeatedWarningPatchesItsAnnotation(t *testing.T) {
 	patches := make(chan corev1.Event, 1)
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		stored := corev1.Event{Source: corev1.EventSource{Component: Component}}
+		stored := corev1.Event{Type: corev1.EventTypeWarning, Source: corev1.EventSource{Component: Component}}
 		if err := json.NewDecoder(r.Body).Decode(&stored); err != nil || r.Method != http.MethodPatch {
 			t.Errorf("%s: %v", r.Method, err)
 		}
@@ -32,7 +32,7 @@ func TestARepeatedWarningPatchesItsAnnotation(t *testing.T) {
 		t.Fatal(err)
 	}
 	event := &corev1.Event{Count: 2}
-	event.Namespace, event.Name, event.Annotations = "shop", "web", Warning{Summary: "it still hangs"}.Annotations()
+	event.Namespace, event.Name, event.Annotations = "shop", "web", Warning{Summary: "it still hangs"}.Annotations(corev1.EventTypeWarning)
 	if err := client.WriteEvent(t.Context(), event); err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/node/inspect"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
 )
 
@@ -89,7 +91,7 @@ func (o *observer) inspect(ctx context.Context, now time.Time) {
 			o.link.Verify() // it may be waiting only for news from the API server
 		}
 	}
-	if len(in.questions) > 0 {
+	if len(in.questions) > 0 || slices.ContainsFunc(clocks, func(c *timeline.Clock) bool { return c.Step == step.Readiness }) {
 		in.Unready = o.timeline.Unready()
 	}
 	o.questions = nil
@@ -133,6 +135,9 @@ func (o *observer) inspected(in inspection, at time.Time) {
 			o.handover.changed = o.handover.changed || before == nil || before.Code != f.Cause.Code || f.Cause.Progress != nil
 			if f.Fading() && c.Over(at) {
 				o.scheduler.Request(decide.Urgent) // what was reported may no longer be true
+			}
+			if len(c.Open) > 0 {
+				c.Open[0].NotePart(in.causes[i].Part, in.causes[i].Since, began)
 			}
 			o.timeline.Observe(c, f.Activity(), at)
 		}

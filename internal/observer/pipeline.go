@@ -65,7 +65,7 @@ func (p *pipeline) act(cut func(call step.CallKey, message string), now time.Tim
 		if !p.health.Runtime.Listed.IsZero() {
 			for _, due := range p.alerts.DueCuts(c, now) {
 				if due.ReportOnly {
-					p.reportCut(decide.DeadlineWouldApply, due.Call, p.findings.Of(c).OfAttempt(due.Call), due.Message)
+					p.reportCut(decide.DeadlineWouldApply, due.Call, p.findings.Of(c).OfAttempt(due.Call), due.Message, now)
 				} else {
 					cut(due.Call.Key, due.Message) // reported only if the cut is what ends the call
 				}
@@ -75,6 +75,9 @@ func (p *pipeline) act(cut func(call step.CallKey, message string), now time.Tim
 		if !p.alerts.Said(c).Warned.IsZero() {
 			p.slow.Running(c, now)
 		}
+	}
+	for _, n := range p.alerts.Progress(p.timeline, now) {
+		p.report(n)
 	}
 	p.slow.Advance(now)
 }
@@ -91,8 +94,9 @@ func (p *pipeline) reportStep(c *timeline.Clock, due []decide.Notification, now 
 	}
 }
 
-func (p *pipeline) reportCut(reason decide.Reason, s *timeline.Step, cause *diagnose.Cause, message string) {
+func (p *pipeline) reportCut(reason decide.Reason, s *timeline.Step, cause *diagnose.Cause, message string, now time.Time) {
 	p.metrics.Cut(s.Name, reason == decide.DeadlineWouldApply)
+	p.slow.Cut(s, reason == decide.DeadlineWouldApply, cause, message, now)
 	p.report(p.alerts.Cut(reason, s, cause, message))
 }
 
@@ -125,7 +129,7 @@ func (p *pipeline) StepEnded(s *timeline.Step) {
 		return
 	}
 	if s.Outcome == step.Cut {
-		p.reportCut(decide.DeadlineEnforced, s, cause, s.Error)
+		p.reportCut(decide.DeadlineEnforced, s, cause, s.Error, s.End)
 	}
 	if s.Call != nil && codes.Code(s.Call.End.Code) == codes.Unavailable && p.health.Runtime.Down == "" {
 		p.scheduler.Request(decide.Urgent)
@@ -136,7 +140,19 @@ func (p *pipeline) StepEnded(s *timeline.Step) {
 }
 
 // PhaseEnded implements timeline.Listener.
-func (p *pipeline) PhaseEnded(phase *timeline.Phase) { p.spans.Phase(phase) }
+func (p *pipeline) PhaseEnded(phase *timeline.Phase) {
+	if s := phase.Scheduling(); s != nil {
+		if p.StepEnded(s); p.slow.Scheduled(s) {
+			p.metrics.OverBudget(s.Name, "unscheduled")
+		}
+	}
+	p.spans.Phase(phase)
+}
+
+// PodStarted implements timeline.Listener.
+func (p *pipeline) PodStarted(pod *timeline.Pod, at time.Time) {
+	p.metrics.Start(p.slow.Started(pod, at).Workload, at.Sub(pod.Phases[0].Began()))
+}
 
 // ClockStopped implements timeline.Listener.
 func (p *pipeline) ClockStopped(c *timeline.Clock, at time.Time) {

@@ -36,7 +36,7 @@ type Options struct {
 	Config *config.Config
 	// FeedDir has a socket for each relay, named by its PID. It is empty in observe mode.
 	FeedDir string
-	// HistoryDir is made when the first step is slow.
+	// HistoryDir is made with the first record.
 	HistoryDir string
 	Version    string
 	Restarts   uint64
@@ -55,6 +55,7 @@ const flushLimit = time.Second
 // Run observes the node and reports what it sees, until ctx ends.
 func Run(ctx context.Context, o Options) error {
 	m := metrics.New(o.Version)
+	m.MaxWorkloads = o.Config.MetricsWorkloads
 	log, flush := events.NewLog(o.Log, func() { m.Dropped(metrics.DroppedLogLines, 1) })
 	defer flush()
 	exporter, err := tracing.New(tracing.Options{
@@ -189,10 +190,15 @@ func (o *observer) keepHistory() (stop func()) {
 	if o.Config.History.MaxSize == 0 {
 		return func() {}
 	}
-	o.history = history.NewWriter(o.HistoryDir, o.Config.History.MaxSize, o.log, func() { o.metrics.Dropped(metrics.DroppedHistory, 1) })
-	o.slow.Record = o.history.Add
+	dropped := func() { o.metrics.Dropped(metrics.DroppedHistory, 1) }
+	o.history = history.NewWriter(o.HistoryDir, o.Config.History.MaxSize, o.log, dropped)
+	starts := history.NewWriter(history.StartsDir(o.HistoryDir), o.Config.History.MaxSize, o.log, dropped)
+	o.slow.Record, o.slow.RecordStart = o.history.Add, starts.AddStart
 	return func() {
 		o.slow.RecordRunning(time.Now())
+		var closing sync.WaitGroup
+		closing.Go(func() { starts.Close(flushLimit) })
 		o.history.Close(flushLimit)
+		closing.Wait()
 	}
 }

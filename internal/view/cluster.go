@@ -45,10 +45,3 @@ type ClusterPod struct {
 	// Warned is set if the cause is from a warning of the node's crilens.
 	Warned bool `json:"-"`
 }
-
-// Owner is the workload that a pod belongs to.
-type Owner struct {
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-}

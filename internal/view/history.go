@@ -1,6 +1,8 @@
 package view
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/step"
@@ -13,6 +15,8 @@ type History struct {
 	Steps []SlowStep `json:"steps"`
 	// Totals has the cause that cost the most time first.
 	Totals []Total `json:"totals"`
+	// Cuts has the calls that were cut, or would have been. Error is what the kubelet was told, or would have been.
+	Cuts []SlowStep `json:"cuts,omitempty"`
 }
 
 // SlowStep is a step that passed its budget. The fields that Pod has too mean the same.
@@ -40,6 +44,10 @@ type SlowStep struct {
 	Ongoing bool `json:"ongoing,omitempty"`
 	// Deleted is set when the pod was deleted before it had started.
 	Deleted bool `json:"deleted,omitempty"`
+	// Cut is set only for one of a history's Cuts: "made", or under reportOnly "reported".
+	Cut string `json:"cut,omitempty"`
+	// Node is set in the history of a cluster.
+	Node string `json:"node,omitempty"`
 }
 
 // End is when the step ended, or was last seen.
@@ -53,4 +61,31 @@ type Total struct {
 	Seconds float64 `json:"seconds"`
 	Steps   int     `json:"steps"`
 	Pods    int     `json:"pods"`
+}
+
+// Totals adds up steps that are in the order in which they began.
+func Totals(list []SlowStep) []Total {
+	type podAndCause struct {
+		uid  string
+		code Code
+	}
+	counted := map[podAndCause]time.Time{} // until when
+	sums := []Total{}
+	for _, s := range list {
+		i := slices.IndexFunc(sums, func(t Total) bool { return t.Code == s.Cause.Code })
+		if i < 0 {
+			i, sums = len(sums), append(sums, Total{Code: s.Cause.Code})
+		}
+		key := podAndCause{s.Ref.UID, s.Cause.Code}
+		until, seen := counted[key]
+		if sums[i].Steps++; !seen && s.Ref.UID != "" {
+			sums[i].Pods++
+		}
+		if s.End().After(until) {
+			sums[i].Seconds += min(s.Seconds, s.End().Sub(until).Seconds())
+			counted[key] = s.End()
+		}
+	}
+	slices.SortStableFunc(sums, func(a, b Total) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	return sums
 }

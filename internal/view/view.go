@@ -122,6 +122,8 @@ type Cause struct {
 	Quotes []Quote `json:"quotes,omitempty"`
 	// Failing is set for a fault that raises no warning, as the kubelet reports it already or the pod is not stuck.
 	Failing bool `json:"failing,omitempty"`
+	// Lasting is set for a fault that waiting will not mend.
+	Lasting bool `json:"lasting,omitempty"`
 	// WaitsFor, such as "a finalizer", says what the pod waits for where the name of its step does not.
 	WaitsFor string `json:"waitsFor,omitempty"`
 }
@@ -171,6 +173,17 @@ type Step struct {
 	StartUnknown bool         `json:"atLeast,omitempty"`
 	Outcome      step.Outcome `json:"outcome,omitempty"`
 	Error        string       `json:"error,omitempty"`
+	// Unaccounted is set for a time in which no call could be seen, and nothing else showed what went on.
+	Unaccounted bool `json:"unaccounted,omitempty"`
+	// Parts split a slow step, as far as inspections saw it.
+	Parts []Part `json:"parts,omitempty"`
+}
+
+// Part is a stretch of a step, such as one CNI plugin or the unpacking of an image.
+type Part struct {
+	Name    string    `json:"name"`
+	Start   time.Time `json:"start"`
+	Seconds float64   `json:"seconds"`
 }
 
 // Health is what an observer can see, for doctor, install and readiness probes.

@@ -78,7 +78,7 @@ func (o Objects) Listed(pod *corev1.Pod, answer view.ClusterPod) bool {
 	if !answer.Finished || answer.Cause == nil || answer.Owner == (view.Owner{}) {
 		return answer.Cause != nil || answer.Doing != ""
 	}
-	family, made := Family(answer.Owner), pod.CreationTimestamp.Time
+	family, made := answer.Owner.Family(), pod.CreationTimestamp.Time
 	return (!o.Recovered[family].After(made) || answer.Cause.Code == "evicted") && (!o.Newest[family].After(made) || o.Now.Sub(Later(answer.Since, made)) < time.Hour)
 }
 
@@ -93,7 +93,7 @@ func (o Objects) Pod(pod *corev1.Pod) view.ClusterPod {
 
 // ownCause prefers the word of the node's crilens, unless the node has fallen silent since.
 func (o Objects) ownCause(pod *corev1.Pod) view.ClusterPod {
-	answer := view.ClusterPod{Owner: OwnerOf(pod)}
+	answer := view.ClusterPod{Owner: view.OwnerOf(pod)}
 	answer.Header = view.Header{SchemaVersion: view.SchemaVersion, Node: pod.Spec.NodeName, Source: view.API, Time: o.Now}
 	answer.Pod = view.Pod{Ref: view.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(EventUID(pod))}, State: stateOf(pod)}
 	v := &answer.Pod
@@ -110,6 +110,7 @@ func (o Objects) ownCause(pod *corev1.Pod) view.ClusterPod {
 	// Where a crilens runs, it knows the budget.
 	overdue := o.overdue(pod) && (!o.Watched(pod.Spec.NodeName) || pod.DeletionTimestamp != nil)
 	lost, isLost := o.lostNode(pod, events)
+	told, isTold := o.progress(pod)
 	switch {
 	case isLost && !(isWarned && warned.explainsSilence(lost.Since)) && !(evidence.Finished(pod) && isProven) && !v.Finished:
 		if isWarned {
@@ -119,10 +120,16 @@ func (o Objects) ownCause(pod *corev1.Pod) view.ClusterPod {
 	case isWarned:
 		warned.pod.Ref, warned.pod.State, warned.pod.OverBudget = v.Ref, v.State, true
 		if *v, answer.Warned = warned.pod, true; isProven && proven.Code == v.Cause.Code {
-			v.Cause.Quotes = proven.View(o.Logs).Quotes // a node reads no events
+			v.Cause.Quotes, v.Cause.Lasting = proven.View(o.Logs).Quotes, proven.Is(diagnose.Lasting) // a node reads no events
 		}
+		if isTold && told.Step == v.Step && told.Progress != nil {
+			v.Cause.Summary, v.Progress = told.Doing, told.Progress // the warning's figures are of its time
+		}
+	case isTold && !AtGoal(pod) && (!isProven || !proven.Is(diagnose.Silent) && len(proven.Quotes) == 0):
+		told.Ref, told.State = v.Ref, v.State
+		*v = told
 	case isProven && (proven.Is(diagnose.Benign) || !proven.Is(diagnose.Silent) && len(proven.Quotes) == 0 && !overdue):
-		v.Doing, v.Container = cmp.Or(o.progress(pod), proven.Summary), proven.Container
+		v.Doing, v.Container = proven.Summary, proven.Container
 	case isProven:
 		v.Cause, v.Container, v.Since, v.OverBudget = proven.View(o.Logs), proven.Container, proven.Since, overdue && !proven.Is(diagnose.Silent)
 		if v.Cause.Failing = !v.OverBudget; !proven.Is(diagnose.Silent) || v.Since.IsZero() {

@@ -58,7 +58,7 @@ func (s *scene) warns(w kube.Warning, age time.Duration) *corev1.Event {
 	if w.Since.IsZero() {
 		w.Since = ago(age + time.Duration(w.BudgetSeconds)*time.Second).Time
 	}
-	e.Annotations = w.Annotations()
+	e.Annotations = w.Annotations(corev1.EventTypeWarning)
 	return e
 }
 
@@ -184,7 +184,7 @@ func TestFieldsOfAWarningAreReadAsUntrustedText(t *testing.T) {
 	}
 	s := newScene()
 	s.warns(fields, 0)
-	want := "StartContainer app 1m5s true 2 10 {hook-hung the hook (sleep) hangs look (on the node): ps -p 1 ps -p 1 [{a (1) 0 } {b? 0 }] [] [] false }"
+	want := "StartContainer app 1m5s true 2 10 {hook-hung the hook (sleep) hangs look (on the node): ps -p 1 ps -p 1 [{a (1) 0 } {b? 0 }] [] [] false false }"
 	if p := s.answer(); fmt.Sprintf("%v %v %v %v %v %v %v", p.Step, p.Container, now.Sub(p.Since), p.StartUnknown, p.Attempts, p.BudgetSeconds, *p.Cause) != want {
 		t.Errorf("%+v, %+v", p, p.Cause)
 	}
@@ -333,7 +333,7 @@ func TestFailedTryOfAJobThatHasSucceededIsNotListed(t *testing.T) {
 	s.Pod.Status.Phase, s.Spec.RestartPolicy = corev1.PodFailed, corev1.RestartPolicyNever
 	s.Pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1}}
 	before := s.Listed(s.Pod, s.answer())
-	s.Recovered = map[view.Owner]time.Time{OwnerOf(s.Pod): now}
+	s.Recovered = map[view.Owner]time.Time{view.OwnerOf(s.Pod): now}
 	if after := s.Listed(s.Pod, s.answer()); !before || after {
 		t.Errorf("listed before the success: %t, and after: %t", before, after)
 	}
@@ -381,5 +381,37 @@ func TestPartitionHoldsARolloutOnPurpose(t *testing.T) {
 	}
 	if set.Status.ReadyReplicas = 3; !WorkloadOf(set).Reached {
 		t.Errorf("with all pods Ready: %+v", WorkloadOf(set))
+	}
+}
+
+func TestProgressIsShownUntilThePodMovesOn(t *testing.T) {
+	pull := kube.Warning{Step: "PullImage", Since: ago(20 * time.Second).Time, Summary: "downloading", Progress: &view.Progress{Done: 5, Total: 9}}
+	for name, c := range map[string]struct {
+		then  func(*scene)
+		shown bool
+	}{
+		"nothing has happened": {func(*scene) {}, true},
+		"the image is there": {func(s *scene) {
+			s.event("kubelet", "Pulled", "", 0)
+			s.Events["u"][1].Type = corev1.EventTypeNormal
+		}, false},
+		"crilens has fallen silent": {func(s *scene) { s.Now = now.Add(5 * time.Minute) }, false},
+	} {
+		s := newScene()
+		e := s.warns(pull, 2*time.Second)
+		e.Type, e.Reason, e.Annotations = corev1.EventTypeNormal, "StepProgress", pull.Annotations(corev1.EventTypeNormal)
+		c.then(s)
+		if got := s.answer(); (got.Step == "PullImage" && got.Doing == "downloading" && got.Progress.Done == 5 && got.Cause == nil) != c.shown {
+			t.Errorf("%s: %+v", name, got.Pod)
+		}
+	}
+}
+
+func TestRolloutEndsWhenKubectlSaysSo(t *testing.T) {
+	for status, reached := range map[[4]int32]bool{{2, 2, 2, 2}: true, {2, 2, 2, 1}: false, {3, 2, 3, 3}: false, {2, 1, 2, 2}: false} {
+		d := &appsv1.Deployment{Status: appsv1.DeploymentStatus{Replicas: status[0], UpdatedReplicas: status[1], ReadyReplicas: status[2], AvailableReplicas: status[3]}}
+		if d.Spec.Replicas = new(int32(2)); WorkloadOf(d).Reached != reached {
+			t.Errorf("with %v pods made, updated, Ready and available: %+v", status, WorkloadOf(d))
+		}
 	}
 }

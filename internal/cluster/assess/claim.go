@@ -43,7 +43,7 @@ func (o Objects) unboundClaim(pod *corev1.Pod, v *view.Pod) bool {
 // claimProblem goes by what the volume controller or the provisioner has said of the claim, and quotes that in the cause.
 func (o Objects) claimProblem(pod *corev1.Pod, name string, c *view.Cause) (problem, advice string) {
 	at := slices.IndexFunc(o.Claims.All(), func(c *corev1.PersistentVolumeClaim) bool { return c.Name == name && c.Namespace == pod.Namespace })
-	if at < 0 {
+	if c.Lasting = at < 0; c.Lasting {
 		return "does not exist", "create the claim, or correct claimName in the pod's template"
 	}
 	claim := o.Claims.All()[at]
@@ -65,6 +65,7 @@ func (o Objects) claimProblem(pod *corev1.Pod, name string, c *view.Cause) (prob
 	}
 	switch m := provisioner.FindStringSubmatch(e.Message); {
 	case missingClass.MatchString(e.Message):
+		c.Lasting = true
 		return "is not bound: StorageClass " + class + " does not exist", "create that class, or make the claim anew with one that exists"
 	case class == "":
 		return "is not bound: it has no StorageClass, and no free PersistentVolume fits it", "give the cluster a default StorageClass, or create a volume that fits"

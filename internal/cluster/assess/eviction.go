@@ -17,7 +17,7 @@ import (
 
 // Drained reports whether a drain waits for the pod to go.
 func Drained(pod *corev1.Pod) bool {
-	return OwnerOf(pod).Kind != "DaemonSet" && pod.Annotations[corev1.MirrorPodAnnotationKey] == ""
+	return view.OwnerOf(pod).Kind != "DaemonSet" && pod.Annotations[corev1.MirrorPodAnnotationKey] == ""
 }
 
 // Draining says what keeps a pod on a node that is being drained.

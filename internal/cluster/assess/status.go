@@ -31,7 +31,7 @@ func (o Objects) Status(pods []view.ClusterPod, workloads []Workload, allNodes b
 	}
 	for _, w := range workloads {
 		g, blocked := o.workloadCause(w, explained[w.Owner])
-		if w.Failed() && o.Now.Sub(g.Since) > time.Hour && o.Newest[Family(w.Owner)].After(g.Since) {
+		if w.Failed() && o.Now.Sub(g.Since) > time.Hour && o.Newest[w.Owner.Family()].After(g.Since) {
 			continue // a later run has taken its place
 		}
 		if blocked || !explained[w.Owner] {

@@ -44,9 +44,7 @@ func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Po
 	}
 	overdue := o.overdue(pod) && !o.Watched(pod.Spec.NodeName)
 	if !overdue && warned == nil && node.ready.Status != corev1.ConditionFalse {
-		if v.Doing = shown; o.progress(pod) != "" {
-			v.Doing += "; " + o.progress(pod)
-		} else if last != nil {
+		if v.Doing = shown; last != nil {
 			v.Doing = safetext.Message(shown + "; " + facts[0].Text)
 		}
 		return

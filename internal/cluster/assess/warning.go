@@ -1,11 +1,13 @@
 package assess
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -37,7 +39,7 @@ func warningOf(e *corev1.Event, w kube.Warning) warning {
 	}
 	return warning{safetext.Message(e.Message), LastSeen(e), view.Pod{
 		Step: step.Name(safetext.Name(w.Step)), Container: safetext.Name(w.Container), Since: w.Since, StartUnknown: w.StartUnknown,
-		Attempts: w.Attempts, BudgetSeconds: w.BudgetSeconds, Cause: cause,
+		Attempts: w.Attempts, BudgetSeconds: w.BudgetSeconds, Cause: cause, Progress: w.Progress,
 	}}
 }
 
@@ -75,13 +77,40 @@ func (o Objects) eventWarning(pod *corev1.Pod) (warning, bool) {
 	return w, ok && !withdrawn && !w.contradictedBy(pod)
 }
 
-// progress is what the node's crilens has last said of a step that is within its budget, unless the pod has moved on since.
-func (o Objects) progress(pod *corev1.Pod) string {
-	e := latest(o.Events[EventUID(pod)], func(e *corev1.Event) bool { return e.Type == corev1.EventTypeNormal })
-	if e == nil || e.Source.Component != kube.Component || e.Reason != "StepProgress" || LastSeen(e).Before(waitingSince(pod)) {
-		return ""
+// progress is the step of which the node's crilens has last told, unless the pod has moved on since. A step that goes on
+// is told of again by the time it has run twice as long.
+func (o Objects) progress(pod *corev1.Pod) (view.Pod, bool) {
+	e := cmp.Or(latest(o.Events[EventUID(pod)], func(e *corev1.Event) bool { return e.Type == corev1.EventTypeNormal }), &corev1.Event{})
+	fields, ok := kube.WarningOf(e)
+	w := warningOf(e, fields)
+	if !ok || w.written.Before(waitingSince(pod)) && !w.pod.Step.Is(step.HoldsDeletion) || o.Now.Sub(w.written) > w.written.Sub(w.pod.Since)+time.Minute || w.contradictedBy(pod) {
+		return view.Pod{}, false
 	}
-	return safetext.Line(safetext.Duration(max(o.Now.Sub(LastSeen(e)), 0).Round(time.Second))+" ago, crilens said: "+e.Message, 2*safetext.MaxMessage)
+	w.pod.Doing, w.pod.Cause = w.pod.Cause.Summary, nil
+	return w.pod, true
+}
+
+// SlowSteps returns the steps of which the events have warnings, in the order of those.
+func SlowSteps(events []*corev1.Event) (steps []view.SlowStep) {
+	steps, last := []view.SlowStep{}, map[types.UID]int{}
+	for _, e := range events {
+		fields, ok := kube.WarningOf(e)
+		w, pod := warningOf(e, fields).pod, e.InvolvedObject
+		i, warned := last[pod.UID]
+		if ok && e.Type == corev1.EventTypeWarning {
+			if !warned || steps[i].Step != w.Step || steps[i].Container != w.Container || steps[i].End().Before(w.Since) {
+				i, steps = len(steps), append(steps, view.SlowStep{})
+			}
+			last[pod.UID], steps[i] = i, view.SlowStep{
+				Ref: view.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, Node: e.Source.Host, Source: view.API, Step: w.Step, Container: w.Container,
+				Since: w.Since, StartUnknown: w.StartUnknown, Attempts: w.Attempts, BudgetSeconds: w.BudgetSeconds, Cause: view.Cause{Code: w.Cause.Code, Summary: w.Cause.Summary},
+			}
+		} else if !warned || e.Source.Component != kube.Component || e.Reason != "StepFinished" && fields.Step != string(steps[i].Step) {
+			continue
+		}
+		steps[i].Seconds = max(LastSeen(e).Sub(steps[i].Since).Round(time.Second).Seconds(), steps[i].BudgetSeconds)
+	}
+	return steps
 }
 
 // explainsSilence reports whether the warning is better news than that the kubelet has been silent since that time.

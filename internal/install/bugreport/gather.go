@@ -70,6 +70,10 @@ func Gather(ctx context.Context, o Options) (markdown.Report, error) {
 	g.parts.Go(func() { g.programs(ctx) })
 	err = g.answers(ctx)
 	g.parts.Wait()
+	// The stacks are most of a report, and show nothing of a node on which nothing is stuck.
+	if st := g.report.Status; st != nil && len(st.NodeCauses) == 0 && !slices.ContainsFunc(st.Pods, func(p view.Pod) bool { return p.OverBudget }) {
+		g.report.Stacks = nil
+	}
 	slices.SortFunc(g.report.Missing, func(a, b markdown.Missing) int { return strings.Compare(a.What, b.What) })
 	if o.Anonymize {
 		if err != nil { // it quotes the name

@@ -83,7 +83,7 @@ func (n Node) Explain(h view.Header, name string, detail view.Detail) (view.Expl
 func (n Node) podView(p *timeline.Pod, now time.Time, logs bool) (v view.Pod, basis Basis) {
 	v = view.Pod{Ref: p.Ref, State: p.State(), Finished: p.Finished()}
 	c := p.Current(now)
-	if (v.State == evidence.PodRunning || v.Finished) && (c == nil || !c.Step.Is(step.Lifecycle) && !c.Over(now)) {
+	if (v.State == evidence.PodRunning || v.Finished) && (c == nil || (!c.Step.Is(step.Lifecycle) || c.Step == step.Readiness) && !c.Over(now)) {
 		// It has no step, so this is worked out only when asked.
 		seen := evidence.Snapshot{Subject: evidence.Subject{Pod: p.Ref, API: p.API, Stopped: p.Stopped}, Limits: n.Latest.Limits[p.Ref.UID]}
 		seen.Node = &evidence.Node{Now: now, APIStale: n.APIStale, Sockets: n.Latest.Sockets}
@@ -134,10 +134,14 @@ func StepViews(all []*timeline.Step, now time.Time) []view.Step {
 		if end.IsZero() {
 			end = now
 		}
-		steps = append(steps, view.Step{
+		v := view.Step{
 			Step: s.Name, Container: s.Container, Start: s.Start, Seconds: end.Sub(s.Start).Round(time.Microsecond).Seconds(),
-			StartUnknown: s.StartUnknown, Outcome: s.Outcome, Error: s.Error,
-		})
+			StartUnknown: s.StartUnknown, Outcome: s.Outcome, Error: s.Error, Unaccounted: s.Unaccounted(),
+		}
+		for _, part := range s.Parts(end) {
+			v.Parts = append(v.Parts, view.Part{Name: part.Name, Start: part.Start, Seconds: part.End.Sub(part.Start).Round(time.Millisecond).Seconds()})
+		}
+		steps = append(steps, v)
 	}
 	return steps
 }

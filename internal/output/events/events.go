@@ -78,7 +78,7 @@ func (d Delivery) event(node string, setsPodStuck bool) *corev1.Event {
 		e.Type = corev1.EventTypeWarning
 	}
 	if !d.Overrun.Since.IsZero() {
-		e.Annotations = d.warning(setsPodStuck).Annotations()
+		e.Annotations = d.warning(setsPodStuck && d.Reason.OverBudget()).Annotations(e.Type)
 	}
 	const room = 200 // for the object's name, in that of the event
 	name := e.InvolvedObject.Name
@@ -92,7 +92,7 @@ func (d Delivery) warning(setsPodStuck bool) kube.Warning {
 	o := d.Overrun
 	w := kube.Warning{
 		Step: string(d.Step), Container: o.Container, Since: o.Since.UTC(), StartUnknown: o.StartUnknown, Attempts: o.Attempts,
-		BudgetSeconds: o.Budget.Seconds(), Code: string(d.Cause), Summary: o.Summary, Advice: o.Advice, SetsPodStuck: setsPodStuck,
+		BudgetSeconds: o.Budget.Seconds(), Code: string(d.Cause), Summary: o.Summary, Advice: o.Advice, SetsPodStuck: setsPodStuck, Progress: o.Progress,
 	}
 	if d.ToNode {
 		w.PodUID, w.Advice, w.Evidence = d.Pod.UID, o.OperatorAdvice, o.Evidence

@@ -52,7 +52,9 @@ func NewRecorder(o Options) *Recorder {
 
 // Report never waits.
 func (r *Recorder) Report(n decide.Notification) {
-	logTo(n, r.Log)
+	if !n.Update {
+		logTo(n, r.Log)
+	}
 	now := time.Now()
 	if r.Pod && n.Pod.UID != "" {
 		r.enqueue(Delivery{Notification: n, At: now})
@@ -109,7 +111,7 @@ func (r *Recorder) write(ctx context.Context, id string) {
 	switch err := r.Write(ctx, d.event(r.NodeName(), r.PodCondition)); {
 	case err == nil:
 	case !d.ToNode && (apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || apierrors.IsNotFound(err)):
-		if d.PodOnly { // else the Node has it already
+		if d.PodOnly && !d.Update { // else the Node has it already
 			r.enqueue(Delivery{Notification: d.Notification, At: d.At, First: d.First, ToNode: true})
 		}
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsForbidden(err), time.Since(d.At) > maxDelay:

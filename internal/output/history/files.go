@@ -197,12 +197,16 @@ func Check(ctx context.Context, dir string) (size int64, err error) {
 // Remove deletes the history, of whatever format, and then the directory if nothing else is in it.
 func Remove(ctx context.Context, dir string) error {
 	_, err := within(ctx, dir, func(func()) (struct{}, error) {
-		all, err := files(dir)
-		for _, f := range all {
-			err = errors.Join(err, os.Remove(f.path))
+		var failed error
+		for _, dir := range []string{StartsDir(dir), dir} {
+			all, err := files(dir)
+			for _, f := range all {
+				err = errors.Join(err, os.Remove(f.path))
+			}
+			failed = errors.Join(failed, err)
+			_ = unix.Rmdir(dir) // it may hold other files, or be a mount point or a link
 		}
-		_ = unix.Rmdir(dir) // it may hold other files, or be a mount point or a link
-		return struct{}{}, err
+		return struct{}{}, failed
 	})
 	return err
 }

@@ -26,21 +26,25 @@ type Query struct {
 // Read lists the slow steps in dir. A directory that does not exist is an empty history. It gives up when ctx ends, or
 // the disk hangs.
 func Read(ctx context.Context, dir string, q Query) (view.History, error) {
-	steps, node := steps{}, ""
+	steps, cuts, node := steps{}, []view.SlowStep(nil), ""
 	notes, err := scan(ctx, dir, func(line []byte) bool {
 		var r Record
 		if json.Unmarshal(cutTimeline(line), &r) != nil {
 			return false
 		}
-		if node = r.Node; q.Namespace == "" || r.Ref.Namespace == q.Namespace {
+		switch node = r.Node; {
+		case q.Namespace != "" && r.Ref.Namespace != q.Namespace:
+		case r.Cut == "":
 			steps.add(r.SlowStep)
+		case !r.End().Before(q.Since):
+			cuts = append(cuts, r.SlowStep)
 		}
 		return true
 	})
 	if err != nil {
 		return view.History{}, err
 	}
-	h := view.History{Header: view.Header{SchemaVersion: view.SchemaVersion, Node: node, Notes: notes}, Steps: steps.sorted()}
+	h := view.History{Header: view.Header{SchemaVersion: view.SchemaVersion, Node: node, Notes: notes}, Steps: steps.sorted(), Cuts: cuts}
 	if q.Status != nil && slices.ContainsFunc(h.Steps, func(s view.SlowStep) bool { return s.Outcome == "" }) {
 		if status, err := q.Status(); err == nil {
 			markOngoing(h.Steps, status)
@@ -48,7 +52,7 @@ func Read(ctx context.Context, dir string, q Query) (view.History, error) {
 	}
 	h.Time = time.Now()
 	h.Steps = slices.DeleteFunc(h.Steps, func(s view.SlowStep) bool { return s.End().Before(q.Since) })
-	h.Totals = totals(h.Steps)
+	h.Totals = view.Totals(h.Steps)
 	return h, nil
 }
 
@@ -76,7 +80,7 @@ func Find(ctx context.Context, dir, name string) (pods []Past, notes []string, e
 		} else if json.Unmarshal(line, &r) != nil {
 			return false
 		}
-		if name == r.Ref.UID || name == r.Ref.Name || name == r.Ref.String() {
+		if r.Cut == "" && (name == r.Ref.UID || name == r.Ref.Name || name == r.Ref.String()) {
 			steps.add(r.SlowStep)
 			records[r.Ref.UID] = append(records[r.Ref.UID], r)
 		}
@@ -202,31 +206,4 @@ func markOngoing(list []view.SlowStep, status view.Status) {
 			list[i].Ongoing, list[i].Seconds = true, status.Time.Sub(s.Since).Round(time.Millisecond).Seconds()
 		}
 	}
-}
-
-// totals adds up steps that are in the order in which they began.
-func totals(list []view.SlowStep) []view.Total {
-	type podAndCause struct {
-		uid  string
-		code view.Code
-	}
-	counted := map[podAndCause]time.Time{} // until when
-	sums := []view.Total{}
-	for _, s := range list {
-		i := slices.IndexFunc(sums, func(t view.Total) bool { return t.Code == s.Cause.Code })
-		if i < 0 {
-			i, sums = len(sums), append(sums, view.Total{Code: s.Cause.Code})
-		}
-		key := podAndCause{s.Ref.UID, s.Cause.Code}
-		until, seen := counted[key]
-		if sums[i].Steps++; !seen && s.Ref.UID != "" {
-			sums[i].Pods++
-		}
-		if s.End().After(until) {
-			sums[i].Seconds += min(s.Seconds, s.End().Sub(until).Seconds())
-			counted[key] = s.End()
-		}
-	}
-	slices.SortStableFunc(sums, func(a, b view.Total) int { return cmp.Compare(b.Seconds, a.Seconds) })
-	return sums
 }

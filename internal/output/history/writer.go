@@ -48,8 +48,9 @@ func NewWriter(dir string, maxSize int64, log *slog.Logger, dropped func()) *Wri
 }
 
 // Add queues a record. It never waits for the disk.
-func (w *Writer) Add(r Record) {
-	line, err := r.encode(int(min(maxRecord, w.maxSize/parts)))
+func (w *Writer) Add(r Record) { w.add(r.encode(int(min(maxRecord, w.maxSize/parts)))) }
+
+func (w *Writer) add(line []byte, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err != nil {

@@ -86,6 +86,7 @@ func zeroed[K comparable, V any](series map[K]V) map[K]V {
 func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.steps.Collect(out)
 	for key, h := range m.durations {
 		out <- h.metric(key)
 	}

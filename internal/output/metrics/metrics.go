@@ -37,6 +37,11 @@ const (
 
 // Metrics is safe for concurrent use.
 type Metrics struct {
+	// MaxWorkloads is how many workloads get a label value of their own. It must be set before the first start.
+	MaxWorkloads int
+
+	starts, steps  *prometheus.HistogramVec
+	workloads      map[string]bool
 	handler        http.Handler
 	overBudget     *prometheus.CounterVec
 	cut            *prometheus.CounterVec
@@ -60,6 +65,9 @@ func New(version string) *Metrics {
 	m := &Metrics{
 		durations:     map[durationKey]*histogram{},
 		gauges:        Gauges{InFlight: map[step.Name]Flight{}, Stuck: map[Stuck]int{}},
+		workloads:     map[string]bool{},
+		steps:         prometheus.NewHistogramVec(native(durationName, durationHelp, step.Bounds[:]), durationLabels),
+		starts:        auto.NewHistogramVec(native("crilens_pod_start_duration_seconds", "How long pods took from their creation until they were first Ready.", startBounds), []string{"workload"}),
 		stalls:        map[diagnose.Code]bool{},
 		overBudget:    counter("crilens_steps_over_budget_total", "Steps that passed their budget.", "step", "cause"),
 		cut:           counter("crilens_calls_cut_total", "Calls that were cut, or would have been.", "step", "report_only"),

@@ -24,13 +24,13 @@ const (
 
 // logPhase writes the one line for a phase that had slow steps. Its message and keys are a public interface.
 func (t *Tracker) logPhase(phase *timeline.Phase, slow []*slowStep, now time.Time) {
-	end, outcome := phase.End, "finished"
+	end, outcome := cmp.Or(phase.End, now), "finished"
 	if phase.Interrupted {
 		outcome = "interrupted"
 	}
 	var steps, causes []string
 	for _, s := range answers.StepViews(timeline.StepsOf(phase), now) {
-		if s.Step != step.KubeletWait || s.Seconds >= minKubeletWait {
+		if s.Step != step.KubeletWait && s.Step != step.Readiness || s.Seconds >= minKubeletWait {
 			steps = append(steps, fmt.Sprintf("%s:%.3f:%s", label(s.Step, s.Container), s.Seconds, cmp.Or(s.Outcome, "running")))
 		}
 	}
@@ -44,7 +44,7 @@ func (t *Tracker) logPhase(phase *timeline.Phase, slow []*slowStep, now time.Tim
 	attrs := []slog.Attr{
 		slog.String("phase", string(phase.Kind)), slog.String("pod", longest.Ref.String()), slog.String("uid", longest.Ref.UID),
 		slog.String("node", t.Header(now).Node), slog.String("source", string(longest.Source)),
-		slog.Time("began", phase.Start), slog.Float64("seconds", end.Sub(phase.Start).Round(time.Millisecond).Seconds()),
+		slog.Time("began", phase.Began()), slog.Float64("seconds", end.Sub(phase.Began()).Round(time.Millisecond).Seconds()),
 		slog.String("outcome", outcome), slog.String("step", string(longest.Step)), slog.String("cause", string(longest.Cause.Code)),
 		slog.String("summary", safetext.Message(longest.Cause.Summary)),
 		slog.String("slowSteps", safetext.Line(strings.Join(causes, ","), maxList)),

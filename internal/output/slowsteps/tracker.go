@@ -11,6 +11,7 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/output/answers"
 	"github.com/crilens/crilens/internal/output/history"
+	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
 	"github.com/crilens/crilens/internal/pod/traceid"
@@ -29,7 +30,9 @@ const (
 type Outputs struct {
 	// Record must not wait. It is nil if no history is kept.
 	Record func(history.Record)
-	Log    *slog.Logger
+	// RecordStart is the same for every start.
+	RecordStart func(view.Start)
+	Log         *slog.Logger
 	// Header says which node this is, and whether its calls are seen.
 	Header func(now time.Time) view.Header
 	// Traced is set when spans are exported.
@@ -167,7 +170,7 @@ func (t *Tracker) record(s *slowStep, p *timeline.Pod, now time.Time) {
 	t.Record(r)
 }
 
-// Advance logs the phases that have ended and whose slow steps are over, and drops those steps.
+// Advance logs the phases that have ended, or lack only readiness, and whose slow steps are over, and drops those steps.
 func (t *Tracker) Advance(now time.Time) {
 	for uid, steps := range t.pods {
 		p := t.timeline.Pod(uid)
@@ -200,7 +203,7 @@ func (t *Tracker) conclude(s *slowStep, p *timeline.Pod, now time.Time) bool {
 	}
 	phase := s.phaseIn(p)
 	together := slices.DeleteFunc(slices.Clone(t.pods[s.Ref.UID]), func(other *slowStep) bool { return other.Phase != s.Phase })
-	if phase.End.IsZero() || slices.ContainsFunc(together, func(other *slowStep) bool { return !other.Stopped }) {
+	if phase.End.IsZero() && p.State() != evidence.PodRunning || slices.ContainsFunc(together, func(other *slowStep) bool { return !other.Stopped }) {
 		return false
 	}
 	if s == together[len(together)-1] {

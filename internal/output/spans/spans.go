@@ -2,6 +2,9 @@
 package spans
 
 import (
+	"cmp"
+	"slices"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -11,6 +14,7 @@ import (
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/timeline"
 	"github.com/crilens/crilens/internal/pod/traceid"
+	"github.com/crilens/crilens/internal/view"
 	"github.com/crilens/crilens/tracing"
 )
 
@@ -30,6 +34,11 @@ func (sp Spans) Step(s *timeline.Step, cause *diagnose.Cause) (trace string) {
 	}
 	span := sp.stepSpan(s, cause)
 	sp.Exporter.Export(span)
+	for _, part := range s.Parts(s.End) {
+		sp.Exporter.Export(tracing.Span{
+			TraceID: span.TraceID, Parent: span.ID, ID: traceid.NewSpan(), Name: part.Name, Start: part.Start, End: part.End, Attributes: sp.podAttributes(s.Pod, s.Container, s.Image),
+		})
+	}
 	return traceid.Trace(span.TraceID).String()
 }
 
@@ -39,8 +48,8 @@ func (sp Spans) Phase(phase *timeline.Phase) {
 		return
 	}
 	span := tracing.Span{
-		TraceID: phase.Trace, ID: phase.Trace.Root(), Name: string(phase.Kind), Start: phase.Start, End: phase.End,
-		Attributes: sp.podAttributes(phase.Pod.Ref),
+		TraceID: phase.Trace, ID: phase.Trace.Root(), Name: string(phase.Kind), Start: phase.Began(), End: phase.End,
+		Attributes: sp.podAttributes(phase.Pod, "", ""),
 	}
 	if phase.StartUnknown {
 		span.Attributes = append(span.Attributes, attribute.Bool("crilens.at_least", true))
@@ -71,7 +80,7 @@ func (sp Spans) OverBudget(c *timeline.Clock, f decide.Finding, now time.Time) {
 func (sp Spans) stepSpan(s *timeline.Step, cause *diagnose.Cause) tracing.Span {
 	span := tracing.Span{
 		ID: traceid.NewSpan(), Name: string(s.Name), Start: s.Start, End: s.End, Call: s.Call != nil, Error: s.Error,
-		Attributes: append(sp.podAttributes(s.Pod.Ref), attribute.String("crilens.step", string(s.Name))),
+		Attributes: append(sp.podAttributes(s.Pod, s.Container, s.Image), attribute.String("crilens.step", string(s.Name))),
 	}
 	// A poll has a trace of its own, or it would stretch that of a start over the pod's whole life.
 	switch trace := s.Pod.Trace(); {
@@ -91,10 +100,12 @@ func (sp Spans) stepSpan(s *timeline.Step, cause *diagnose.Cause) tracing.Span {
 	}
 	set("k8s.container.name", s.Container)
 	set("container.id", s.ContainerID)
-	set("container.image.name", s.Image)
 	set("crilens.outcome", string(s.Outcome))
 	if s.StartUnknown {
 		span.Attributes = append(span.Attributes, attribute.Bool("crilens.at_least", true))
+	}
+	if s.Unaccounted() {
+		span.Attributes = append(span.Attributes, attribute.Bool("crilens.unaccounted", true))
 	}
 	if cause != nil {
 		span.Attributes = append(span.Attributes, causeAttributes(*cause)...)
@@ -123,17 +134,33 @@ func (sp Spans) stepSpan(s *timeline.Step, cause *diagnose.Cause) tracing.Span {
 	return span
 }
 
-func (sp Spans) podAttributes(pod evidence.PodRef) []attribute.KeyValue {
+// podAttributes name the pod, its workload and an image: the one given, or else the container's, or else the first one's.
+func (sp Spans) podAttributes(p *timeline.Pod, container, image string) []attribute.KeyValue {
 	attributes := []attribute.KeyValue{attribute.String("k8s.node.name", sp.Node())}
 	if sp.Inferred {
 		attributes = append(attributes, attribute.Bool("crilens.inferred", true))
 	}
-	if pod.UID == "" {
-		return attributes
+	if p.Ref.UID != "" {
+		attributes = append(attributes, attribute.String("k8s.namespace.name", p.Ref.Namespace),
+			attribute.String("k8s.pod.name", p.Ref.Name), attribute.String("k8s.pod.uid", p.Ref.UID))
 	}
-	return append(attributes, attribute.String("k8s.namespace.name", pod.Namespace),
-		attribute.String("k8s.pod.name", pod.Name), attribute.String("k8s.pod.uid", pod.UID))
+	if p.API != nil && len(p.API.Spec.Containers) > 0 {
+		image = cmp.Or(image, evidence.SpecOf(p.API, cmp.Or(container, p.API.Spec.Containers[0].Name)).Image)
+		owner := view.OwnerOf(p.API)
+		for _, o := range slices.Compact([]view.Owner{owner, owner.Family()}) {
+			if slices.Contains(conventionalKinds, o.Kind) {
+				attributes = append(attributes, attribute.String("k8s."+strings.ToLower(o.Kind)+".name", o.Name))
+			}
+		}
+	}
+	if image != "" {
+		attributes = append(attributes, attribute.String("container.image.name", image))
+	}
+	return attributes
 }
+
+// conventionalKinds are the workloads for which OpenTelemetry has an attribute.
+var conventionalKinds = []string{"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob", "ReplicationController"}
 
 func causeAttributes(cause diagnose.Cause) []attribute.KeyValue {
 	evidence := make([]string, len(cause.Evidence))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
@@ -29,6 +30,11 @@ func ShowCluster(w *Watch, st view.ClusterStatus) error {
 		p.clusterStatus(st)
 		return w.redraw(p)
 	}
+	return w.printChanges(clusterSummary(st), "", flatten(st))
+}
+
+// flatten leaves what a line for each change is made of.
+func flatten(st view.ClusterStatus) view.Status {
 	flat := view.Status{Header: view.Header{Time: st.Time, Notes: st.Notes}}
 	for _, c := range st.NodeCauses {
 		flat.NodeCauses = append(flat.NodeCauses, c.NodeCause)
@@ -41,7 +47,7 @@ func ShowCluster(w *Watch, st view.ClusterStatus) error {
 	for _, pod := range st.Pods {
 		flat.Pods = append(flat.Pods, pod.Pod)
 	}
-	return w.printChanges(clusterSummary(st), flat)
+	return flat
 }
 
 // Workload writes, for each cause that holds up a workload, the explanation of its first pod.
@@ -84,7 +90,7 @@ func Workload(s Screen, st view.ClusterStatus, verbose bool) error {
 			tail.field("", styled(dim, fmt.Sprintf("… and %d more", len(underWay(st))-i)))
 			break
 		}
-		tail.field([]string{"Under way", ""}[min(i, 1)], styled(plain, pod.Ref.String()+": "+pod.Doing))
+		tail.field([]string{"Under way", ""}[min(i, 1)], styled(plain, pod.Ref.String()+": "+strings.TrimPrefix(inStep(pod.Pod, st.Time)+": "+pod.Doing, ": ")))
 	}
 	tail.notes(st.Notes)
 	if len(tail.lines) == 1 {
@@ -166,9 +172,9 @@ func (p *page) workloads(label string, pods []view.ClusterPod, st view.ClusterSt
 		}
 	}
 	for _, pod := range firsts[:min(len(firsts), maxNames)] {
-		text := state(pod.Pod)
-		if lasted := age(pod.Pod, st.Time); lasted != "" {
-			text = lasted + " " + cmp.Or(waiting(pod.Pod), "in "+string(pod.Step))
+		text := cmp.Or(inStep(pod.Pod, st.Time), state(pod.Pod))
+		if pod.Progress != nil {
+			text += ", " + progressText(pod.Progress)
 		}
 		if pod.Owner != (view.Owner{}) {
 			text = count(members[name(pod)], "pod") + ", " + text
@@ -197,7 +203,7 @@ func clusterSummary(st view.ClusterStatus) string {
 	text := tally(stuck, failing, moving, 0)
 	switch {
 	case st.Scope == "":
-		return strings.TrimSuffix(fmt.Sprintf("%s/%s %s: %s", strings.ToLower(st.Goals[0].Kind), st.Goals[0].Name, st.Goals[0].State, text), ": ")
+		return strings.TrimSuffix(goalText(st)+": "+text, ": ")
 	case len(st.Goals) > 0:
 		text = strings.TrimPrefix(text+", "+count(len(st.Goals), "workload")+" held up", ", ")
 	}
@@ -221,4 +227,17 @@ func onNodes(nodes []string) string {
 		return ""
 	}
 	return " on " + safetext.Some(nodes, maxNames)
+}
+
+// goalText is such as "deployment/web has 1 of 2 pods Ready".
+func goalText(st view.ClusterStatus) string {
+	return fmt.Sprintf("%s/%s %s", strings.ToLower(st.Goals[0].Kind), st.Goals[0].Name, st.Goals[0].State)
+}
+
+// inStep is such as "41s in RunPodSandbox", or empty if that is not known.
+func inStep(pod view.Pod, now time.Time) string {
+	if age(pod, now) == "" {
+		return ""
+	}
+	return age(pod, now) + " " + cmp.Or(waiting(pod), "in "+string(pod.Step))
 }

@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,32 +17,25 @@ func (s Screen) History(h view.History) error {
 	node := cmp.Or(h.Node, "this node")
 	if len(h.Steps) == 0 {
 		p.wrap(nil, 2, styled(bold, node+": no step is recorded to have passed its budget"))
+		p.cuts(h)
 		p.notes(h.Notes)
 		return s.write(p)
 	}
 	p.wrap(nil, 2, styled(bold, node+": "+count(len(h.Steps), "slow step")))
 
-	rows := []line{heading("BEGAN ("+h.Time.Format("MST")+")", "POD", "STEP", "TOOK", "CAUSE", "ENDED")}
-	latest := ""
-	for _, slow := range h.Steps {
-		pod := "(node)"
-		if slow.Ref.UID != "" {
-			pod, latest = slow.Ref.String(), slow.Ref.String()
+	p.stepTable(h.Steps, h.Time)
+	for _, s := range slices.Backward(h.Steps) {
+		if s.Ref.UID != "" {
+			command := map[bool]string{true: "crilens explain " + s.Ref.String(), false: "kubectl crilens explain -n " + s.Ref.Namespace + " " + s.Ref.Name}
+			p.section()
+			p.add(styled(dim, "For the timeline and evidence: "), styled(plain, command[s.Node == ""]))
+			break
 		}
-		rows = append(rows, line{
-			styled(plain, slow.Since.In(h.Time.Location()).Format(time.DateTime)), styled(plain, pod),
-			styled(plain, slowStepLabel(slow)), styled(plain, took(slow)), styled(yellow, string(slow.Cause.Code)), ending(slow),
-		})
 	}
-	p.section()
-	p.lines = append(p.lines, align(rows, 0)...)
-	if latest != "" {
-		p.section()
-		p.add(styled(dim, "For the timeline and evidence: "), styled(plain, "crilens explain "+latest))
-	}
+	p.cuts(h)
 	p.notes(h.Notes)
 
-	rows = []line{heading("CAUSE", "TIME LOST", "STEPS", "PODS")}
+	rows := []line{heading("CAUSE", "TIME LOST", "STEPS", "PODS")}
 	for _, t := range h.Totals {
 		rows = append(rows, line{
 			styled(yellow, string(t.Code)), styled(plain, lasting(seconds(t.Seconds), false)),
@@ -53,6 +47,30 @@ func (s Screen) History(h view.History) error {
 	return s.write(p)
 }
 
+func (p *page) stepTable(steps []view.SlowStep, now time.Time) {
+	rows := []line{heading("BEGAN ("+now.Format("MST")+")", "NODE", "POD", "STEP", "TOOK", "CAUSE", "ENDED")}
+	for _, slow := range steps {
+		pod := "(node)"
+		if slow.Ref.UID != "" {
+			pod = slow.Ref.String()
+		}
+		rows = append(rows, line{
+			styled(plain, slow.Since.In(now.Location()).Format(time.DateTime)), styled(plain, slow.Node), styled(plain, pod),
+			styled(plain, slowStepLabel(slow)), styled(plain, took(slow)), styled(yellow, string(slow.Cause.Code)), ending(slow),
+		})
+	}
+	p.section()
+	p.lines = append(p.lines, align(rows, 0)...)
+}
+
+func (p *page) cuts(h view.History) {
+	if len(h.Cuts) > 0 {
+		p.section()
+		p.add(styled(bold, count(len(h.Cuts), "call")+" passed a limit"))
+		p.stepTable(h.Cuts, h.Time)
+	}
+}
+
 func slowStepLabel(s view.SlowStep) string {
 	if s.Cause.WaitsFor != "" {
 		return "waiting for " + s.Cause.WaitsFor
@@ -61,12 +79,14 @@ func slowStepLabel(s view.SlowStep) string {
 }
 
 func took(s view.SlowStep) string {
-	return lasting(seconds(s.Seconds), s.StartUnknown || s.Outcome == "" && !s.Ongoing)
+	return lasting(seconds(s.Seconds), s.StartUnknown || s.Outcome == "" && !s.Ongoing && s.Cut == "")
 }
 
 // ending says how a step ended. A wait has no outcome of its own when the pod's deletion ends it.
 func ending(s view.SlowStep) run {
 	switch {
+	case s.Cut == "reported":
+		return styled(yellow, "would be cut")
 	case s.Ongoing:
 		return styled(alert, "not yet")
 	case s.Outcome == "":

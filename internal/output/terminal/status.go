@@ -153,8 +153,8 @@ func detail(pod view.Pod) string {
 	switch {
 	case pod.Cause != nil:
 		return pod.Cause.Summary
-	case pod.Progress != nil:
+	case pod.Doing == "" && pod.Progress != nil:
 		return progressText(pod.Progress)
 	}
-	return ""
+	return pod.Doing
 }

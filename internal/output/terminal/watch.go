@@ -37,7 +37,7 @@ func (s Screen) Watch(source string) *Watch { return &Watch{screen: s, source: s
 // Show shows the next status.
 func (w *Watch) Show(st view.Status) error {
 	if w.screen.Size == nil {
-		return w.printChanges(summary(st), st)
+		return w.printChanges(summary(st), "", st)
 	}
 	columns, _ := w.screen.Size()
 	p := w.frame()
@@ -78,7 +78,7 @@ func (w *Watch) redraw(p *page) error {
 	// A frame that scrolls cannot be drawn over. The last row is the cursor's.
 	lines := p.lines
 	if room := max(rows-1, 1); len(lines) > room {
-		more := styled(dim, "… "+count(len(lines)-room+1, "line")+" more; without --watch all are shown")
+		more := styled(dim, "… "+count(len(lines)-room+1, "line")+" more; in a pipe all are shown")
 		lines = append(lines[:room-1], line{more})
 	}
 	for _, l := range lines {
@@ -90,11 +90,9 @@ func (w *Watch) redraw(p *page) error {
 	return err
 }
 
-func (w *Watch) printChanges(first string, st view.Status) error {
+// printChanges prints the headline at first, and whenever its version changes.
+func (w *Watch) printChanges(headline, version string, st view.Status) error {
 	var lines []string
-	if w.printed == nil {
-		lines = append(lines, first)
-	}
 	now := map[string]notification{}
 	report := func(subject string, n notification) {
 		if before, known := w.printed[subject]; !known || before.version != n.version {
@@ -123,6 +121,10 @@ func (w *Watch) printChanges(first string, st view.Status) error {
 			lines = append(lines, w.printed[subject].resolved)
 		}
 	}
+	if _, begun := w.printed["headline"]; !begun {
+		lines, w.printed = slices.Insert(lines, 0, headline), map[string]notification{"headline": {version: version}}
+	}
+	report("headline", notification{version: version, text: headline})
 	w.printed = now
 	return w.printLines(st.Time, lines)
 }
@@ -150,7 +152,7 @@ func podNotification(pod view.Pod, now time.Time) notification {
 		}
 	}
 	return notification{
-		version:  fmt.Sprintln(state(pod), pod.Step, pod.Container, pod.Attempts, pod.OverBudget, code, known, done/10),
+		version:  fmt.Sprintln(state(pod), pod.Step, pod.Container, pod.Attempts, pod.OverBudget, code, known, done/10, pod.Doing != ""),
 		text:     text,
 		resolved: pod.Ref.String() + " waits no longer",
 	}

@@ -27,6 +27,7 @@ func (p *page) waterfall(pod view.Pod, whole bool) {
 		return
 	}
 	axis := newAxis(steps)
+	steps = withParts(steps)
 	if !whole {
 		steps = slices.DeleteFunc(slices.Clone(steps), func(s view.Step) bool {
 			return s.Step == step.KubeletWait && s.Outcome != "" && seconds(s.Seconds) < minKubeletWait
@@ -63,8 +64,22 @@ func (p *page) waterfall(pod view.Pod, whole bool) {
 	}
 }
 
+// withParts gives each part of a step a row below it.
+func withParts(steps []view.Step) (rows []view.Step) {
+	for _, s := range steps {
+		rows = append(rows, s)
+		for _, part := range s.Parts {
+			rows = append(rows, view.Step{Step: step.Name("└ " + part.Name), Start: part.Start, Seconds: part.Seconds, Outcome: step.OK})
+		}
+	}
+	return rows
+}
+
 func stepLabel(s view.Step, pod view.Pod) string {
 	name := string(s.Step)
+	if s.Unaccounted {
+		name = "(unaccounted)"
+	}
 	if s.Step == pod.Step && s.Outcome == "" {
 		name = cmp.Or(waiting(pod), name)
 	}

@@ -38,6 +38,9 @@ const (
 	PullQueue      Name = "PullQueue"
 	InitContainer  Name = "InitContainer"
 	KubeletWait    Name = "KubeletWait"
+	// Scheduling and Readiness open and close a pod's start.
+	Scheduling Name = "Scheduling"
+	Readiness  Name = "Readiness"
 )
 
 // Known lists the CRI methods that this build knows and the steps that are none, sorted.

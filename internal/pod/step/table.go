@@ -39,8 +39,8 @@ const (
 	Lifecycle = Starts | Stops | Removes | Wait
 )
 
-// DefaultCallBudget is the budget of a step whose row gives none.
-const DefaultCallBudget = 10 * time.Second
+// DefaultCallBudget is the budget of a step whose row gives none. One whose budget is Never is not reported.
+const DefaultCallBudget, Never time.Duration = 10 * time.Second, -1
 
 // Row is all that is true of one step.
 type Row struct {
@@ -74,6 +74,8 @@ var Table = []Row{
 	{Name: PullQueue, Budget: 2 * time.Minute, Traits: Wait | NoTask | HoldsDeletion, NoDeadline: notACall},
 	{Name: InitContainer, Budget: 10 * time.Minute, Traits: Wait | Workload, NoDeadline: notACall},
 	{Name: KubeletWait, Budget: time.Minute, Traits: Wait | Assumed, NoDeadline: notACall},
+	{Name: Scheduling, Budget: Never, Traits: Wait | NoTask, NoDeadline: notACall},
+	{Name: Readiness, Budget: Never, Traits: Wait | Workload | NoTask, NoDeadline: notACall},
 }
 
 // Row returns the step's row, which is zero for an ordinary call.

@@ -88,7 +88,7 @@ func (t *Timeline) refineWait(s *Step, seen evidence.Activity, first bool, now t
 	p, c := s.Pod, s.Clock
 	if t.hides(seen.Step) && !seen.Since.IsZero() && seen.Since.Before(now) {
 		c.Since, c.StartUnknown = seen.Since, true
-		if len(p.Steps()) <= 1 {
+		if s.Phase == nil || len(s.Phase.Steps) == 1 && len(p.Phases) == 1 {
 			s.Start, s.StartUnknown = seen.Since, true
 		}
 	}

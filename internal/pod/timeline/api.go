@@ -64,6 +64,7 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 		t.reclassify(s)
 	}
 	t.reconcile(p, at)
+	t.noteReady(p, before, at)
 }
 
 // nameContainer says whose image a pull is for, which a call does not. A debug container's pull has a phase of its own.

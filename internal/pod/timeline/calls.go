@@ -48,6 +48,9 @@ func (t *Timeline) begin(s *Step) {
 	if s.Name == step.RunPodSandbox && p.API == nil {
 		p.Deleted, p.removed = time.Time{}, false // a static pod comes back under the same UID
 	}
+	if p.awaitsReadiness() && !s.Name.Is(step.Removes) {
+		t.leavePhase(p, at)
+	}
 	if w := p.wait; w != nil {
 		w.basis.unknown = false // it was waiting for this call
 		if s.Name == step.PullImage && w.Name == step.KubeletWait && t.pullEnded.After(w.Start) && at.Sub(t.pullEnded) < queueDelay &&

@@ -145,7 +145,7 @@ func (c *Clock) Over(now time.Time) bool {
 func (c *Clock) InTime(now time.Time) bool {
 	budget, ok := c.Budget()
 	if !ok {
-		budget = cmp.Or(c.Step.Row().Budget, step.DefaultCallBudget) + c.Last.Granted // never to be reported, yet to be explained
+		budget = cmp.Or(max(c.Step.Row().Budget, 0), step.DefaultCallBudget) + c.Last.Granted // never to be reported, yet to be explained
 	}
 	return c.Counted(now) < budget && c.Abandoned == nil && !c.RanOutOfGrace(now)
 }

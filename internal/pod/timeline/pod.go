@@ -29,6 +29,7 @@ type Pod struct {
 
 	removed      bool // the API server no longer has it
 	forceDeleted bool // it was removed while it still had volumes in use, and they have not been seen to be gone
+	started      bool // it has been Ready, or has succeeded
 	gone         bool // it has left the node, and is in Timeline.gone
 	// absenceChecked is when a live read was last asked for, to see whether the API server has it.
 	absenceChecked time.Time
@@ -86,7 +87,7 @@ func (p *Pod) State() evidence.PodState {
 		return evidence.PodGone
 	case p.removed:
 		return evidence.PodOrphaned
-	case p.phase == nil, p.phase.Kind == Debug:
+	case p.phase == nil, p.phase.Kind == Debug, p.awaitsReadiness():
 		return evidence.PodRunning
 	case p.phase.Kind == Termination:
 		return evidence.PodStopping
@@ -126,6 +127,9 @@ func (p *Pod) Steps() []*Step {
 // StepsOf returns the steps of the phases in order of their start.
 func StepsOf(phases ...*Phase) (steps []*Step) {
 	for _, phase := range phases {
+		if s := phase.Scheduling(); s != nil {
+			steps = append(steps, s)
+		}
 		steps = append(steps, phase.Steps...)
 	}
 	slices.SortStableFunc(steps, func(a, b *Step) int { return a.Start.Compare(b.Start) })

@@ -29,6 +29,7 @@ type rig struct {
 	ended   []*Step
 	phases  []*Phase
 	stopped []*Clock
+	started []time.Time
 }
 
 const uid = "0a1b2c3d-0000-4000-8000-000000000001"
@@ -58,6 +59,7 @@ func (r *rig) PhaseEnded(p *Phase)                { r.phases = append(r.phases, 
 func (r *rig) ClockStopped(c *Clock, _ time.Time) { r.stopped = append(r.stopped, c) }
 func (r *rig) PodForgotten(*Pod)                  {}
 func (r *rig) PodDropped()                        { r.t.Fatalf("a pod was dropped") }
+func (r *rig) PodStarted(_ *Pod, at time.Time)    { r.started = append(r.started, at) }
 
 func (r *rig) pod() *Pod { return r.pods[uid] }
 
@@ -79,6 +81,10 @@ func running(pod *corev1.Pod) {
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{
 		{Name: "app", ContainerID: "containerd://app-0", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
 	}
+}
+
+func ready(pod *corev1.Pod) {
+	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue})
 }
 
 func (r *rig) deleted(pod *corev1.Pod) {

@@ -86,7 +86,7 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 
 	s := &Step{
 		Pod: p, Name: w.name, Container: w.container, SandboxID: p.sandbox.id, Image: w.image, Granted: w.granted,
-		Start: since, StartUnknown: startUnknown, basis: w,
+		Start: since, StartUnknown: startUnknown, basis: w, callsHidden: len(t.hidden) > 0 && !w.status,
 	}
 	if c := p.current(w.container); c != nil {
 		s.ContainerID = c.id
@@ -96,12 +96,12 @@ func (t *Timeline) beginWait(p *Pod, w wait, at time.Time) {
 		p.phase.hasNewSteps = p.phase.hasNewSteps || !w.unknown && !t.replaying
 	}
 	p.wait, p.writtenUntil = s, at
-	if w.unknown {
+	// Without a budget, readiness is the pod's own matter, and is not inspected.
+	if _, budgeted := p.Policy().Budget(string(step.Readiness)); w.unknown || w.name == step.Readiness && !budgeted {
 		p.writtenUntil = since
-	} else {
-		t.beginAttempt(s, at)
+		return
 	}
-	if inherited {
+	if t.beginAttempt(s, at); inherited {
 		t.resume(s, saved)
 	} else if w.name == step.PreStopHook {
 		s.Clock.Since = p.stopBegan() // beside any other container's
@@ -155,6 +155,8 @@ func (p *Pod) outcomeOf(s *Step, at time.Time) step.Outcome {
 	switch {
 	case s.Name == step.PostStartHook && !p.deleting() && c != nil && (!c.runs() || c.stopCalled || c.stage >= evidence.InPreStop):
 		return step.Error
+	case s.Name == step.Readiness && !evidence.Ready(p.API):
+		return step.Canceled
 	case s.Name == step.PreStopHook && s.Granted < p.grace() && at.Sub(p.stopBegan()) >= p.grace()-hookMargin:
 		return step.Timeout
 	}

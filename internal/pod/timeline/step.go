@@ -45,6 +45,9 @@ type Step struct {
 	// Clock times it together with its other attempts; nil for an event stream, and for a gap that may be no step.
 	Clock *Clock
 	basis wait // what a wait was opened for; evidence may have renamed it since
+
+	parts       []Part
+	callsHidden bool
 }
 
 // Noteworthy is false for a poll or a probe, until it has taken a second more than it was granted.
@@ -109,7 +112,7 @@ func (t *Timeline) enterPhase(p *Pod, kind PhaseKind, trace traceid.Trace, at ti
 	if p.phase != nil && p.phase.Trace == trace {
 		return
 	}
-	if p.phase != nil {
+	if p.phase != nil && !p.awaitsReadiness() {
 		p.phase.Interrupted = kind == Termination && p.phase.Kind != Termination && p.phase.Kind != Debug && (p.deleting() || len(p.calls) > 0)
 	}
 	t.leavePhase(p, at)

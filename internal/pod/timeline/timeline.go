@@ -27,6 +27,8 @@ const (
 type Listener interface {
 	StepEnded(*Step)
 	PhaseEnded(*Phase)
+	// PodStarted says that a pod whose start was seen is Ready for the first time, or has succeeded before it was.
+	PodStarted(p *Pod, at time.Time)
 	// ClockStopped says that the step is over for good, with the outcome of its latest attempt. If at is zero, its end
 	// was not seen: it may go on under another clock with the same ID.
 	ClockStopped(c *Clock, at time.Time)

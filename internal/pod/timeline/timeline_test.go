@@ -24,7 +24,9 @@ func TestALifeHasNoHoles(t *testing.T) {
 	r.do(step.StartContainer, app, "")
 	r.pass(time.Second)
 	r.publish(running)
-	r.requireSteps("VolumeSetup 3s", "RunPodSandbox 1s", "KubeletWait 2s", "CreateContainer 1s", "StartContainer 1s", "KubeletWait 1s")
+	r.pass(7 * time.Second)
+	r.publish(ready)
+	r.requireSteps("VolumeSetup 3s", "RunPodSandbox 1s", "KubeletWait 2s", "CreateContainer 1s", "StartContainer 1s", "KubeletWait 1s", "Readiness 7s")
 	r.pass(time.Hour)
 	r.requireRest()
 

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -150,7 +151,7 @@ func (t *Timeline) waitInSandbox(p *Pod) wait {
 	if behind && t.sources.API {
 		return lag
 	}
-	return restart
+	return cmp.Or(restart, t.waitForReadiness(p))
 }
 
 // waitForInit is the wait for one init container; zero once the kubelet may go on to the next.
