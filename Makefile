@@ -127,6 +127,12 @@ test-guest:
 test-guest-short:
 	$(MAKE) test-node SKIP= RUN='^TestGuest'
 
+# Delays are planted in starts, and "starts --compare" must find each within a tenth. Run it on a quiet machine.
+.PHONY: test-starts
+test-starts:
+	$(MAKE) test-node SKIP= RUN=TestLongPlantedDelays
+	$(GO_STATIC) test -run '^$$' -bench Starts -benchtime 5x ./internal/output/history ./internal/cluster
+
 test-fsgroup:
 	$(MAKE) test-node SKIP= RUN=TestLongOwnership
 

@@ -13,7 +13,7 @@ import (
 var longestFirst = []string{
 	"TestDeadlines", "TestCausesOfFaultsInForceAtOnce", // favoured, so best while the others are still booting
 	"TestWhatTheNodeHasSaid", "TestEverydayFaults", "TestHelmChart", "TestServiceFailsOpen", "TestHungSnapshotterAndNRIPlugin", "TestNodeConditionIsSteady", "TestPullThatIsCut",
-	"TestConditionsInEachMode", "TestServiceOutlasts", "TestStartHeldUpByThePodItselfInASnapshot", "TestKubectlPlugin",
+	"TestConditionsInEachMode", "TestServiceOutlasts", "TestStartHeldUpByThePodItselfInASnapshot", "TestKubectlPlugin", "TestWaitAnd", "TestPodsWithOneFault",
 	"TestWhatHoldsUpTheKubelet", "TestPullsAreCut", "TestSoak", "TestDeadlineOfRemovePodSandbox", "TestReloadsFailNoCall",
 	"TestReportIsWritten", "TestTruthOfDrawnPods", "TestObserverBlames", "TestCauseOfTrouble", "TestCauseOfACall",
 	"TestInstallRecovers", "TestImitationsBring", "TestStalledPull", "TestInstallAndUninstall", "TestCauseOfAnExhausted",

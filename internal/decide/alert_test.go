@@ -136,10 +136,10 @@ func TestWarningWaitsBrieflyForADeeperCause(t *testing.T) {
 	}
 }
 
-func TestNeverSilencesAStep(t *testing.T) {
+func TestStepWithoutABudgetGetsNoWarning(t *testing.T) {
 	h := newHangingCall(t, "budgets: {RunPodSandbox: never}")
 	h.pass(time.Hour)
-	if len(h.sent) > 0 {
+	if len(h.sent) == 0 || slices.ContainsFunc(h.sent, func(n Notification) bool { return n.Reason != StepProgress }) {
 		t.Errorf("it said %+v", h.sent)
 	}
 }
