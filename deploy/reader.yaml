@@ -5,13 +5,13 @@ metadata:
   name: crilens-reader
 rules:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, events]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
   - apiGroups: [""]
-    resources: [events, persistentvolumeclaims]
+    resources: [persistentvolumeclaims]
     verbs: [list]
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets, daemonsets]

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,6 +32,11 @@ func (s Screen) Starts(a view.Starts) error {
 	shown, used := a.Groups[:min(len(a.Groups), maxGroups)], map[int]bool{}
 	rows := []line{heading(strings.ToUpper(a.By), "COUNT", "MEDIAN", "P95")}
 	for _, g := range shown {
+		// A namespace that all have would only take the room of their names.
+		if namespace, rest, _ := strings.Cut(g.Name, "/"); a.By == "workload" &&
+			!slices.ContainsFunc(shown, func(other view.StartGroup) bool { return !strings.HasPrefix(other.Name, namespace+"/") }) {
+			g.Name = rest
+		}
 		rows = append(rows, line{styled(plain, g.Name), styled(plain, strconv.Itoa(g.Count)), styled(plain, tenths(g.MedianSeconds)), styled(plain, tenths(g.P95Seconds))})
 	}
 	p.section()
@@ -58,7 +64,12 @@ func (s Screen) Starts(a view.Starts) error {
 	return s.write(p)
 }
 
-func tenths(s float64) string { return safetext.Duration(seconds(s).Round(100 * time.Millisecond)) }
+func tenths(s float64) string {
+	if s < 60 {
+		return fmt.Sprintf("%.1fs", s)
+	}
+	return safetext.Duration(seconds(s))
+}
 
 // shares draws the bar, and notes in used which steps it shows.
 func shares(t view.StartTimes, used map[int]bool) (drawn line) {
