@@ -191,7 +191,7 @@ func (s *survey) deepen(ctx context.Context, object *corev1.Pod, pod *view.Clust
 	known := func(c *view.Cause) bool { return c != nil && c.Code != diagnose.Unknown }
 	if own.Source != "" && (known(own.Cause) && (pod.Cause == nil || !slices.Contains(toldByEvents, pod.Cause.Code)) || !known(pod.Cause)) {
 		pod.Explanation = own
-	} else if pod.Step != "" {
+	} else if pod.Step != "" && pod.Cause != nil {
 		events, err := s.events(ctx, metav1.NamespaceSystem, "source=crilens,involvedObject.kind=Node,"+equals("involvedObject.name", pod.Node))
 		s.lacks(err, "list events in namespace kube-system", "the evidence from the node")
 		assess.AddEvidence(pod, events)
