@@ -30,6 +30,8 @@ var publicReports = []struct {
 	{"rancher/rke2#973", runcCreateHangs, "oci-runtime-hung", "runc (create)", "ps", "runc"},
 	{"containerd/containerd#6953", netnsMountedElsewhere, "step-failed", "still mounted somewhere else", "grep", "/run/netns-copy/"},
 	{"dell/csm#146", volumeInUse, "volume-not-released", "a process on the node is using it", "ps", "sleep"},
+	{"kubernetes/kubernetes#51835", volumeMountedElsewhere, "volume-not-released", "a copy of the mount is left elsewhere", "grep", "/run/pod-copy/"},
+	{"google/gvisor#9834", rootfsInUse, "runtime-blocked", "a process on the node is using it", "ps", "sleep"},
 	{"containerd/containerd#11984", sandboxOutsideItsCgroup, "process-unkillable", "sandbox is outside its cgroup", "cat", "/kubepods/besteffort\n"},
 }
 
@@ -130,6 +132,27 @@ func volumeInUse(t *testing.T, n *lab.Node) *corev1.Pod {
 	user := n.Spawn("sh", "-ec", `cd "$0"; touch in-use; exec sleep 600`, mount)
 	t.Cleanup(func() { _ = n.SignalProcess(user, syscall.SIGKILL) })
 	n.Run("timeout", "30", "sh", "-c", `until [ -e "$0/in-use" ]; do sleep 0.1; done`, volume.Path)
+	n.Delete(pod)
+	return pod
+}
+
+// volumeMountedElsewhere leaves a copy of a volume's mount, under a path that ends like the volume's own.
+func volumeMountedElsewhere(t *testing.T, n *lab.Node) *corev1.Pod {
+	pod := n.RunPod("copied", lab.Volume("token", corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{}}))
+	n.Run("sh", "-ec", `mkdir -p "/run/pod-copy$0"; mount --rbind "$0" "/run/pod-copy$0"; mount --make-rprivate "/run/pod-copy$0"`, "/var/lib/kubelet/pods/"+string(pod.UID))
+	t.Cleanup(func() { n.Run("umount", "--lazy", "/run/pod-copy/var/lib/kubelet/pods/"+string(pod.UID)) })
+	n.Delete(pod)
+	return pod
+}
+
+// rootfsInUse has a process of the node outlive the container in its root filesystem.
+func rootfsInUse(t *testing.T, n *lab.Node) *corev1.Pod {
+	pod := n.RunPod("rootfs")
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+	rootfs := "/run/containerd/io.containerd.runtime.v2.task/k8s.io/" + id + "/rootfs"
+	user := n.Spawn("sh", "-ec", `cd "$0"; touch in-use; exec sleep 600`, rootfs)
+	t.Cleanup(func() { _ = n.SignalProcess(user, syscall.SIGKILL) })
+	n.Run("timeout", "30", "sh", "-c", `until [ -e "$0/in-use" ]; do sleep 0.1; done`, rootfs)
 	n.Delete(pod)
 	return pod
 }

@@ -23,7 +23,7 @@ func Explain(s evidence.Snapshot) Cause {
 	if !proven {
 		cause = unknown(s)
 	}
-	cause = cause.withQuotes(s)
+	cause = cause.withQuotes(s).withBusy(s)
 	name := s.Step
 	if s.MayHide(cause.Step) {
 		name = cause.Step

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -15,7 +16,7 @@ func proveVolumeNotReleased(seen evidence.Snapshot) (Cause, bool) {
 	if len(volumes) == 0 {
 		return Cause{}, false
 	}
-	v := volumes[0]
+	v := volumes[max(0, slices.IndexFunc(volumes, func(v evidence.Volume) bool { return v.Path == seen.Busy.Path }))]
 	c := Cause{Evidence: volumeFacts(volumes), Volume: v.Name, Step: step.VolumeTeardown}
 	var problem string
 	switch v.State {
@@ -25,18 +26,7 @@ func proveVolumeNotReleased(seen evidence.Snapshot) (Cause, bool) {
 	case evidence.VolumeMounted:
 		problem = "is still mounted"
 		c.Advice = "ask the node's operator to check the volume's storage and driver; a forced deletion does not unmount it"
-		c.adviseOperator(seen, "check the volume's storage, and look for a process that keeps the mount busy", evidence.KubeletLog)
-		if len(v.Users) > 0 {
-			problem += ", as a process on the node is using it"
-			c.Advice = "ask the node's operator to make that process leave the volume; a forced deletion does not unmount it"
-			c.OperatorAdvice = "make the process leave the volume or end it, and the kubelet unmounts at its next try; first see what it is"
-			var pids []int
-			for i, user := range v.Users {
-				pids = append(pids, user.PID)
-				c.Evidence = slices.Insert(c.Evidence, i, Fact{Text: user.String() + " has a file or its working directory in the volume", PID: user.PID})
-			}
-			c.Command = showPIDs(pids...)
-		}
+		c.adviseOperator(seen, "check the volume's storage and driver", evidence.KubeletLog)
 	default:
 		problem = "has not been removed from the node"
 		c.Advice = "ask the node's operator why the kubelet cannot remove the volume"
@@ -75,4 +65,28 @@ func unmounting(s evidence.Snapshot) bool {
 	}
 	return s.Volumes.SomeRemoved || mountHelper(s) != nil ||
 		slices.ContainsFunc(s.Volumes.Unreleased, func(v evidence.Volume) bool { return v.State == evidence.VolumeEmptying })
+}
+
+// withBusy names what holds a mount, for a cause that says only what fails or stands still because of that.
+func (c Cause) withBusy(s evidence.Snapshot) Cause {
+	busy := s.Busy
+	if len(busy.Holders) == 0 || !c.Is(Symptom) && !slices.Contains([]Code{"volume-not-released", "runtime-blocked", "kubelet-blocked"}, c.Code) {
+		return c
+	}
+	c.Advice, c.Culprit = "ask the node's operator to free that mount; a forced deletion leaves it behind", ""
+	if holder := busy.Holders[0]; busy.Copy != "" {
+		c.Summary += "; a copy of the mount is left elsewhere on the node"
+		c.OperatorAdvice = fmt.Sprintf("unmount the copy, in the mount namespace of process %d, and the next try succeeds; first see it", holder.PID)
+		c.Command = command("grep", "-F", busy.Copy, fmt.Sprintf("/proc/%d/mountinfo", holder.PID))
+		c.Evidence = slices.Insert(c.Evidence, 0, Fact{Text: fmt.Sprintf("the copy is at %s, in the mount namespace of %s", busy.Copy, holder), PID: holder.PID, Path: busy.Copy})
+		return c
+	}
+	var pids []int
+	for i, holder := range busy.Holders {
+		pids = append(pids, holder.PID)
+		c.Evidence = slices.Insert(c.Evidence, i, Fact{Text: fmt.Sprintf("%s has a file or its working directory in %s", holder, busy.Path), PID: holder.PID, Path: busy.Path})
+	}
+	c.Summary += "; the mount is busy, as a process on the node is using it"
+	c.OperatorAdvice, c.Command = "make the process leave the mount or end it, and the next try succeeds; first see what it is", showPIDs(pids...)
+	return c
 }

@@ -90,3 +90,27 @@ func TestNoVolumeIsBlamedBeforeTheKubeletUnmounts(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatHoldsABusyMountIsNamed(t *testing.T) {
+	holders := []evidence.ProcessRef{{PID: 1732, Name: "gofer"}}
+	stop := inCall(step.StopContainer, func(s *evidence.Snapshot) {
+		s.Busy = evidence.Busy{Path: "/run/rootfs", Holders: holders}
+		s.Work = []evidence.Goroutine{{Role: evidence.AsRuntime, Wait: "select", Still: time.Minute, Frames: []evidence.Frame{
+			{Function: "containerd.io/server.(*criService).waitContainerStop"}, {Function: "containerd.io/server.(*criService).StopContainer"},
+		}}}
+	})
+	teardown := inWait(step.VolumeTeardown, func(s *evidence.Snapshot) {
+		s.Deleting, s.Busy = true, evidence.Busy{Path: "/pods/tls", Copy: "/merged/pods/tls", Holders: holders}
+		s.Volumes = evidence.Volumes{SomeRemoved: true, Unreleased: []evidence.Volume{{Name: "tls", Path: "/pods/tls", State: evidence.VolumeUnmounted}}}
+	})
+	for code, c := range map[Code]struct {
+		seen         evidence.Snapshot
+		shows, never string
+	}{"runtime-blocked": {stop, "gofer (1732)", "restart"}, "volume-not-released": {teardown, "/merged/pods/tls", "still mounted"}} {
+		got := Explain(c.seen)
+		if got.Code != code || !strings.Contains(got.Evidence[0].Text, c.shows) || !strings.Contains(got.Command, "1732") ||
+			strings.Contains(got.Summary+got.OperatorAdvice, c.never) || strings.ContainsAny(got.Summary+got.Advice, "/7") {
+			t.Errorf("want %s, got %+v", code, got)
+		}
+	}
+}

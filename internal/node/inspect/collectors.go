@@ -25,7 +25,8 @@ const (
 )
 
 // Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
-// the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is.
+// the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is,
+// and the logs for the paths that are busy.
 // What a collector has left outstanding ends with ctx.
 func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) []Stage {
 	return []Stage{
@@ -51,6 +52,9 @@ func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease 
 			{"resources", resources.New()},
 			{"logs", logs.New(cfg.Probes.Logs)},
 		}},
-		{readLimit, []Named{{"pulls", pulls.New(cfg.RuntimeEndpoint, cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))}}},
+		{readLimit, []Named{
+			{"pulls", pulls.New(cfg.RuntimeEndpoint, cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))},
+			{"busy-mounts", &volumes.Busy{}},
+		}},
 	}
 }

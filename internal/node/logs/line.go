@@ -122,6 +122,7 @@ func (l *line) quote() evidence.Quote {
 	if l.Whole, l.Text = redact.Error(safetext.Abridge(whole)), redact.Logged(reason); ownOutput.MatchString(l.message + l.failure) {
 		l.Text = redact.Output(cmp.Or(l.failure, l.message))
 	}
+	l.Busy = evidence.BusyPath(l.message + ": " + l.failure)
 	if l.Fails = l.failing > 0; l.Fails {
 		known, _ := errtable.Match(reason)
 		l.Row, l.Volume = known.Name, evidence.FailedVolume(l.failure)

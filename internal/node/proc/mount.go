@@ -87,6 +87,12 @@ func (ms Mounts) Holding(file string) Mount {
 	return best
 }
 
+// Entry names a directory entry by its filesystem and its place there, which are the same under each path that leads to it.
+func (ms Mounts) Entry(file string) string {
+	m := ms.Holding(path.Dir(file))
+	return m.Device + path.Join(m.Root, strings.TrimPrefix(file, m.Point))
+}
+
 // Resolve is Holding for a path that may lead through symbolic links. It follows them as the process would, but never
 // reads one in a volume: from there on it goes by the path's text.
 func (fs FS) Resolve(pid int, ms Mounts, file string) Mount {

@@ -6,6 +6,9 @@ import (
 	"sync"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // A View is the node as one inspection sees it. What several collectors need is read when the first asks for it, and
@@ -45,6 +48,12 @@ func (v *View) Stat(pid int) (Stat, bool) {
 		return stat
 	})
 	return stat, stat.PID != 0
+}
+
+// Ref names a process by the name that it has given itself.
+func (v *View) Ref(pid int) evidence.ProcessRef {
+	stat, _ := v.Stat(pid)
+	return evidence.ProcessRef{PID: pid, Name: safetext.Name(stat.Comm)}
 }
 
 // Link is FS.Link, read once.

@@ -36,7 +36,6 @@ type Collector struct {
 	volumePool *try.Pool
 
 	survey try.One[*survey]
-	users  try.One[users]
 	walks  map[string]*walk
 }
 
@@ -86,11 +85,6 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 	for i, s := range in.Steps {
 		if pod := seen.pods[s.Pod.UID]; pod != nil {
 			found[i] = co.volumesOf(pod, s.Subject, stages[i], now)
-		}
-		for j, v := range found[i].Unreleased {
-			if v.State == evidence.VolumeMounted {
-				found[i].Unreleased[j].Users = co.usersOf(ctx, view, seen, v.Path)
-			}
 		}
 	}
 	return func(to *evidence.Inspection) {

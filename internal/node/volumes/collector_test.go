@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	uid     = "1234"
-	podPath = "/var/lib/kubelet/pods/" + uid
+	uid      = "1234"
+	podPath  = "/var/lib/kubelet/pods/" + uid
+	realPath = "/data/pods/kubelet/pods/" + uid
 )
 
 // kubelet is a stand-in for what /proc shows of one: its files, mounts and descriptors.
@@ -49,6 +50,10 @@ func newKubelet(t *testing.T, volumes ...corev1.Volume) *kubelet {
 		Pod: evidence.PodRef{UID: uid}, Step: step.VolumeSetup,
 		API: &corev1.Pod{Spec: corev1.PodSpec{Volumes: volumes, Containers: []corev1.Container{container}}},
 	}
+	real := filepath.Join(k.process, "root/data/pods/kubelet")
+	must(t, os.MkdirAll(real, 0o700))
+	must(t, os.MkdirAll(filepath.Join(k.process, "root/var/lib"), 0o700))
+	must(t, os.Symlink(real, filepath.Join(k.process, "root/var/lib/kubelet")))
 	k.dir("volumes")
 	must(t, os.Mkdir(filepath.Join(k.process, "fd"), 0o700))
 	k.mountAt("/", "ext4")
@@ -68,9 +73,9 @@ func (k *kubelet) dir(path string) string {
 	return path
 }
 
-// mount lists the mount under another name for the kubelet's directory, as when that is a symbolic link.
+// mount lists the mount under another name for the kubelet's directory, as that is a symbolic link.
 func (k *kubelet) mount(path string) string {
-	k.mountAt("/data/pods/kubelet/pods/"+uid+"/"+path, "xfs")
+	k.mountAt(realPath+"/"+path, "xfs")
 	return k.dir(path)
 }
 
@@ -177,7 +182,7 @@ func TestUnreleased(t *testing.T) {
 	expect(t, k.inspect().Unreleased)
 	k.dir("volumes/kubernetes.io~secret/tls")
 	k.dir("volumes/kubernetes.io~empty-dir/scratch")
-	must(t, os.Symlink(podPath+"/volumes/kubernetes.io~empty-dir/scratch/a (deleted)", filepath.Join(k.process, "fd", "3")))
+	must(t, os.Symlink(realPath+"/volumes/kubernetes.io~empty-dir/scratch/a (deleted)", filepath.Join(k.process, "fd", "3")))
 	k.mount("volumes/kubernetes.io~csi/pv-1/mount")
 	k.pod.Claims = map[string]evidence.PersistentVolume{"data": {Name: "pv-1"}}
 	expect(t, k.inspect().Unreleased, "data is mounted", "scratch is being emptied by the kubelet", "tls exists, with nothing mounted on it")
@@ -249,7 +254,7 @@ func FuzzPlaces(f *testing.F) {
 		}
 		// No name within a volume makes a path pass for another pod's.
 		own := &volumeDir{plugin: "p", name: "data"}
-		s := survey{pods: map[string]*podDir{uid: {volumes: []*volumeDir{own}}, "9": {volumes: []*volumeDir{{plugin: "p", name: "other"}}}}}
+		s := survey{pods: map[string]*podDir{uid: {path: kubeletDir + "/pods/" + uid, volumes: []*volumeDir{own}}, "9": {volumes: []*volumeDir{{plugin: "p", name: "other"}}}}}
 		if got, top := s.find(kubeletDir + "/pods/" + uid + "/volumes/p/data/" + within); got != own || top {
 			t.Errorf("found %+v, top %t", got, top)
 		}
@@ -260,7 +265,7 @@ func TestVolumeThatTheKubeletNeverWalksIsNotEntered(t *testing.T) {
 	k := newKubelet(t, corev1.Volume{Name: "share", VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{}}})
 	k.pod.API.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(os.Getgid()))}
 	k.dir("volumes/" + nfsPlugin + "/share")
-	k.mountAt(podPath+"/volumes/"+nfsPlugin+"/share", "nfs4")
+	k.mountAt(realPath+"/volumes/"+nfsPlugin+"/share", "nfs4")
 	if k.inspect(); len(k.collector.walks) > 0 {
 		t.Error("it was opened")
 	}
@@ -277,5 +282,62 @@ func TestARemovedVolumeIsNoticed(t *testing.T) {
 	must(t, os.Remove(tls))
 	if !k.inspect().SomeRemoved {
 		t.Error("the Secret's removal was missed")
+	}
+}
+
+func (k *kubelet) busy(s evidence.Snapshot) evidence.Busy {
+	s.Node = &k.node
+	in, co := evidence.Inspection{Node: &k.node, Steps: []evidence.Snapshot{s}}, &Busy{}
+	for range 2 { // on a busy machine the first leaves its search behind
+		add, _ := co.Gather(k.t.Context(), k.fs.View(), in)
+		add(&in)
+		co.Wait(k.t.Context())
+	}
+	return in.Steps[0].Busy
+}
+
+func (k *kubelet) link(pid int, name, target string) {
+	must(k.t, os.MkdirAll(filepath.Dir(k.fs.Path(pid, name)), 0o700))
+	must(k.t, os.Symlink(target, k.fs.Path(pid, name)))
+}
+
+func TestCopyOfAMountIsNotTheMount(t *testing.T) {
+	const volume = "/volumes/kubernetes.io~secret/tls"
+	k := newKubelet(t, secret("tls"))
+	k.pod.Deleting, k.pod.Step = true, step.VolumeTeardown
+	k.dir(volume)
+	k.mountAt("/other"+volume, "tmpfs")
+	k.mountAt("/merged", "ext4")
+	k.mountAt("/merged"+realPath+volume, "tmpfs")
+	expect(t, k.inspect().Unreleased, "tls exists, with nothing mounted on it")
+
+	logged := evidence.Snapshot{Quotes: []evidence.Quote{{Busy: evidence.BusyPath("unlinkat " + realPath + volume + ": device or resource busy")}}}
+	if got := k.busy(logged); got.Copy != "/merged"+realPath+volume || got.Holders[0].PID != 7 {
+		t.Errorf("in the kubelet's namespace: %+v", got)
+	}
+	k.link(9, "ns/mnt", "mnt:[2]")
+	must(t, os.Rename(k.fs.Path(7, "mountinfo"), k.fs.Path(9, "mountinfo")))
+	k.mounts = ""
+	k.mountAt("/", "ext4")
+	if got := k.busy(logged); got.Copy == "" || got.Holders[0].PID != 9 {
+		t.Errorf("in another namespace: %+v", got)
+	}
+}
+
+func TestPathInABusyErrorIsLookedUp(t *testing.T) {
+	const rootfs = "/run/containerd/task/1/rootfs"
+	k := newKubelet(t)
+	k.node.Host.Runtime.PID = 7
+	for pid, cwd := range map[int]string{7: rootfs, 8: rootfs + "/bin", 9: rootfs + "-other"} {
+		k.link(pid, "ns/mnt", "mnt:[1]")
+		k.link(pid, "cwd", cwd)
+	}
+	failed := evidence.Snapshot{Subject: evidence.Subject{Failure: evidence.Failure{Error: "failed to unmount target /var" + rootfs + ": device or resource busy"}}}
+	if got := k.busy(failed); got.Holders != nil {
+		t.Errorf("nothing is mounted there: %+v", got)
+	}
+	k.mountAt(rootfs, "overlay")
+	if got := k.busy(failed); got.Path != rootfs || len(got.Holders) != 1 || got.Holders[0].PID != 8 {
+		t.Errorf("got %+v", got)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
@@ -108,6 +109,10 @@ func (s *survey) readPod(path string) (*podDir, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The kernel's tables have the directory under its real name.
+	if resolved, err := filepath.EvalSymlinks(filepath.Join(s.root, path)); err == nil {
+		path = strings.TrimPrefix(resolved, s.root)
+	}
 	pod := &podDir{path: path, made: info.ModTime()}
 	for _, area := range []string{"volumes", "volumeDevices"} {
 		plugins, err := names(filepath.Join(s.root, path, area))
@@ -148,9 +153,10 @@ func readVolumeData(path string) (volume evidence.CSIVolume, written time.Time) 
 }
 
 // find returns the volume that path lies in, if it is one of a surveyed pod, and whether path is the volume itself.
+// A path that only ends alike is a copy, as in a container that has the kubelet's directory mounted.
 func (s *survey) find(path string) (volume *volumeDir, top bool) {
 	for at := range proc.VolumePaths(path) {
-		if pod := s.pods[at.UID]; pod != nil && at.Name != "" {
+		if pod := s.pods[at.UID]; pod != nil && at.Name != "" && at.PodDir == pod.path {
 			for _, v := range pod.volumes {
 				if v.name == at.Name && (at.Plugin == "" || at.Plugin == v.plugin) {
 					if at.Plugin == csiPlugin {

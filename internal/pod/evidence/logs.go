@@ -44,6 +44,8 @@ type Quote struct {
 	Row   string
 	// Volume is the one that the kubelet has failed to set up: its name in the pod, or that of its PersistentVolume.
 	Volume string
+	// Busy is the path that the line calls busy. It is only to be looked up.
+	Busy string `json:"-"`
 }
 
 // PodLogsDir is where the kubelet has the runtime keep the containers' logs, unless it is told otherwise.

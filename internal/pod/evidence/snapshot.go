@@ -80,6 +80,7 @@ type Snapshot struct {
 	Host    Host    // the processes that work for the pod, and its shim
 	Pull    Pull    // the image that the pod is waiting for
 	Volumes Volumes // the pod's volumes in the kubelet's directory
+	Busy    Busy    // what holds a mount that is in the step's way
 	Limits  Limits  // the pod's cgroup
 	// Providers are the credential providers for the images that the pod needs next.
 	Providers []ProviderUse

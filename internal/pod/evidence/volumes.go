@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"regexp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,8 +78,25 @@ type Volume struct {
 	Filesystem string
 	// Silent is for how long it has been in the state VolumeSilent.
 	Silent time.Duration
-	// Users are processes of the node that have something in it open, and so keep a deleted pod's mount busy.
-	Users []ProcessRef
+}
+
+// Busy is what keeps a mount from being removed. It is zero if nothing was found.
+type Busy struct {
+	Path string
+	// Holders have a file or a directory of the mount in use. If Copy is set, nothing is mounted at Path any more, and the
+	// one holder has the mount at Copy in its mount namespace.
+	Holders []ProcessRef
+	Copy    string
+}
+
+var busyPath = regexp.MustCompile(`(?:/var(/run/[^\s:"]+)|(/[^\s:"]+))"?: (?:[Dd]evice or resource|target is) busy`)
+
+// BusyPath returns the path that an error calls busy, if any. /var/run is a link to /run.
+func BusyPath(text string) string {
+	if m := busyPath.FindStringSubmatch(text); m != nil {
+		return m[1] + m[2]
+	}
+	return ""
 }
 
 // OwnershipWalk is the kubelet's pass over every file of a volume.
