@@ -1,8 +1,6 @@
 package diagnose
 
 import (
-	"slices"
-
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -24,14 +22,11 @@ func stopNotBegun(s evidence.Snapshot) bool {
 
 // podWorker returns the kubelet's goroutine for the pod, if that was seen.
 func podWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
-	if i := slices.IndexFunc(s.Work, func(g evidence.Goroutine) bool { return g.In(".podWorkerLoop") && !g.Holds }); i >= 0 {
-		return s.Work[i], true
-	}
-	return evidence.Goroutine{}, false
+	return find(s.Work, func(g evidence.Goroutine) bool { return g.In(".podWorkerLoop") && !g.Holds })
 }
 
-// busyWorker is podWorker, if that is waiting in the middle of a sync.
-func busyWorker(s evidence.Snapshot) (evidence.Goroutine, bool) {
+// syncing reports whether that is waiting in the middle of a sync.
+func syncing(s evidence.Snapshot) bool {
 	worker, _ := podWorker(s)
-	return worker, worker.In(").SyncPod", ").SyncTerminat")
+	return worker.In(").SyncPod", ").SyncTerminat")
 }

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -107,6 +106,5 @@ var patient = []string{
 }
 
 func kubeletWaitsByDesign(g evidence.Goroutine) bool {
-	isPatient := slices.ContainsFunc(patient, func(part string) bool { return strings.Contains(functionOf(g).Function, part) })
-	return g.Idle() || g.Pauses() || g.In(").GetNewerThan") || criCall(g) != "" || isPatient && !inLockOrSyscall(g)
+	return g.Idle() || g.Pauses() || g.In(").GetNewerThan") || criCall(g) != "" || functionOf(g).In(patient...) && !inLockOrSyscall(g)
 }

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"iter"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -23,51 +22,38 @@ type root struct {
 	path    waitfor.Path
 }
 
-// roots yields each with the path of its wait.
-func roots(s evidence.Snapshot) iter.Seq[root] {
-	return func(yield func(root) bool) {
-		for _, b := range s.Host.Blocked {
-			if at, ok := blockedStep(s, b); ok && !yield(root{who: "the " + string(b.Role), step: at, path: threadPath(s, nil, waitfor.Edge{To: b.Key()})}) {
-				return
-			}
-		}
-		for _, p := range s.Host.Processes {
-			at, awaited := processStep(s, p)
-			who := string(p.Role) + " " + p.Name
-			if p.Role == evidence.InContainer {
-				who = p.Name + " in " + containerOf(s, p)
-			}
-			// A shim waits for all of the pod's containers, and a hook for its descendants only through its own process.
-			if awaited && p.Role != evidence.AsShim && (p.Head || s.Stopping()) && !yield(root{who, at, p, pathFrom(s, p)}) {
-				return
-			}
-		}
-		for _, shim := range s.Host.Shims {
-			if path := pathFrom(s, shim.Process); needsRuntime(s) && s.Pod.UID != "" && len(path) > 1 && path[1].To.Kind == waitfor.Mount && !yield(root{who: "the pod's shim", path: path}) {
-				return
-			}
+// roots returns each with the path of its wait.
+func roots(s evidence.Snapshot) (all []root) {
+	for _, b := range s.Host.Blocked {
+		if at, awaited := blockedStep(s, b); awaited {
+			all = append(all, root{who: "the " + string(b.Role), step: at, path: threadPath(s, b.Thread)})
 		}
 	}
+	for _, p := range s.Host.Processes {
+		who := string(p.Role) + " " + p.Name
+		if p.Role == evidence.InContainer {
+			who = p.Name + " in " + containerOf(s, p)
+		}
+		// A shim waits for all of the pod's containers, and a hook for its descendants only through its own process.
+		if at, awaited := processStep(s, p); awaited && p.Role != evidence.AsShim && (p.Head || s.Stopping()) {
+			all = append(all, root{who, at, p, pathFrom(s, p)})
+		}
+	}
+	for _, shim := range s.Host.Shims {
+		if path := pathFrom(s, shim.Process); needsRuntime(s) && s.Pod.UID != "" && path.Index(waitfor.Mount) == 1 {
+			all = append(all, root{who: "the pod's shim", path: path})
+		}
+	}
+	return all
 }
 
-func threadPath(s evidence.Snapshot, path waitfor.Path, e waitfor.Edge) waitfor.Path {
-	if longer := s.Node.Host.Waits.Follow(path, e); len(longer) > 0 {
-		return longer
-	}
-	return waitfor.Path{{Edge: e}}
+func threadPath(s evidence.Snapshot, t evidence.Thread) waitfor.Path {
+	return onward(s, nil, waitfor.Edge{To: t.Key()}, waitfor.Node{})
 }
 
 // proveMountBlocked explains a step whose wait leads to a filesystem that is frozen, whose device is suspended, or whose
 // server is gone.
-func proveMountBlocked(s evidence.Snapshot) (Cause, bool) {
-	for r := range roots(s) {
-		if cause, blocked := blockedOn(s, r); blocked {
-			cause.Step = cmp.Or(r.step, s.Step)
-			return cause, true
-		}
-	}
-	return Cause{}, false
-}
+func proveMountBlocked(s evidence.Snapshot) (Cause, bool) { return blockedOn(s, roots(s)) }
 
 // runtimeDatabase matches the files of containerd's metadata and snapshot stores, wherever its root is.
 var runtimeDatabase = regexp.MustCompile(`/io\.containerd\.(metadata|snapshotter)\.v1\.[^/]+/(meta\.db|metadata\.db|snapshots/new-\d+)$`)
@@ -79,27 +65,29 @@ func proveDatabaseBlocked(s evidence.Snapshot) (Cause, bool) {
 		step.CreateContainer, step.StartContainer, step.StopContainer, step.StopPodSandbox, step.RemoveContainer, step.RemovePodSandbox)) {
 		return Cause{}, false
 	}
+	var writers []root
 	for _, t := range s.Node.Host.Runtime.Threads {
-		if !runtimeDatabase.MatchString(t.File) {
-			continue
+		if runtimeDatabase.MatchString(t.File) {
+			writers = append(writers, root{who: "the runtime's database", path: threadPath(s, t)})
 		}
-		if cause, blocked := blockedOn(s, root{who: "the runtime's database", path: threadPath(s, nil, waitfor.Edge{To: t.Key()})}); blocked {
-			return cause, true
+	}
+	cause, blocked := blockedOn(s, writers)
+	cause.Step = "" // it holds up every call alike
+	return cause, blocked
+}
+
+// blockedOn explains the first of the roots whose path is proven to lead to a mount.
+func blockedOn(s evidence.Snapshot, roots []root) (Cause, bool) {
+	for _, r := range roots {
+		if at := r.path.Index(waitfor.Mount); at >= 0 && r.path[:at].Proven() {
+			return Cause{
+				Summary: r.who + " " + condition(s, r.path),
+				Advice:  "ask the node's operator to revive that filesystem; a retry on this node blocks in the same way",
+				Step:    cmp.Or(r.step, s.Step), Since: s.Node.Now.Add(-r.path[at-1].For).Truncate(time.Millisecond),
+			}.along(s, r.path), true
 		}
 	}
 	return Cause{}, false
-}
-
-func blockedOn(s evidence.Snapshot, r root) (Cause, bool) {
-	at := r.path.Index(waitfor.Mount)
-	if at < 0 || !r.path[:at].Proven() {
-		return Cause{}, false
-	}
-	return Cause{
-		Summary: r.who + " " + condition(s, r.path),
-		Advice:  "ask the node's operator to revive that filesystem; a retry on this node blocks in the same way",
-		Since:   s.Node.Now.Add(-r.path[at-1].For).Truncate(time.Millisecond),
-	}.along(s, r.path), true
 }
 
 // filesystem words the mount with which a path goes on, as the pod's volume if the waiter has it as one.
@@ -110,12 +98,9 @@ func filesystem(s evidence.Snapshot, waiters, path waitfor.Path) string {
 	} else if path[0].State == waitfor.Frozen {
 		what = "a frozen filesystem"
 	}
-	waiter, volume, longest := waiters.End(), "", 0
-	for _, b := range s.Host.Blocked {
-		if b.Key() == waiter.To {
-			volume = b.Volume
-		}
-	}
+	waiter := waiters.End()
+	thread, _ := find(s.Host.Blocked, func(b evidence.BlockedThread) bool { return b.Key() == waiter.To })
+	volume, longest := thread.Volume, 0
 	for _, m := range evidence.SpecOf(s.API, s.ContainerName(waiter.Owner.ContainerID)).VolumeMounts {
 		if at := filepath.Clean(m.MountPath); len(at) > longest && strings.HasPrefix(waiter.File+"/", at+"/") && waiter.Owner.UID == s.Pod.UID {
 			volume, longest = m.Name, len(at)
@@ -154,7 +139,7 @@ func mountRemedy(s evidence.Snapshot, path waitfor.Path) (advice, cmd string) {
 // proveCgroupFrozen explains a step whose wait leads to a frozen process. A frozen task handles no signal, and under
 // cgroup v1 does not even die of SIGKILL.
 func proveCgroupFrozen(s evidence.Snapshot) (found Cause, frozen bool) {
-	for r := range roots(s) {
+	for _, r := range roots(s) {
 		end := r.path.End()
 		if end.To.Kind != waitfor.Cgroup || !r.path.Proven() {
 			continue

@@ -17,11 +17,10 @@ import (
 // chainOf has a line for each hop, which goes on from the line before.
 func chainOf(path waitfor.Path) (chain []view.Hop) {
 	for i, h := range path {
-		hop := view.Hop{Text: hopText(path, i), Kind: h.To.Kind, Name: h.Name, Verb: h.Verb, Proof: h.Proof, State: h.State, PID: h.PID, Unit: h.Owner.Unit}
-		if h.Owner.Pod != "" {
-			hop.Pod = h.Owner.Namespace + "/" + h.Owner.Pod
-		}
-		chain = append(chain, hop)
+		chain = append(chain, view.Hop{
+			Text: hopText(path, i), Kind: h.To.Kind, Name: h.Name, Verb: h.Verb, Proof: h.Proof, State: h.State, PID: h.PID,
+			Unit: h.Owner.Unit, Pod: when(h.Owner.Pod != "", h.Owner.Namespace+"/"+h.Owner.Pod),
+		})
 	}
 	return chain
 }
@@ -49,10 +48,7 @@ func partyTitle(h waitfor.Hop) string {
 
 func hopText(path waitfor.Path, i int) string {
 	h := path[i]
-	text := partyTitle(h)
-	if i > 0 && isChild(path, i) {
-		text = "its child " + text
-	}
+	text := when(i > 0 && isChild(path, i), "its child ") + partyTitle(h)
 	switch owner := h.Owner; {
 	case owner == lastOwner(path[:i]), h.To.Kind == waitfor.Pod:
 	case owner.Pod != "":
@@ -60,22 +56,15 @@ func hopText(path waitfor.Path, i int) string {
 	case owner.Unit != "":
 		text += " in unit " + owner.Unit
 	}
-	switch {
+	switch which := when(h.State != "", ", which "+string(h.State)); {
 	case h.State == waitfor.Looping:
 		text += ", which keeps running " + h.Detail
 	case h.To.Kind == waitfor.Mount:
-		text += " (" + h.Detail + ")"
-		fallthrough
-	case h.State != "":
-		text += strings.TrimSuffix(", which "+string(h.State), ", which ")
+		text += " (" + h.Detail + ")" + which
+	default:
+		text += which + when(h.Detail != "", "; "+h.Detail)
 	}
-	if h.Detail != "" && h.State != waitfor.Looping && h.To.Kind != waitfor.Mount {
-		text += "; " + h.Detail
-	}
-	if h.Proof == waitfor.Guess {
-		return "probably " + string(h.Verb) + " " + text
-	}
-	return strings.TrimSpace(string(h.Verb) + " " + text)
+	return strings.TrimSpace(when(h.Proof == waitfor.Guess, "probably ") + string(h.Verb) + " " + text)
 }
 
 // pathFacts has each hop as a sentence of its own, from the end of the path back, and then the last kernel stack.
@@ -83,11 +72,8 @@ func pathFacts(s evidence.Snapshot, path waitfor.Path) (facts []Fact) {
 	var waiter waitfor.Hop
 	for i, h := range path {
 		if i > 0 {
-			fact := Fact{Text: partyTitle(path[i-1]) + " " + hopText(path, i), PID: lastPID(path[:i+1])}
-			if titles[h.To.Kind] != "" || h.To.Kind == waitfor.Peer {
-				fact.Path = h.Name
-			}
-			facts = slices.Insert(facts, 0, fact)
+			file := when(titles[h.To.Kind] != "" || h.To.Kind == waitfor.Peer, h.Name)
+			facts = slices.Insert(facts, 0, Fact{Text: partyTitle(path[i-1]) + " " + hopText(path, i), PID: lastPID(path[:i+1]), Path: file})
 		}
 		if len(h.Stack) > 0 && h.State != waitfor.Looping {
 			waiter = h

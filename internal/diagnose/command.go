@@ -34,11 +34,7 @@ func resume(pid int) (advice, cmd string) {
 
 // thaw is the advice for a cgroup that is frozen by that control file.
 func thaw(control string) (advice, cmd string) {
-	value := "0"
-	if cgroupV1(control) {
-		value = "THAWED"
-	}
-	return "find what froze the cgroup, then thaw it", write(value, control)
+	return "find what froze the cgroup, then thaw it", write(cmp.Or(when(cgroupV1(control), "THAWED"), "0"), control)
 }
 
 // showSpec shows one field of a container, such as its lifecycle.

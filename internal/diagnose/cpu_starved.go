@@ -23,7 +23,7 @@ func proveCPUStarved(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	for _, role := range []evidence.Role{evidence.AsCNIPlugin, evidence.AsOCIRuntime, evidence.AsMounter, evidence.InContainer} {
-		for tree := range s.Host.Heads(role) {
+		for _, tree := range s.Host.Trees(role) {
 			at, awaited := processStep(s, tree[0])
 			who := "the " + string(role)
 			if role == evidence.InContainer {
@@ -132,7 +132,6 @@ func starved(s evidence.Snapshot, who string, processes ...evidence.Process) (Ca
 		cause.Summary = fmt.Sprintf("%s, as the pod's own CPU limit of %s throttles it", gets, limit)
 		cause.Advice, cause.Command = "raise or remove the CPU limit in the pod's template; see the limits", showLimits(s)
 		cause.Traits = Workload
-		return cause, true
 	case throttled:
 		cause.Summary = gets + ", as a CPU limit that is set on the node, and not by the pod, throttles it"
 		cause.Advice = "ask the node's operator to raise that limit"
@@ -147,9 +146,6 @@ func starved(s evidence.Snapshot, who string, processes ...evidence.Process) (Ca
 			cause.OperatorAdvice = "raise the container's CPU request, which sets its share, or move load off the node; see what uses it"
 		}
 		cause.Command, cause.Culprit = "top -b -n 1 | head -n 20", "cpu"
-	}
-	if pressure := s.Node.Host.CPUPressure; pressure > 0 {
-		cause.Evidence = append(cause.Evidence, Fact{Text: fmt.Sprintf("CPU pressure on the node over the last 10s: some %.0f%%", pressure)})
 	}
 	return cause, true
 }

@@ -21,7 +21,13 @@ func proveCredentialProviderHung(s evidence.Snapshot) (Cause, bool) {
 	}
 	for _, use := range s.Providers {
 		if pulledWithoutLogin(s, use) && !awaitsPull(s) {
-			return providerKilled(s, use), true
+			plugin := evidence.Plugin{Kind: evidence.CredentialProvider, Name: use.Provider}
+			cause := aboutPlugin(s, plugin)
+			cause.Summary = fmt.Sprintf("%s did not answer within %s, and the pull of image %s failed without its login; the kubelet will ask it again",
+				pluginTitle(plugin), safetext.Duration(evidence.ProviderLimit), safetext.Name(use.Image))
+			cause.adviseOperator(s, "check that the node reaches the provider's identity service", evidence.KubeletLog)
+			cause.Evidence = []Fact{failureFact(s)}
+			return cause, true
 		}
 	}
 	return Cause{}, false
@@ -40,8 +46,8 @@ func awaitedProvider(s evidence.Snapshot) (Cause, bool) {
 			continue
 		}
 		cause := pluginCall{plugin: plugin, trail: call.trail, method: "the kubelet's request", about: "image " + safetext.Name(use.Image)}.cause(s)
-		if cause.WaitsFor, cause.Traits = "a credential provider", Hang; pulledWithoutLogin(s, use) {
-			cause.Evidence, cause.Traits = append(cause.Evidence, killedFact(s, use)), 0
+		if cause.WaitsFor = "a credential provider"; !pulledWithoutLogin(s, use) {
+			cause.Traits = Hang
 		}
 		return cause, true
 	}
@@ -61,18 +67,4 @@ func pulledWithoutLogin(s evidence.Snapshot, use evidence.ProviderUse) bool {
 	return !s.Deleting && f.Step == step.PullImage && f.Outcome == step.Error && slices.ContainsFunc(use.Killed, func(killed time.Time) bool {
 		return f.At.Sub(killed) > -slack && f.At.Sub(killed) < pullFailsWithin
 	})
-}
-
-func providerKilled(s evidence.Snapshot, use evidence.ProviderUse) Cause {
-	plugin := evidence.Plugin{Kind: evidence.CredentialProvider, Name: use.Provider}
-	cause := aboutPlugin(s, plugin)
-	cause.Summary = fmt.Sprintf("%s did not answer within %s, and the pull of image %s failed without its login; the kubelet will ask it again",
-		pluginTitle(plugin), safetext.Duration(evidence.ProviderLimit), safetext.Name(use.Image))
-	cause.adviseOperator(s, "check that the node reaches the provider's identity service", evidence.KubeletLog)
-	cause.Evidence = []Fact{killedFact(s, use), failureFact(s)}
-	return cause
-}
-
-func killedFact(s evidence.Snapshot, use evidence.ProviderUse) Fact {
-	return Fact{Text: fmt.Sprintf("a run of the provider reached the kubelet's time limit %s ago", safetext.Duration(s.Node.Now.Sub(use.Killed[len(use.Killed)-1])))}
 }

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -28,12 +27,11 @@ func proveCSIHung(s evidence.Snapshot) (Cause, bool) {
 		}
 		caller, call := csiCaller(s, v)
 		since := waitBegan(s)
-		if handler, served := csiHandler(s, v, driver); handler != nil {
-			// The driver may go on after the kubelet has given up, and refuse each retry meanwhile.
-			caller, call = cmp.Or(caller, handler), cmp.Or(call, served)
-			if childrenServeOthers(s, driver, *handler) {
-				since = s.Node.Now.Add(csiTimeout) // so that no child counts
-			}
+		// The driver may go on after the kubelet has given up, and refuse each retry meanwhile.
+		handler, served, childrenServeOthers := csiHandler(s, v, driver)
+		caller, call = cmp.Or(caller, handler), cmp.Or(call, served)
+		if childrenServeOthers {
+			since = s.Node.Now.Add(csiTimeout) // so that no child counts
 		}
 		hung := pluginCall{plugin: driver, method: cmp.Or(call, "the kubelet"), about: "volume " + safetext.Name(v.Name), since: since}
 		if caller != nil {
@@ -73,51 +71,26 @@ func csiCaller(s evidence.Snapshot, v evidence.Volume) (*evidence.Goroutine, str
 	return nil, ""
 }
 
-// csiHandlers yields the goroutines with which a driver in Go has long been serving a call, and that call.
-func csiHandlers(s evidence.Snapshot, driver evidence.Plugin) iter.Seq2[evidence.Goroutine, string] {
-	return func(yield func(evidence.Goroutine, string) bool) {
-		for _, g := range s.Node.Stacks.Plugins {
-			for _, call := range csiCalls {
-				if g.In("csi._Node_"+call+"_Handler") && g.Of.PID == driver.PID && g.Still >= hangsAfter && !yield(g, call) {
-					return
-				}
-			}
+// csiHandler finds the goroutine with which a driver in Go has long been serving a call about the volume, and that call.
+// A stale slot can name the volume in another's frame, so it takes the one that does so in most frames. It also reports
+// whether the driver runs a command for another call, and none for this one.
+func csiHandler(s evidence.Snapshot, v evidence.Volume, driver evidence.Plugin) (handler *evidence.Goroutine, served string, childrenServeOthers bool) {
+	const runsCommand = "os/exec.(*Cmd)."
+	most, anyRuns := 0, false
+	for _, g := range s.Node.Stacks.Plugins {
+		call, serves := find(csiCalls, func(call string) bool { return g.In("csi._Node_" + call + "_Handler") })
+		if !serves || g.Of.PID != driver.PID || moving(g) {
+			continue
 		}
-	}
-}
-
-// csiHandler finds the one among those that is about the volume. A stale slot can name the volume in another's frame, so
-// it takes the one that does so in most frames.
-func csiHandler(s evidence.Snapshot, v evidence.Volume, driver evidence.Plugin) (handler *evidence.Goroutine, served string) {
-	most := 0
-	for g, call := range csiHandlers(s, driver) {
-		given := func(name string) (frames int) {
-			for _, f := range g.Frames {
-				if slices.Contains(f.Arguments, name) {
-					frames++
-				}
-			}
-			return frames
+		given := func(name string) int {
+			return len(filter(g.Frames, func(f evidence.Frame) bool { return slices.Contains(f.Arguments, name) }))
 		}
 		if frames := given(v.CSI.Handle); frames > most && (!s.Deleting || given(s.Pod.UID) > 0) {
 			handler, served, most = &g, call, frames
 		}
+		anyRuns = anyRuns || g.In(runsCommand)
 	}
-	return handler, served
-}
-
-// childrenServeOthers reports whether the driver runs a command for another call, and none for the handler's.
-func childrenServeOthers(s evidence.Snapshot, driver evidence.Plugin, handler evidence.Goroutine) bool {
-	const runs = "os/exec.(*Cmd)."
-	if handler.In(runs) {
-		return false
-	}
-	for g := range csiHandlers(s, driver) {
-		if g.In(runs) {
-			return true
-		}
-	}
-	return false
+	return handler, served, anyRuns && handler != nil && !handler.In(runsCommand)
 }
 
 // csiPause bounds the time from one hung call to the proof of the next, for a wait of that age.

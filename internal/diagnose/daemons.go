@@ -35,14 +35,19 @@ func (c *Cause) noteHalt(p evidence.Process, who string) bool {
 	return true
 }
 
-// longestBlocked shows the thread that has been longest in an uninterruptible sleep, if there is one.
-func longestBlocked(p evidence.Process) []Fact {
-	blocked := slices.DeleteFunc(slices.Clone(p.Threads), func(t evidence.Thread) bool { return t.State != 'D' || t.Asleep < hangsAfter })
-	if len(blocked) == 0 || p.FrozenBy != "" {
-		return nil
+// stalledDaemon is the cause for the runtime or the kubelet, if that is halted or silence says for how long it has done
+// nothing. It shows the thread that has been longest in an uninterruptible sleep.
+func stalledDaemon(cause Cause, who string, p evidence.Process, silence string) (Cause, bool) {
+	cause.Advice = "ask the node's operator to look at the " + cause.Culprit
+	halted := cause.noteHalt(p, who)
+	if silence != "" {
+		cause.Evidence = append(cause.Evidence, Fact{Text: silence, PID: p.PID})
 	}
-	t := slices.MaxFunc(blocked, func(a, b evidence.Thread) int { return cmp.Compare(a.Asleep, b.Asleep) })
-	return blockedFacts(t, p.Ref())
+	if blocked := filter(p.Threads, func(t evidence.Thread) bool { return t.State == 'D' && t.Asleep >= hangsAfter }); len(blocked) > 0 && p.FrozenBy == "" {
+		longest := slices.MaxFunc(blocked, func(a, b evidence.Thread) int { return cmp.Compare(a.Asleep, b.Asleep) })
+		cause.Evidence = append(cause.Evidence, blockedFacts(longest, p.Ref())...)
+	}
+	return cause, halted || silence != ""
 }
 
 // proveRuntimeDown explains everything on a node whose runtime refuses connections. The kubelet makes such a node NotReady by itself.
@@ -69,52 +74,30 @@ func proveRuntimeDown(s evidence.Snapshot) (Cause, bool) {
 
 // proveRuntimeStalled explains everything on a node whose runtime does not even list its containers.
 func proveRuntimeStalled(s evidence.Snapshot) (Cause, bool) {
-	p, silent := s.Node.Host.Runtime, s.Node.Runtime.Silent
-	cause := Cause{
+	p, silence := s.Node.Host.Runtime, ""
+	if silent := s.Node.Runtime.Silent; silent >= starvedFor || silent >= runtimeSilentFor && !p.Runnable() {
+		silence = "it has not answered a list call for " + safetext.Duration(silent)
+	}
+	return stalledDaemon(Cause{
 		Summary:        "the container runtime does not answer",
-		Advice:         "ask the node's operator to look at the runtime",
 		OperatorAdvice: "running containers survive a restart of the runtime; first have it dump its goroutines with SIGUSR1, and read its log",
-		Command:        runtimeLog(s, ""),
-		Culprit:        "runtime",
-	}
-	halted := cause.noteHalt(p, "the container runtime")
-	if !halted && (silent < runtimeSilentFor || p.Runnable() && silent < starvedFor) {
-		return Cause{}, false
-	}
-	if silent > 0 {
-		text := "it has not answered a list call for " + safetext.Duration(silent)
-		cause.Evidence = append(cause.Evidence, Fact{Text: text, PID: p.PID, Path: s.Node.Runtime.Socket})
-	}
-	cause.Evidence = append(cause.Evidence, longestBlocked(p)...)
-	return cause, true
+		Command:        runtimeLog(s, ""), Culprit: "runtime",
+	}, "the container runtime", p, silence)
 }
 
 // proveKubeletStalled explains a pod for which nothing is being done, on a node whose kubelet does nothing at all.
 func proveKubeletStalled(s evidence.Snapshot) (Cause, bool) {
-	node := s.Node
 	if !s.Call.IsZero() || s.Step == step.InitContainer {
 		return Cause{}, false
 	}
-	p := node.Host.Kubelet
-	cause := Cause{
-		Summary:        "the kubelet has stopped calling the runtime",
-		Advice:         "ask the node's operator to look at the kubelet",
-		OperatorAdvice: "running containers survive a restart of the kubelet; first read its log",
-		Command:        kubeletLog(s, ""),
-		Culprit:        "kubelet",
-	}
-	halted := cause.noteHalt(p, "the kubelet")
+	relist, silence := s.Node.Kubelet.LastRelist, ""
 	// A kubelet that waits for a slow runtime is silent too.
-	silent := node.Now.Sub(node.Kubelet.LastRelist)
-	if !node.Kubelet.LastRelist.IsZero() && silent >= kubeletSilentFor && node.Runtime.Silent < runtimeSilentFor {
-		text := "it last listed the pods " + safetext.Duration(silent) + " ago, which it should do every second"
-		cause.Evidence = append(cause.Evidence, Fact{Text: text, PID: p.PID})
-	} else if !halted {
-		return Cause{}, false
+	if silent := s.Node.Now.Sub(relist); !relist.IsZero() && silent >= kubeletSilentFor && s.Node.Runtime.Silent < runtimeSilentFor {
+		silence = "it last listed the pods " + safetext.Duration(silent) + " ago, which it should do every second"
 	}
-	if node.Kubelet.PID == 0 {
-		cause.Evidence = append(cause.Evidence, Fact{Text: "no kubelet process was found"})
-	}
-	cause.Evidence = append(cause.Evidence, longestBlocked(p)...)
-	return cause, true
+	return stalledDaemon(Cause{
+		Summary:        "the kubelet has stopped calling the runtime",
+		OperatorAdvice: "running containers survive a restart of the kubelet; first read its log",
+		Command:        kubeletLog(s, ""), Culprit: "kubelet",
+	}, "the kubelet", s.Node.Host.Kubelet, silence)
 }

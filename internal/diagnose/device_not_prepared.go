@@ -77,7 +77,7 @@ func unfinishedClaims(s evidence.Snapshot, claims []evidence.DeviceClaim, done s
 	cause := aboutPlugin(s, driver)
 	cause.Summary = fmt.Sprintf("%s has not %s %s", pluginTitle(driver), done, claimTitle(claim))
 	switch {
-	case !oneDriver(claims):
+	case len(claimsOf(claims, claim.Driver)) < len(claims):
 		// The kubelet stops at the first that fails, and records no order.
 		cause = Cause{Summary: fmt.Sprintf("the pod's resource claims are not %s; one of their DRA drivers fails", done)}
 	case driver.Process.Halted():
@@ -92,10 +92,6 @@ func unfinishedClaims(s evidence.Snapshot, claims []evidence.DeviceClaim, done s
 
 func claimsOf(claims []evidence.DeviceClaim, driver string) []evidence.DeviceClaim {
 	return slices.DeleteFunc(slices.Clone(claims), func(c evidence.DeviceClaim) bool { return c.Driver != driver })
-}
-
-func oneDriver(claims []evidence.DeviceClaim) bool {
-	return len(claims) > 0 && len(claimsOf(claims, claims[0].Driver)) == len(claims)
 }
 
 func claimTitle(c evidence.DeviceClaim) string { return "ResourceClaim " + safetext.Name(c.Name) }

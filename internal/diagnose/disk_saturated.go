@@ -1,8 +1,6 @@
 package diagnose
 
 import (
-	"slices"
-
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -26,8 +24,8 @@ func proveDiskSaturated(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	for _, p := range append([]evidence.Process{s.Node.Host.Runtime}, s.Host.Processes...) {
-		i := slices.IndexFunc(p.Threads, waitsForDisk)
-		if i < 0 || p.Role == evidence.InContainer {
+		t, waits := find(p.Threads, waitsForDisk)
+		if !waits || p.Role == evidence.InContainer {
 			continue
 		}
 		return Cause{
@@ -37,8 +35,8 @@ func proveDiskSaturated(s evidence.Snapshot) (Cause, bool) {
 			Command:        heavyWriters,
 			Evidence: []Fact{
 				pressureFact(*pressure),
-				{Text: p.Ref().String() + " waits for the disk", PID: p.PID, Path: p.Threads[i].File},
-				stackFact(p.Threads[i], p.PID),
+				{Text: p.Ref().String() + " waits for the disk", PID: p.PID, Path: t.File},
+				stackFact(t, p.PID),
 			},
 			Culprit: "disk",
 		}, true

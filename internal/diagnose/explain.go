@@ -40,11 +40,8 @@ func Explain(s evidence.Snapshot) Cause {
 // ExplainNode returns the problems of the whole node that are proven without any pod being stuck.
 func ExplainNode(node *evidence.Node) []Cause {
 	var causes []Cause
-	for i, kind := range kinds {
-		if kind.Traits&WholeNode == 0 {
-			continue
-		}
-		if cause, ok := firstProven(kinds[i:i+1], evidence.Snapshot{Node: node}); ok {
+	for _, kind := range filter(kinds, func(k Kind) bool { return k.Traits&WholeNode != 0 }) {
+		if cause, ok := firstProven([]Kind{kind}, evidence.Snapshot{Node: node}); ok {
 			causes = append(causes, cause.sanitize())
 		}
 	}
@@ -63,15 +60,8 @@ func firstProven(among []Kind, s evidence.Snapshot) (Cause, bool) {
 
 // Seen lists all the evidence in the snapshot, whether or not it proves anything.
 func Seen(s evidence.Snapshot, logs bool) []Fact {
-	runtime := s.Node.Runtime
-	var facts []Fact
-	if runtime.Name != "" {
-		facts = append(facts, Fact{Text: fmt.Sprintf("runtime: %s %s", runtime.Name, runtime.Version), Path: runtime.Socket})
-	}
-	if kernel := s.Node.Host.Kernel; kernel != "" {
-		facts = append(facts, Fact{Text: "kernel: " + kernel})
-	}
-	pod := s.InRuntime()
+	runtime, kernel, pod := s.Node.Runtime, s.Node.Host.Kernel, s.InRuntime()
+	facts := asFacts(when(runtime.Name != "", "runtime: "+runtime.Name+" "+runtime.Version), when(kernel != "", "kernel: "+kernel))
 	for _, sandbox := range pod.Sandboxes {
 		facts = append(facts, Fact{Text: fmt.Sprintf("sandbox %.12s: ready=%t, made %s ago",
 			sandbox.ID, sandbox.Ready, safetext.Duration(s.Node.Now.Sub(sandbox.Created)))})
@@ -84,14 +74,9 @@ func Seen(s evidence.Snapshot, logs bool) []Fact {
 }
 
 func attempts(s evidence.Snapshot) []Fact {
-	var facts []Fact
-	if !s.Call.IsZero() {
-		facts = append(facts, Fact{Text: fmt.Sprintf("%s has been in flight for %s", s.Step, safetext.Duration(s.Node.Now.Sub(s.Call)))})
-	}
-	if s.LastError != "" {
-		facts = append(facts, Fact{Text: "last error: " + s.LastError})
-	}
-	return facts
+	return asFacts(
+		when(!s.Call.IsZero(), fmt.Sprintf("%s has been in flight for %s", s.Step, safetext.Duration(s.Node.Now.Sub(s.Call)))),
+		when(s.LastError != "", "last error: "+s.LastError))
 }
 
 // sanitize bounds all text in a cause, so that no rule can forget to, and then completes its advice.

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -29,10 +30,7 @@ func proveStepFailed(s evidence.Snapshot) (Cause, bool) {
 	if f.Step.Is(step.Starts) && s.API != nil && s.API.Spec.RestartPolicy == corev1.RestartPolicyNever && len(pod.Containers) > 0 && !pod.Alive() {
 		return Cause{}, false
 	}
-	next := "will try"
-	if justRetried(s) {
-		next = "is trying"
-	}
+	next := cmp.Or(when(justRetried(s), "is trying"), "will try")
 	return withError(s, Cause{
 		Summary:  fmt.Sprintf("%s failed, and the kubelet %s again", f.Step, next),
 		Advice:   "wait for the next attempt; if the error comes back, act on it",

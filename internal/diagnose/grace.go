@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
@@ -18,18 +17,13 @@ const handleSigterm = "handle SIGTERM in the program, start it with exec from a 
 
 // proveSigtermIgnored explains a stop that is going to take its whole grace period, because the signal does nothing.
 func proveSigtermIgnored(s evidence.Snapshot) (Cause, bool) {
-	for name, p := range signalled(s) {
-		if discardsSigterm(p) {
-			return Cause{
-				Summary: fmt.Sprintf("%s in container %s does not handle SIGTERM, and will be killed when the grace period ends in %s",
-					p.Name, name, safetext.Duration(graceLeft(s))),
-				Advice:   handleSigterm + "; no command mends that in a running pod",
-				Evidence: []Fact{{Text: fmt.Sprintf("the signal masks of %s show that SIGTERM is discarded", p.Ref()), PID: p.PID}},
-				Step:     step.StopContainer,
-			}, true
-		}
-	}
-	return Cause{}, false
+	p, found := signalled(s, discardsSigterm)
+	return Cause{
+		Summary:  fmt.Sprintf("%s in %s does not handle SIGTERM, and will be killed when the grace period ends in %s", p.Name, containerOf(s, p), safetext.Duration(graceLeft(s))),
+		Advice:   handleSigterm + "; no command mends that in a running pod",
+		Evidence: []Fact{{Text: fmt.Sprintf("the signal masks of %s show that SIGTERM is discarded", p.Ref()), PID: p.PID}},
+		Step:     step.StopContainer,
+	}, found
 }
 
 // discardsSigterm goes by the kernel's rule that PID 1 of a namespace gets only the signals that it handles.
@@ -42,22 +36,16 @@ const signalledWithin = time.Second
 
 // proveDraining explains a stop whose container gets its signal, and is using the time that it was granted.
 func proveDraining(s evidence.Snapshot) (Cause, bool) {
-	if cmp.Or(s.Host.At, s.Node.Now).Sub(cmp.Or(s.Call, s.Since)) < signalledWithin {
-		return Cause{}, false
-	}
-	for name, p := range signalled(s) {
-		if (p.Sigterm == evidence.SignalCaught || p.Sigterm == evidence.SignalBlocked) && !p.Stopped {
-			return Cause{
-				Summary: fmt.Sprintf("%s in container %s handles SIGTERM and is using its grace period, of which %s is left",
-					p.Name, name, safetext.Duration(graceLeft(s))),
-				Advice:   "wait, or see what it is finishing",
-				Command:  kubectl(s, "logs", s.Pod.Name, "-c", name),
-				Evidence: []Fact{{Text: fmt.Sprintf("the signal masks of %s show that it takes SIGTERM", p.Ref()), PID: p.PID}},
-				Step:     step.StopContainer,
-			}, true
-		}
-	}
-	return Cause{}, false
+	p, found := signalled(s, func(p evidence.Process) bool {
+		return (p.Sigterm == evidence.SignalCaught || p.Sigterm == evidence.SignalBlocked) && !p.Stopped
+	})
+	return Cause{
+		Summary:  fmt.Sprintf("%s in %s handles SIGTERM and is using its grace period, of which %s is left", p.Name, containerOf(s, p), safetext.Duration(graceLeft(s))),
+		Advice:   "wait, or see what it is finishing",
+		Command:  kubectl(s, "logs", s.Pod.Name, "-c", s.ContainerName(p.ContainerID)),
+		Evidence: []Fact{{Text: fmt.Sprintf("the signal masks of %s show that it takes SIGTERM", p.Ref()), PID: p.PID}},
+		Step:     step.StopContainer,
+	}, found && cmp.Or(s.Host.At, s.Node.Now).Sub(cmp.Or(s.Call, s.Since)) >= signalledWithin
 }
 
 // graceLeft is how much is left of the grace period of a stop; not positive if there is no stop, or none is left.
@@ -71,16 +59,12 @@ func graceLeft(s evidence.Snapshot) time.Duration {
 	return 0
 }
 
-// signalled yields, by container, the main processes that have had SIGTERM and are within their grace period.
-func signalled(s evidence.Snapshot) iter.Seq2[string, evidence.Process] {
-	return func(yield func(string, evidence.Process) bool) {
-		for _, p := range s.Host.Processes {
-			name := s.ContainerName(p.ContainerID)
-			if p.Head && p.Main && p.Dying == 0 && name != "" && graceLeft(s) > 0 && s.Concerns(p.ContainerID) && gotSigterm(s, name) && !yield(name, p) {
-				return
-			}
-		}
-	}
+// signalled finds a main process that fits, has had SIGTERM and is within its grace period.
+func signalled(s evidence.Snapshot, fits func(evidence.Process) bool) (evidence.Process, bool) {
+	return find(s.Host.Processes, func(p evidence.Process) bool {
+		name := s.ContainerName(p.ContainerID)
+		return p.Head && p.Main && p.Dying == 0 && name != "" && graceLeft(s) > 0 && s.Concerns(p.ContainerID) && fits(p) && gotSigterm(s, name)
+	})
 }
 
 // gotSigterm rules out a container with another stop signal, and one that may not have been signalled yet.

@@ -1,14 +1,13 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -19,17 +18,16 @@ import (
 // proveHookHung explains a lifecycle hook that has not returned. The kubelet runs a pod's hooks in the same worker that
 // starts its other containers and stops it, and gives a postStart hook no time limit.
 func proveHookHung(s evidence.Snapshot) (Cause, bool) {
-	witness, seen := hookWitness(s)
-	if !seen {
+	witness := hookWitness(s)
+	if witness == "" {
 		return Cause{}, false
 	}
-	hook, specs, after := s.Hook(), s.Specs(), []string(nil)
-	if i := slices.IndexFunc(specs, func(c corev1.Container) bool { return c.Name == s.Container }); i >= 0 {
-		for _, later := range specs[i+1:] {
-			if c, ok := s.InRuntime().Latest(later.Name); !ok || c.State != evidence.Running {
-				after = append(after, later.Name)
-			}
+	hook, after, passed := s.Hook(), []string(nil), false
+	for _, spec := range s.Specs() {
+		if c, _ := s.InRuntime().Latest(spec.Name); passed && c.State != evidence.Running {
+			after = append(after, spec.Name)
 		}
+		passed = passed || spec.Name == s.Container
 	}
 
 	summary := hookTitle(s) + " has not returned"
@@ -40,9 +38,9 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 	}
 	path := hookPath(s, holder)
 	if summary += itsCondition(s, path); s.Step == step.PostStartHook {
-		advice = "make the hook return or give it a time limit, as the kubelet sets none; ending its process frees the pod"
-		if hook.HTTPGet != nil || hook.Sleep != nil {
-			advice = "make the hook return, as the kubelet sets it no time limit; change it in the pod's template"
+		advice = "make the hook return or give it a time limit, as the kubelet sets none"
+		if hook.HTTPGet == nil && hook.Sleep == nil {
+			advice += "; ending its process frees the pod"
 		}
 		switch {
 		case s.Deleting:
@@ -108,35 +106,25 @@ func (c Cause) ofWorkload(s evidence.Snapshot, path waitfor.Path) Cause {
 	return followed
 }
 
-// hookWitness says what shows the step's hook to be running.
-func hookWitness(s evidence.Snapshot) (witness string, seen bool) {
-	in := map[step.Name]evidence.Stage{step.PostStartHook: evidence.InPostStart, step.PreStopHook: evidence.InPreStop}[s.Step]
-	c, _ := s.InRuntime().Latest(s.Container)
+// hookWitness says what shows the step's hook to be running, if anything does.
+func hookWitness(s evidence.Snapshot) string {
+	in, isHook := map[step.Name]evidence.Stage{step.PostStartHook: evidence.InPostStart, step.PreStopHook: evidence.InPreStop}[s.Step]
 	switch _, stage := stageSeen(s, s.Container); {
-	case in == evidence.StageUnseen:
-		return "", false
-	case !s.Call.IsZero():
-		return "the kubelet's call that runs the hook is still in flight", true
-	case stage == in && stageByStacks(s, c) == in:
-		return "the kubelet's goroutine for the container is running the hook", true
-	default:
-		return "a process that the runtime started in container " + s.Container + " when the hook was due is still there", stage == in
+	case isHook && !s.Call.IsZero():
+		return "the kubelet's call that runs the hook is still in flight"
+	case isHook && stage == in:
+		return "the kubelet's goroutine for the hook, or the hook's process, is still there"
 	}
+	return ""
 }
 
 // seenAtRest reports whether the processes that the hook waits for have been found, and each of their threads has slept
 // for long enough that a blocked one would have been named.
-func seenAtRest(s evidence.Snapshot) (found bool) {
-	for _, p := range s.Host.Processes {
-		if p.Role != evidence.InContainer || !s.Awaits(p) {
-			continue
-		}
-		if slices.ContainsFunc(p.Threads, func(t evidence.Thread) bool { return t.Asleep < hangsAfter }) {
-			return false
-		}
-		found = true
-	}
-	return found
+func seenAtRest(s evidence.Snapshot) bool {
+	awaited := filter(s.Host.Processes, func(p evidence.Process) bool { return p.Role == evidence.InContainer && s.Awaits(p) })
+	return len(awaited) > 0 && !slices.ContainsFunc(awaited, func(p evidence.Process) bool {
+		return slices.ContainsFunc(p.Threads, func(t evidence.Thread) bool { return t.Asleep < hangsAfter })
+	})
 }
 
 // outputHolder finds what an exec hook that has ended left behind with its output. An exec's own process is a child of
@@ -158,30 +146,29 @@ func outputHolder(s evidence.Snapshot) (holder evidence.Process, found bool) {
 	return holder, found && s.Host.Omitted == 0
 }
 
+// hookTitle says what the hook does, without its arguments or its URL.
 func hookTitle(s evidence.Snapshot) string {
-	kind := "postStart"
+	kind, does := "postStart", s.Executable
 	if s.Step == step.PreStopHook {
 		kind = "preStop"
 	}
-	return fmt.Sprintf("the %s hook of container %s%s", kind, s.Container, describeHook(s.Executable, s.Hook()))
-}
-
-// describeHook says what a hook does, without its arguments or its URL.
-func describeHook(executable string, hook corev1.LifecycleHandler) string {
-	switch {
-	case executable != "":
-		return " (" + executable + ")"
-	case hook.Exec != nil && len(hook.Exec.Command) > 0 && hook.Exec.Command[0] != "":
-		return " (" + hook.Exec.Command[0] + ")"
+	switch hook := s.Hook(); {
+	case hook.Exec != nil && len(hook.Exec.Command) > 0:
+		does = cmp.Or(does, hook.Exec.Command[0])
 	case hook.HTTPGet != nil:
-		return " (HTTP GET on port " + safetext.Name(hook.HTTPGet.Port.String()) + ")"
+		does = "HTTP GET on port " + safetext.Name(hook.HTTPGet.Port.String())
 	case hook.Sleep != nil:
-		return " (a sleep of " + safetext.Duration(time.Duration(min(hook.Sleep.Seconds, 1<<31))*time.Second) + ")"
+		does = "a sleep of " + safetext.Duration(time.Duration(min(hook.Sleep.Seconds, 1<<31))*time.Second)
 	}
-	return ""
+	return withDetail("the "+kind+" hook of container "+s.Container, does)
 }
 
 // listOf writes "container a", "containers a, b", or a few and how many more.
 func listOf(noun string, names []string) string {
 	return english.PluralWord(len(names), noun, "") + " " + safetext.Some(names, 3)
+}
+
+// withDetail adds the detail in parentheses, if there is one.
+func withDetail(text, detail string) string {
+	return strings.TrimSuffix(text+" ("+detail+")", " ()")
 }

@@ -35,20 +35,6 @@ func podHostFacts(h evidence.Host) []Fact {
 	return facts
 }
 
-// nodeHostFacts lists what was seen of the runtime, the kubelet and the disks.
-func nodeHostFacts(n evidence.NodeHost) []Fact {
-	facts := asFacts(n.Blind)
-	for _, p := range []evidence.Process{n.Runtime, n.Kubelet} {
-		if p.PID != 0 {
-			facts = append(facts, processFacts(p)...)
-		}
-	}
-	if n.Pressure != nil {
-		facts = append(facts, pressureFact(*n.Pressure))
-	}
-	return facts
-}
-
 // asFacts leaves out the empty texts.
 func asFacts(texts ...string) (facts []Fact) {
 	for _, text := range texts {
@@ -61,7 +47,12 @@ func asFacts(texts ...string) (facts []Fact) {
 
 // hostFacts is all that /proc and the shim show for the step, starting with what the shim and the CRI disagree on.
 func hostFacts(s evidence.Snapshot) []Fact {
-	return slices.Concat(disagreements(s), podHostFacts(s.Host), nodeHostFacts(s.Node.Host))
+	node := s.Node.Host
+	facts := slices.Concat(disagreements(s), podHostFacts(s.Host), asFacts(node.Blind), processFacts(node.Runtime), processFacts(node.Kubelet))
+	if node.Pressure != nil {
+		facts = append(facts, pressureFact(*node.Pressure))
+	}
+	return facts
 }
 
 // disagreements finds the exits that the runtime missed: it listed a container as running well after the shim had
@@ -84,28 +75,18 @@ func disagreements(s evidence.Snapshot) []Fact {
 
 // processFacts draws the process as a line of a tree, with a line below it for each different stack.
 func processFacts(p evidence.Process) []Fact {
+	if p.PID == 0 {
+		return nil
+	}
 	indent := strings.Repeat("  ", min(p.Depth, 10))
-	role := strings.TrimSpace(string(p.Role) + " " + p.Verb)
-	if p.ContainerID != "" {
-		role += fmt.Sprintf(" %.12s", p.ContainerID)
-	}
-	notes := []string{role, "started " + p.Started.UTC().Format("15:04:05Z")}
-	for _, n := range []struct {
-		holds bool
-		text  string
-	}{
-		{len(p.Threads)+p.Idle > 1, fmt.Sprintf("%d threads", len(p.Threads)+p.Idle)},
-		{p.Orphan, "orphaned"},
-		{p.Stopped, "stopped"},
-		{p.FrozenBy != "", "frozen by " + p.FrozenBy},
-		{p.Dying > 0, "killed or exiting for " + safetext.Duration(p.Dying)},
-		{discardsSigterm(p) && p.Head && p.Main, "no handler for SIGTERM"},
-	} {
-		if n.holds {
-			notes = append(notes, n.text)
-		}
-	}
-	facts := []Fact{{Text: fmt.Sprintf("%s%s: %s", indent, p.Ref(), strings.Join(notes, ", ")), PID: p.PID}}
+	role := strings.Join(strings.Fields(fmt.Sprintf("%s %s %.12s", p.Role, p.Verb, p.ContainerID)), " ")
+	facts := []Fact{{PID: p.PID, Text: indent + p.Ref().String() + ": " + clauses(role, "started "+p.Started.UTC().Format("15:04:05Z"),
+		when(len(p.Threads)+p.Idle > 1, fmt.Sprintf("%d threads", len(p.Threads)+p.Idle)),
+		when(p.Orphan, "orphaned"),
+		when(p.Stopped, "stopped"),
+		when(p.FrozenBy != "", "frozen by "+p.FrozenBy),
+		when(p.Dying > 0, "killed or exiting for "+safetext.Duration(p.Dying)),
+		when(discardsSigterm(p) && p.Head && p.Main, "no handler for SIGTERM"))}}
 
 	// Longest asleep first, and threads in the same place as one line.
 	threads := slices.SortedStableFunc(slices.Values(p.Threads), func(a, b evidence.Thread) int {
@@ -114,23 +95,25 @@ func processFacts(p evidence.Process) []Fact {
 	for len(threads) > 0 && len(facts) <= maxStacks {
 		t, before := threads[0], len(threads)
 		threads = slices.DeleteFunc(threads, func(o evidence.Thread) bool { return o.File == t.File && kernelStack(o) == kernelStack(t) })
-		text := fmt.Sprintf("%s  thread %d", indent, t.TID)
-		if alike := before - len(threads) - 1; alike > 0 {
-			text += fmt.Sprintf(" and %d more", alike)
-		}
-		text += fmt.Sprintf(", state %c", t.State)
-		if t.Asleep > 0 {
-			text += " for " + safetext.Duration(t.Asleep) + " or more"
-		}
-		if on := cmp.Or(t.File, t.Mount.Point); on != "" {
-			text += ", on " + on
-		}
-		if where := kernelStack(t); where != "" {
-			text += ": " + where
-		}
-		facts = append(facts, Fact{Text: text, PID: p.PID, Path: t.File})
+		alike, on, where := before-len(threads)-1, cmp.Or(t.File, t.Mount.Point), kernelStack(t)
+		text := clauses(fmt.Sprintf("thread %d", t.TID)+when(alike > 0, fmt.Sprintf(" and %d more", alike)),
+			fmt.Sprintf("state %c", t.State)+when(t.Asleep > 0, " for "+safetext.Duration(t.Asleep)+" or more"), when(on != "", "on "+on))
+		facts = append(facts, Fact{Text: indent + "  " + text + when(where != "", ": "+where), PID: p.PID, Path: t.File})
 	}
 	return facts
+}
+
+// when is a part of a sentence that is there only if it is true.
+func when(holds bool, text string) string {
+	if holds {
+		return text
+	}
+	return ""
+}
+
+// clauses joins those that are not empty.
+func clauses(all ...string) string {
+	return strings.Join(filter(all, func(clause string) bool { return clause != "" }), ", ")
 }
 
 // kernelStack leaves out the frames that every system call has.
@@ -145,11 +128,7 @@ func kernelStack(t evidence.Thread) string {
 }
 
 func threadFact(title string, pid int, asleep time.Duration, file string) Fact {
-	text := fmt.Sprintf("%s has not woken for %s", title, safetext.Duration(asleep))
-	if file != "" {
-		text += ", in a call on " + file
-	}
-	return Fact{Text: text, PID: pid, Path: file}
+	return Fact{Text: title + " has not woken for " + safetext.Duration(asleep) + when(file != "", ", in a call on "+file), PID: pid, Path: file}
 }
 
 func blockedFacts(t evidence.Thread, of evidence.ProcessRef) []Fact {
@@ -177,10 +156,7 @@ func shimFact(s evidence.Shim) Fact {
 			text += fmt.Sprintf("%s %.12s is %s (%d)", []string{":", ","}[min(i, 1)], task.ID, task.State, task.PID)
 		}
 	}
-	if s.Version != 0 {
-		text += fmt.Sprintf("; task API v%d", s.Version)
-	}
-	return Fact{Text: text, PID: s.Process.PID}
+	return Fact{Text: text + when(s.Version != 0, fmt.Sprintf("; task API v%d", s.Version)), PID: s.Process.PID}
 }
 
 func walkFact(w evidence.FileWalk) Fact {
@@ -189,8 +165,5 @@ func walkFact(w evidence.FileWalk) Fact {
 
 func pressureFact(p evidence.IOPressure) Fact {
 	text := fmt.Sprintf("I/O pressure over the last 10s: some %.0f%%, full %.0f%%", p.Some, p.Full)
-	if p.Runtime != p.Some {
-		text += fmt.Sprintf("; in the runtime's cgroup, some %.0f%%", p.Runtime)
-	}
-	return Fact{Text: text}
+	return Fact{Text: text + when(p.Runtime != p.Some, fmt.Sprintf("; in the runtime's cgroup, some %.0f%%", p.Runtime))}
 }

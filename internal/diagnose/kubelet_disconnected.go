@@ -38,11 +38,8 @@ func proveKubeletDisconnected(s evidence.Snapshot) (Cause, bool) {
 		OperatorAdvice: "search the kubelet's log for \"lease\", and check its certificate and any load balancer before the API server; " +
 			"a restart of the kubelet connects anew, and running containers survive it. To see its last heartbeat",
 		Command: command("kubectl", "-n", corev1.NamespaceNodeLease, "get", "lease", lease.Name, "-o", "jsonpath={.spec.renewTime}"),
-		Evidence: []Fact{
-			{Text: fmt.Sprintf("the kubelet has not renewed the node's Lease for %s, which it should do every %s",
-				safetext.Duration(lease.Unrenewed), safetext.Duration(lease.Interval)), PID: s.Node.Kubelet.PID},
-			{Text: "the API server answers crilens, which has a connection of its own"},
-		},
+		Evidence: []Fact{{PID: s.Node.Kubelet.PID, Text: fmt.Sprintf("the API server answers crilens, but the kubelet has not renewed the node's Lease for %s, which it should do every %s",
+			safetext.Duration(lease.Unrenewed), safetext.Duration(lease.Interval))}},
 		Culprit: "kubelet",
 	}, true
 }

@@ -159,24 +159,16 @@ func pidsTooLow(s evidence.Snapshot, start failedStart) (Cause, bool) {
 	default:
 		return Cause{}, false
 	}
-	text := fmt.Sprintf("the pod's cgroup allows %d tasks and has %d", pod.Max, pod.Current)
-	if pod.Peak > 0 {
-		text += fmt.Sprintf("; it has had up to %d", pod.Peak)
-	}
-	if pod.Counted {
-		text += fmt.Sprintf("; it has refused %d", pod.Refusals)
-	}
-	cause := Cause{
+	text := fmt.Sprintf("the pod's cgroup allows %d tasks and has %d", pod.Max, pod.Current) +
+		when(pod.Peak > 0, fmt.Sprintf("; it has had up to %d", pod.Peak)) + when(pod.Counted, fmt.Sprintf("; it has refused %d", pod.Refusals))
+	return Cause{
 		Summary:        summary,
 		Advice:         "make the pod start fewer processes and threads, or ask the node's operator to raise the kubelet's podPidsLimit",
 		OperatorAdvice: "raise the kubelet's podPidsLimit and make the pod anew, unless the pod starts more than it should; see the limit and its use",
 		Command:        command("grep", "-H", ".", path.Join(pod.Dir, "pids.max"), path.Join(pod.Dir, "pids.current")),
 		Evidence:       []Fact{{Text: text, Path: pod.Dir}},
-	}
-	if start.container == "" {
-		cause.Culprit = "podPidsLimit" // too low for any pod
-	}
-	return cause, true
+		Culprit:        when(start.container == "", "podPidsLimit"), // too low for any pod
+	}, true
 }
 
 // showLimits prints the limits of the pod as a whole, and of each of its containers.

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -51,10 +52,7 @@ func memoryLimit(s evidence.Snapshot, container string) (limit resource.Quantity
 	const largestPage = 64 << 10
 	if pod := s.Limits.Memory; pod != nil && pod.Max != evidence.Unlimited && (!ok || pod.Max < limit.Value()-largestPage) {
 		limit = *resource.NewQuantity(pod.Max, resource.BinarySI)
-		if pod.Max == 0 {
-			return limit, "the pod's memory limit, which is less than one page", true
-		}
-		return limit, "the pod's memory limit of " + limit.String(), true
+		return limit, "the pod's memory limit" + cmp.Or(when(pod.Max == 0, ", which is less than one page"), " of "+limit.String()), true
 	}
 	return limit, name, ok
 }
@@ -93,19 +91,14 @@ func killedInEarlierSandbox(s evidence.Snapshot) bool {
 
 // noteOOMKill gives the advice and the evidence for a container that was killed for memory, and says how that came about.
 func (c *Cause) noteOOMKill(s evidence.Snapshot) (how string) {
-	how = "OOMKilled"
-	if ran := ranFor(s); ran > 0 {
-		how += " after " + safetext.Duration(ran)
-	}
+	how = "OOMKilled" + when(ranFor(s) > 0, " after "+safetext.Duration(ranFor(s)))
 	_, limit, limited := memoryLimit(s, s.Container)
 	switch whose := whoseMemory(s, s.Container); {
 	case whose == ofLimit:
 		how += ", at " + limit
 		c.Advice = "look for a leak or a burst of work, or raise the limit; see what it was doing"
 	case whose == ofNode:
-		if how += ", as the node ran out of memory"; limited {
-			how += "; it had not reached " + limit
-		}
+		how += ", as the node ran out of memory" + when(limited, "; it had not reached "+limit)
 		c.Advice = "set its memory request to what it uses, or ask the node's operator to free memory; a higher limit does not help"
 		c.OperatorAdvice = "set the pods' memory requests to what they use, or free memory on the node; see the kernel's report"
 		c.Command = "dmesg | grep -i -e oom-kill -e 'out of memory' | tail"
@@ -126,11 +119,7 @@ func memoryFacts(s evidence.Snapshot) []Fact {
 	if pod.Max != evidence.Unlimited {
 		text = "the pod's cgroup allows " + resource.NewQuantity(pod.Max, resource.BinarySI).String()
 	}
-	if pod.Peak > 0 {
-		text += fmt.Sprintf("; it has used up to %.1fMi", float64(pod.Peak)/(1<<20))
-	}
-	if pod.Counted {
-		text += fmt.Sprintf("; it has run out at a limit %d times, and had %d processes killed", pod.Refusals, pod.Kills)
-	}
+	text += when(pod.Peak > 0, fmt.Sprintf("; it has used up to %.1fMi", float64(pod.Peak)/(1<<20)))
+	text += when(pod.Counted, fmt.Sprintf("; it has run out at a limit %d times, and had %d processes killed", pod.Refusals, pod.Kills))
 	return []Fact{{Text: text, Path: pod.Dir}}
 }

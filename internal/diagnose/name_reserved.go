@@ -39,15 +39,13 @@ func proveNameReserved(s evidence.Snapshot) (Cause, bool) {
 		OperatorAdvice: "remove the dead " + what + ", and the kubelet's next attempt succeeds; a restart of the runtime would keep it",
 		Command:        command("crictl", remove, h.id),
 	}
-	state := "stopped"
 	if h.runs {
-		state = "running"
 		cause.Summary = fmt.Sprintf("a running %s that the kubelet did not make holds the name that the pod's next %[1]s needs", what)
 		cause.Advice = "ask the node's operator who made that " + what + ", or make the pod anew, which gives it another name"
 		cause.OperatorAdvice = "find out who made that " + what + "; the pod goes on once it is stopped and removed. To see it"
 		cause.Command = command("crictl", inspect, h.id)
 	}
-	text := fmt.Sprintf("the runtime has %s %.12s, made %s ago, as %s", what, h.id, safetext.Duration(s.Node.Now.Sub(h.created)), state)
+	text := fmt.Sprintf("the runtime has %s %.12s, made %s ago", what, h.id, safetext.Duration(s.Node.Now.Sub(h.created)))
 	cause.Evidence = append([]Fact{{Text: text}}, attempts(s)...)
 	return cause, true
 }

@@ -111,19 +111,11 @@ func withSockets(s evidence.Snapshot, cause Cause, c evidence.ProbedContainer, f
 	reachable := slices.ContainsFunc(onPort, func(a netip.AddrPort) bool {
 		return a.Addr() == c.Target.Addr() || a.Addr().IsUnspecified() && (a.Addr().Is6() || c.Target.Addr().Is4())
 	})
-	facts := []Fact{{Text: fmt.Sprintf("the probe goes to %s, and the pod listens on no TCP port", c.Target), PID: seen.PID}}
-	if shown := onPort; len(seen.Listening) > 0 {
-		if len(shown) == 0 {
-			shown = seen.Listening
-		}
-		facts[0].Text = fmt.Sprintf("the probe goes to %s, and the pod listens on", c.Target)
-		for _, address := range shown[:min(len(shown), fewListeners)] {
-			facts[0].Text += " " + address.String()
-		}
-		if len(shown) > fewListeners {
-			facts[0].Text += " and more"
-		}
+	var listeners []string
+	for _, address := range slices.Concat(onPort, filter(seen.Listening, func(a netip.AddrPort) bool { return a.Port() != c.Port })) {
+		listeners = append(listeners, address.String())
 	}
+	facts := []Fact{{Text: fmt.Sprintf("the probe goes to %s, and the pod listens on %s", c.Target, cmp.Or(safetext.Some(listeners, fewListeners), "no TCP port")), PID: seen.PID}}
 	if !seen.SynSent.IsZero() {
 		facts = append(facts, Fact{Text: fmt.Sprintf("a connection from the node to %s was in SYN_SENT %s ago", c.Target, safetext.Duration(s.Node.Now.Sub(seen.SynSent)))})
 	}
@@ -140,11 +132,8 @@ func withSockets(s evidence.Snapshot, cause Cause, c evidence.ProbedContainer, f
 		}
 		cause.Advice, cause.Command = "correct the probe's port, or see why the program does not listen", logs
 	case !reachable:
-		where := "another address than the probe's"
-		if !slices.ContainsFunc(onPort, func(a netip.AddrPort) bool { return !a.Addr().IsLoopback() }) {
-			where = "localhost"
-		}
-		cause.Summary += ": it listens only on " + where
+		beyond := slices.ContainsFunc(onPort, func(a netip.AddrPort) bool { return !a.Addr().IsLoopback() })
+		cause.Summary += ": it listens only on " + cmp.Or(when(beyond, "another address than the probe's"), "localhost")
 		cause.Advice, cause.Command = "have the program listen on all addresses, as the kubelet probes from outside the pod", showSpec(s, c.Spec.Name, field)
 	case seen.Backlog > 1: // one may be a connection of this moment
 		cause.Summary += fmt.Sprintf(": it listens, but leaves %d connections unaccepted", seen.Backlog)

@@ -133,10 +133,7 @@ func condition(s evidence.Snapshot, path waitfor.Path) string {
 	for i, h := range path {
 		owner := lastOwner(path[:i+1])
 		own := owner.UID == s.Pod.UID
-		to := ""
-		if own && h.Name != "" {
-			to = " to " + h.Name
-		}
+		to := when(own && h.Name != "", " to "+h.Name)
 		switch {
 		case link == "" || own || owner.UID == "" || owner.UID == lastOwner(path[:i]).UID || h.State == waitfor.Deadlocked:
 		case owner.Namespace == s.Pod.Namespace:
@@ -166,10 +163,7 @@ func condition(s evidence.Snapshot, path waitfor.Path) string {
 				waitfor.Silent:     "gets no answer when it connects" + to,
 				waitfor.Refusing:   "is refused when it connects" + to,
 				waitfor.Unresolved: "appears to look up a name that does not resolve",
-			}[h.State], "")
-			if own && h.State == waitfor.Refusing && h.Detail != "" {
-				say(", as "+h.Detail, "")
-			}
+			}[h.State]+when(own && h.State == waitfor.Refusing && h.Detail != "", ", as "+h.Detail), "")
 		case h.State == waitfor.Looping && own && (h.Detail != waitfor.UnnamedLoop || i+1 < len(path)):
 			say("keeps running "+h.Detail, ", and its pod ")
 		}
@@ -192,8 +186,6 @@ func waitOf(s evidence.Snapshot, path waitfor.Path) string {
 
 // itsCondition ends a summary in the path's condition, if it has one.
 func itsCondition(s evidence.Snapshot, path waitfor.Path) string {
-	if text := condition(s, path); text != "" {
-		return "; it " + text
-	}
-	return ""
+	text := condition(s, path)
+	return when(text != "", "; it "+text)
 }

@@ -88,7 +88,7 @@ func calledBy(s evidence.Snapshot, kind evidence.PluginKind, g evidence.Goroutin
 		})
 	})
 	for _, f := range g.Frames {
-		if !(evidence.Goroutine{Frames: []evidence.Frame{f}}).In(append([]string{snapshotRecords, "/devicemanager.(*ManagerImpl)."}, evidence.PluginClients[kind]...)...) {
+		if !f.In(append([]string{snapshotRecords, "/devicemanager.(*ManagerImpl)."}, evidence.PluginClients[kind]...)...) {
 			continue
 		}
 		// The runtime's client points at its plugin's name, nearer than at any other. The kubelet's loops over them all.
@@ -125,12 +125,8 @@ func usesPlugin(s evidence.Snapshot, name string) bool {
 func (call pluginCall) cause(s evidence.Snapshot) Cause {
 	const slack = 2 * time.Second // the API has whole seconds
 	plugin, cause := call.plugin, aboutPlugin(s, call.plugin)
-	if cause.Summary = pluginTitle(plugin) + " has not answered " + call.method; call.about != "" {
-		cause.Summary += " for " + call.about
-	}
-	if len(call.trail.behind) > 0 && !call.trail.loop {
-		cause.Summary += ", and the pod waits behind that call"
-	}
+	cause.Summary = pluginTitle(plugin) + " has not answered " + call.method + when(call.about != "", " for "+call.about) +
+		when(len(call.trail.behind) > 0 && !call.trail.loop, ", and the pod waits behind that call")
 	request := waitfor.Hop{Edge: waitfor.Edge{To: waitfor.Key{Kind: waitfor.Call}}, Node: waitfor.Node{Name: pluginTitle(plugin) + ", in " + call.method}}
 	var path waitfor.Path
 	if len(call.trail.all()) > 0 {
@@ -161,7 +157,7 @@ func (call pluginCall) cause(s evidence.Snapshot) Cause {
 func aboutPlugin(s evidence.Snapshot, plugin evidence.Plugin) Cause {
 	kind := string(plugin.Kind)
 	cause := Cause{Advice: "ask the node's operator to check " + pluginTitle(plugin), Culprit: kind + ":" + plugin.Name}
-	where := Fact{PID: plugin.PID, Path: plugin.Socket}
+	where := Fact{Text: fmt.Sprintf("no process was found behind the %s's socket, %s", kind, plugin.Socket), PID: plugin.PID, Path: plugin.Socket}
 	switch {
 	case plugin.Pod.Name != "":
 		where.Text = fmt.Sprintf("the %s is pod %s (process %d)", kind, plugin.Pod, plugin.PID)
@@ -175,10 +171,7 @@ func aboutPlugin(s evidence.Snapshot, plugin evidence.Plugin) Cause {
 	default:
 		cause.adviseOperator(s, "check the "+kind, evidence.KubeletLog)
 	}
-	if plugin.PID == 0 && plugin.Socket != "" {
-		where.Text = fmt.Sprintf("no process was found behind the %s's socket, %s", kind, plugin.Socket)
-	}
-	if where.Text != "" {
+	if plugin.PID != 0 || plugin.Socket != "" {
 		cause.Evidence = []Fact{where}
 	}
 	return cause

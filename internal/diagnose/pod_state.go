@@ -46,7 +46,7 @@ func proveSandboxNotRetried(s evidence.Snapshot) (Cause, bool) {
 		s.Node.APIStale || !s.Node.ListedAnew() || len(pod.Sandboxes) == 0 || pod.Alive() || s.Age() < max(sandboxPatience, s.Granted) {
 		return Cause{}, false
 	}
-	if _, busy := busyWorker(s); busy {
+	if syncing(s) {
 		return Cause{}, false // it may be about to make one
 	}
 	never := s.API.Spec.RestartPolicy == corev1.RestartPolicyNever
@@ -61,12 +61,10 @@ func proveSandboxNotRetried(s evidence.Snapshot) (Cause, bool) {
 	}
 
 	cause := Cause{
-		Summary: "the pod's sandbox is dead and the kubelet is making no new one",
-		Advice:  "delete the pod; its controller makes it anew, but a pod with none is lost, so save its manifest first",
-		Command: kubectl(s, "delete", "pod", s.Pod.Name, "--wait=false"),
-		Evidence: []Fact{
-			{Text: fmt.Sprintf("sandbox %.12s is not ready, and the API has the pod as Pending", pod.Sandboxes[len(pod.Sandboxes)-1].ID)},
-		},
+		Summary:  "the pod's sandbox is dead and the kubelet is making no new one",
+		Advice:   "delete the pod; its controller makes it anew, but a pod with none is lost, so save its manifest first",
+		Command:  kubectl(s, "delete", "pod", s.Pod.Name, "--wait=false"),
+		Evidence: []Fact{{Text: fmt.Sprintf("sandbox %.12s is not ready, and the API has the pod as Pending", pod.Sandboxes[len(pod.Sandboxes)-1].ID)}},
 	}
 	if never {
 		cause.Summary += ", as its restartPolicy is Never"
@@ -74,7 +72,7 @@ func proveSandboxNotRetried(s evidence.Snapshot) (Cause, bool) {
 	}
 	if s.LastError != "" {
 		cause.Summary += "; the last error was: " + quoteForPod(s.LastError)
-		cause.Evidence = append(cause.Evidence, Fact{Text: "last error: " + s.LastError})
+		cause.Evidence = append(cause.Evidence, attempts(s)...)
 	}
 	return cause, true
 }
@@ -99,9 +97,6 @@ func proveFinalizer(s evidence.Snapshot) (Cause, bool) {
 		WaitsFor: "a finalizer",
 		Advice:   advice + "; to see it",
 		Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.metadata.finalizers}"),
-		Evidence: []Fact{
-			{Text: "the runtime has no running sandbox or container of the pod"},
-			{Text: "the API has the pod with its grace period over, and with " + held},
-		},
+		Evidence: []Fact{{Text: "the pod's grace period is over, and the runtime has no running sandbox or container of it"}},
 	}, true
 }

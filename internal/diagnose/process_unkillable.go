@@ -15,13 +15,13 @@ func proveProcessUnkillable(s evidence.Snapshot) (Cause, bool) {
 		if p.Role != evidence.InContainer || p.Dying < hangsAfter || !s.Awaits(p) {
 			continue
 		}
-		i := slices.IndexFunc(p.Threads, func(t evidence.Thread) bool { return t.Asleep >= hangsAfter && t.State != 'Z' })
-		if i < 0 {
+		t, asleep := find(p.Threads, func(t evidence.Thread) bool { return t.Asleep >= hangsAfter && t.State != 'Z' })
+		if !asleep {
 			continue // it is getting on, as when it frees a lot of memory
 		}
 		path := pathFrom(s, p)
-		unreaped := len(path) > 2 && p.Threads[i].In("zap_pid_ns_processes")
-		if !unreaped && p.Threads[i].In("zap_pid_ns_processes") && slices.ContainsFunc(s.Host.Processes, func(other evidence.Process) bool {
+		unreaped := len(path) > 2 && t.In("zap_pid_ns_processes")
+		if !unreaped && t.In("zap_pid_ns_processes") && slices.ContainsFunc(s.Host.Processes, func(other evidence.Process) bool {
 			return other.Role == evidence.InContainer && other.ContainerID == p.ContainerID && other.PID != p.PID && other.Runnable()
 		}) {
 			continue // it waits for one that is getting on
@@ -33,7 +33,7 @@ func proveProcessUnkillable(s evidence.Snapshot) (Cause, bool) {
 			Command:        "dmesg | tail -n 50",
 			Evidence: []Fact{
 				{Text: fmt.Sprintf("%s is still there %s after it was killed or began to exit", p.Ref(), safetext.Duration(p.Dying)), PID: p.PID},
-				stackFact(p.Threads[i], p.PID),
+				stackFact(t, p.PID),
 			},
 			Step: stopStep(s, p),
 		}

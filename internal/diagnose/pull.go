@@ -17,17 +17,9 @@ const stallAfter = 30 * time.Second
 // unless a partly downloaded layer belongs to this pull, nothing of it is being stored or unpacked, and no download
 // on the node has moved.
 func StalledFor(p evidence.Pull) time.Duration {
-	if p.Phase != evidence.PullDownloading || p.Guessed {
-		return 0
-	}
-	partial := false
-	for _, l := range p.Layers {
-		if l.Unpacking || l.Held && (l.Done == l.Size || l.Inherited) {
-			return 0
-		}
-		partial = partial || l.Held && l.Partial()
-	}
-	if !partial {
+	atWork := func(l evidence.Layer) bool { return l.Unpacking || l.Held && (l.Done == l.Size || l.Inherited) }
+	begun := func(l evidence.Layer) bool { return l.Held && l.Partial() }
+	if p.Phase != evidence.PullDownloading || p.Guessed || slices.ContainsFunc(p.Layers, atWork) || !slices.ContainsFunc(p.Layers, begun) {
 		return 0
 	}
 	return min(p.Idle, p.NodeIdle)
@@ -89,43 +81,14 @@ func downloaded(p evidence.Pull) string {
 
 // pullFacts lists all that was seen of the pull, whether or not it proves anything.
 func pullFacts(p evidence.Pull) []Fact {
-	const maxLayers = 4
-	var facts []Fact
-	say := func(format string, args ...any) { facts = append(facts, Fact{Text: fmt.Sprintf(format, args...)}) }
-	complete := 0
-	for i, l := range p.Layers {
-		if l.Done == l.Size {
-			complete++
-		}
-		if len(facts) == maxLayers {
-			continue
-		}
-		name := fmt.Sprintf("layer %d of %d (%s)", i+1, len(p.Layers), safetext.Name(l.Digest[:min(len(l.Digest), len("sha256:")+12)]))
-		switch {
-		case l.Unpacking:
-			say("%s, %s, is being unpacked", name, safetext.Bytes(l.Size))
-		case l.Partial() && l.Held:
-			say("%s is at %s of %s", name, safetext.Bytes(l.Done), safetext.Bytes(l.Size))
-		case l.Partial():
-			say("%s is at %s of %s in another pull", name, safetext.Bytes(l.Done), safetext.Bytes(l.Size))
-		}
-	}
-	switch {
-	case len(p.Layers) > 0:
-		say("%d of %d layers downloaded", complete, len(p.Layers))
-	case p.Phase == evidence.PullResolving:
-		say("the runtime has begun the pull and holds no manifest for it")
-	case p.Phase == evidence.PullUnseen:
-		say("%s", safetext.Message(p.Unseen))
-	}
-	if p.Phase == evidence.PullPreparing {
-		say("no download is open for the image, so the pull is not waiting for the registry")
-	}
-	if p.Sandbox && p.Image != "" {
-		say("the sandbox image comes from %s", safetext.Name(p.Image))
-	}
-	if p.Guessed {
-		say("several pulls fit these downloads; they were matched by order of start")
-	}
-	return facts
+	complete := filter(p.Layers, func(l evidence.Layer) bool { return l.Done == l.Size })
+	partial, _ := find(p.Layers, evidence.Layer.Partial)
+	return asFacts(
+		when(partial.Partial(), fmt.Sprintf("layer %.19s is at %s of %s", safetext.Name(partial.Digest), safetext.Bytes(partial.Done), safetext.Bytes(partial.Size))),
+		when(len(p.Layers) > 0, fmt.Sprintf("%d of %d layers downloaded", len(complete), len(p.Layers))),
+		when(p.Phase == evidence.PullResolving, "the runtime has begun the pull and holds no manifest for it"),
+		when(p.Phase == evidence.PullPreparing, "no download is open for the image, so the pull is not waiting for the registry"),
+		safetext.Message(p.Unseen),
+		when(p.Sandbox && p.Image != "", "the sandbox image comes from "+safetext.Name(p.Image)),
+		when(p.Guessed, "several pulls fit these downloads; they were matched by order of start"))
 }

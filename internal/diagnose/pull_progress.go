@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,14 +28,9 @@ func provePullStalled(seen evidence.Snapshot) (Cause, bool) {
 		c.Summary = fmt.Sprintf("the pull of %s has stood still inside the runtime for %s, with no download open", imageTitle(p), idle)
 		c.Advice = "ask the node's operator to check the runtime's snapshotter and its disk"
 	}
-	c.OperatorAdvice = strings.TrimPrefix(c.Advice, "ask the node's operator to ") + "; restarting the runtime ends the pull"
-	if StalledFor(p) > 0 && !p.Sandbox {
-		c.OperatorAdvice += ", and with enforce.pullStall the proxy cuts such a pull by itself"
-	}
-	c.OperatorAdvice, c.Command = c.OperatorAdvice+"; first see whom the runtime is connected to", "ss --tcp --numeric --processes"
-	if pid := seen.Node.Host.Runtime.PID; pid != 0 {
-		c.Command = connections(pid)
-	}
+	c.OperatorAdvice = strings.TrimPrefix(c.Advice, "ask the node's operator to ") + "; restarting the runtime ends the pull" +
+		when(StalledFor(p) > 0 && !p.Sandbox, ", and with enforce.pullStall the proxy cuts such a pull by itself") + "; first see whom the runtime is connected to"
+	c.Command = cmp.Or(when(seen.Node.Host.Runtime.PID != 0, connections(seen.Node.Host.Runtime.PID)), "ss --tcp --numeric --processes")
 	if path := ownCall(seen); len(path) > 1 {
 		c.Chain, c.Evidence = chainOf(path), append(c.Evidence, pathFacts(seen, path)...)
 	}
@@ -65,11 +61,8 @@ func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
 	case evidence.PullUnpacking:
 		summary := "unpacking " + imageTitle(p)
 		if i := slices.IndexFunc(p.Layers, func(l evidence.Layer) bool { return l.Unpacking }); i >= 0 {
-			got := downloaded(p)
-			if done, total := p.Bytes(); done == total {
-				got = "all " + safetext.Bytes(total)
-			}
-			summary += fmt.Sprintf(": layer %d of %d, %s downloaded", i+1, len(p.Layers), got)
+			done, total := p.Bytes()
+			summary += fmt.Sprintf(": layer %d of %d, %s downloaded", i+1, len(p.Layers), cmp.Or(when(done == total, "all "+safetext.Bytes(total)), downloaded(p)))
 		}
 		return pullCause(p, summary, "wait, as no command speeds it up; unpacking is bound by the node's disk and CPU, and fewer files unpack sooner"), true
 	case evidence.PullUnseen:
@@ -85,11 +78,8 @@ func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
 }
 
 func slowDownload(p evidence.Pull) Cause {
-	summary := "downloading " + imageTitle(p)
 	done, total := p.Bytes()
-	if total > 0 {
-		summary += ": " + downloaded(p)
-	}
+	summary := "downloading " + imageTitle(p) + when(total > 0, ": "+downloaded(p))
 	var left time.Duration
 	switch {
 	case paused(p):
@@ -107,11 +97,6 @@ func slowDownload(p evidence.Pull) Cause {
 // paused reports whether the download has stood still for too long to go by its rate. containerd counts each layer in
 // steps of 1 MiB, so a pause says nothing until it has outlasted a few of those.
 func paused(p evidence.Pull) bool {
-	steps := 2
-	for _, l := range p.Layers {
-		if l.Partial() {
-			steps++
-		}
-	}
+	steps := 2 + len(filter(p.Layers, evidence.Layer.Partial))
 	return p.Idle >= stallAfter/3 || p.Idle >= hangsAfter*2 && p.Rate*p.Idle.Seconds() >= float64(steps<<20)
 }

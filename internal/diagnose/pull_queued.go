@@ -1,7 +1,9 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -49,12 +51,9 @@ func provePullQueued(seen evidence.Snapshot) (Cause, bool) {
 	c.OperatorAdvice, c.Command = c.OperatorAdvice+"; to see the pulls ahead", "crilens status"
 	c.Culprit = first.ID
 
-	const maxAhead = 3
-	var facts []Fact
-	for _, ahead := range p.Ahead[:min(len(p.Ahead), maxAhead)] {
-		facts = append(facts, Fact{Text: describePull(ahead, seen.Node)})
+	for i, ahead := range p.Ahead[:min(len(p.Ahead), 3)] {
+		c.Evidence = slices.Insert(c.Evidence, i, Fact{Text: describePull(ahead, seen.Node)})
 	}
-	c.Evidence = append(facts, c.Evidence...)
 	return c, true
 }
 
@@ -79,19 +78,8 @@ func retryOverdue(s evidence.Snapshot) bool {
 
 // describePull names the pull's pod and image, so it is for the node's operator only.
 func describePull(p evidence.Pull, node *evidence.Node) string {
-	who, what := "the runtime", "an image"
-	if p.Pod.Name != "" {
-		who = safetext.Name(p.Pod.String())
-	}
-	if p.Image != "" {
-		what = safetext.Name(p.Image)
-	}
-	text := fmt.Sprintf("%s has been pulling %s for %s", who, what, safetext.Duration(node.Now.Sub(p.Since)))
-	if _, total := p.Bytes(); total > 0 {
-		text += ": " + downloaded(p)
-	}
-	if stalled(p) {
-		text += ", no progress for " + safetext.Duration(p.Idle)
-	}
-	return text
+	who, what := cmp.Or(when(p.Pod.Name != "", safetext.Name(p.Pod.String())), "the runtime"), cmp.Or(safetext.Name(p.Image), "an image")
+	_, total := p.Bytes()
+	return fmt.Sprintf("%s has been pulling %s for %s", who, what, safetext.Duration(node.Now.Sub(p.Since))) +
+		when(total > 0, ": "+downloaded(p)) + when(stalled(p), ", no progress for "+safetext.Duration(p.Idle))
 }

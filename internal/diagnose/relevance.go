@@ -81,3 +81,16 @@ func processStep(s evidence.Snapshot, p evidence.Process) (step.Name, bool) {
 		return "", needsRuntime(s)
 	}
 }
+
+// find returns the first element that fits, or else a zero one.
+func find[T any](list []T, fits func(T) bool) (first T, found bool) {
+	if i := slices.IndexFunc(list, fits); i >= 0 {
+		return list[i], true
+	}
+	return first, false
+}
+
+// filter returns the elements that fit, and leaves the list as it is.
+func filter[T any](list []T, fits func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(element T) bool { return !fits(element) })
+}

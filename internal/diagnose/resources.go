@@ -20,13 +20,10 @@ const (
 // shortageOf says that a resource is used up, and what to do.
 func shortageOf(s evidence.Snapshot, r evidence.Resource) Cause {
 	cause := Cause{
-		Summary:  fmt.Sprintf("the node has no %s left for %s (%s)", r.Kind, r.Scopes[0], usedOfTotal(r)),
+		Summary:  fmt.Sprintf("the node has no %s left%s (%s)", r.Kind, when(r.Scopes[0] != evidence.OfNode, " for "+string(r.Scopes[0])), usedOfTotal(r)),
 		Advice:   fmt.Sprintf("ask the node's operator to free some %s, or run the pod on another node", r.Kind),
 		Evidence: resourceFacts([]evidence.Resource{r}),
 		Culprit:  string(r.Kind) + " " + r.Path,
-	}
-	if r.Scopes[0] == evidence.OfNode {
-		cause.Summary = fmt.Sprintf("the node has no %s left (%s)", r.Kind, usedOfTotal(r))
 	}
 	const largest = " | sort -rn | head -n 20"
 	switch r.Kind {
@@ -61,9 +58,6 @@ func (c *Cause) adviseOnLeases(s evidence.Snapshot, r evidence.Resource) {
 		if s.Node.Now.Sub(lease.Since) > leaseSettles {
 			dead = append(dead, fmt.Sprintf("%.12s", lease.SandboxID))
 		}
-	}
-	if young := len(r.Unlisted) - len(dead); young > 0 {
-		c.Evidence = append(c.Evidence, Fact{Text: fmt.Sprintf("%d leases with no sandbox are so new that theirs may yet be made", young)})
 	}
 	if len(dead) == 0 {
 		c.OperatorAdvice = "no lease is known to be stale, so move pods away, and keep the kubelet's maxPods within the range or widen that; see when each was taken"

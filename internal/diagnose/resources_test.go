@@ -113,10 +113,9 @@ func TestCPUStarved(t *testing.T) {
 		runc    = but(hungry, func(p *evidence.Process) {
 			p.Role, p.Verb, p.Started = evidence.AsOCIRuntime, "create", probedAt.Add(-time.Minute)
 		})
-		daemon   = but(wants(300*ms, 9000*ms), func(p *evidence.Process) { p.Role = evidence.AsRuntime })
-		runtime  = func(s *evidence.Snapshot) { s.Node.Host.Runtime = daemon }
-		kubelet  = func(s *evidence.Snapshot) { s.Node.Host.Kubelet = daemon }
-		pressure = func(s *evidence.Snapshot) { s.Node.Host.CPUPressure = 97 }
+		daemon  = but(wants(300*ms, 9000*ms), func(p *evidence.Process) { p.Role = evidence.AsRuntime })
+		runtime = func(s *evidence.Snapshot) { s.Node.Host.Runtime = daemon }
+		kubelet = func(s *evidence.Snapshot) { s.Node.Host.Kubelet = daemon }
 	)
 	checkResourceCases(t, map[string]resourceCase{
 		"on a busy node":           {hook(hungry), "cpu-starved", "gets 5% of the CPU time that it wants, as the node is short"},
@@ -126,13 +125,13 @@ func TestCPUStarved(t *testing.T) {
 		"a loop that gets its CPU": {hook(wants(3000*ms, 1000*ms)), "hook-hung", ""},
 		"its own threads compete":  {hook(wants(8000*ms, 56000*ms)), "hook-hung", ""},
 		"a loop that polls":        {hook(wants(10*ms, 400*ms)), "hook-hung", ""},
-		"asleep on a busy node":    {inCall(step.PostStartHook, withProcesses(main, sleeper), pressure, runtime, kubelet), "hook-hung", ""},
+		"asleep on a busy node":    {inCall(step.PostStartHook, withProcesses(main, sleeper), runtime, kubelet), "hook-hung", ""},
 		"asleep beside a loop":     {hook(inApp(nil), child(hungry), child(sleeper)), "hook-hung", ""},
 		"deaf to SIGTERM":          {inCall(step.StopContainer, withProcesses(main), func(s *evidence.Snapshot) { s.Granted = time.Hour }), "sigterm-ignored", ""},
 		"runc":                     {inCall(step.StartContainer, withProcesses(runc)), "cpu-starved", "the OCI runtime"},
 		"a silent shim":            {inCall(step.StartContainer, withShim(evidence.Shim{Process: hungry, Unanswered: "State", Silent: time.Minute})), "cpu-starved", "shim"},
 		"the runtime":              {inCall(step.CreateContainer, runtime, kubelet), "cpu-starved", "the container runtime"},
 		"the kubelet":              {inWait(step.VolumeSetup, runtime, kubelet), "cpu-starved", "the kubelet"},
-		"the kubelet, in a call":   {inCall(step.CreateContainer, kubelet, pressure), Unknown, ""},
+		"the kubelet, in a call":   {inCall(step.CreateContainer, kubelet), Unknown, ""},
 	})
 }

@@ -63,7 +63,7 @@ func (t trail) withSharedWait(s evidence.Snapshot) trail {
 func queuesIn(parts ...string) func(evidence.Snapshot, evidence.Goroutine) bool {
 	return func(_ evidence.Snapshot, g evidence.Goroutine) bool {
 		return g.In("sync.(*Mutex).Lock", "sync.(*Mutex).lockSlow", "sync.(*RWMutex).", "sync.runtime_Semacquire") &&
-			evidence.Goroutine{Frames: []evidence.Frame{functionOf(g)}}.In(parts...)
+			functionOf(g).In(parts...)
 	}
 }
 

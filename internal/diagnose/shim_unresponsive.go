@@ -17,7 +17,7 @@ func proveShimUnresponsive(s evidence.Snapshot) (Cause, bool) {
 	if !needsRuntime(s) || wholeNode && !s.AsksEveryShim() {
 		return Cause{}, false
 	}
-	silent := slices.DeleteFunc(slices.Clone(s.Host.Shims), func(shim evidence.Shim) bool { return !unresponsive(s, shim) })
+	silent := filter(s.Host.Shims, func(shim evidence.Shim) bool { return unresponsive(s, shim) })
 	if len(silent) == 0 {
 		return Cause{}, false
 	}
@@ -25,44 +25,36 @@ func proveShimUnresponsive(s evidence.Snapshot) (Cause, bool) {
 	slices.SortStableFunc(silent, func(a, b evidence.Shim) int { return cmp.Compare(min(a.Runs.PID, 1), min(b.Runs.PID, 1)) })
 	shim := silent[0]
 	p := shim.Process
-	whose, state := "the pod's shim", "does not answer"
+	whose := "the pod's shim"
 	if wholeNode {
 		whose = "the shim of pod " + shim.Pod.String()
 	}
 	cause := Cause{
+		Summary:        whose + " does not answer",
 		Advice:         "ask the node's operator to resume or end the shim; deleting the pod by force leaves its containers running",
 		OperatorAdvice: "save the output of explain --verbose, then end the shim, which kills the pod's containers and loses what they have not saved",
 		Command:        fmt.Sprintf("kill -KILL %d", p.PID),
 		Culprit:        fmt.Sprintf("shim:%d", p.PID),
 	}
 	switch {
-	case p.Stopped:
-		state = "is stopped and cannot answer"
-		cause.OperatorAdvice, cause.Command = resume(p.PID)
-	case p.FrozenBy != "":
-		state = "is frozen and cannot answer"
-		cause.OperatorAdvice, cause.Command = thaw(p.FrozenBy)
+	case cause.noteHalt(p, whose):
 	case slices.ContainsFunc(p.Threads, waitsForDisk):
 		// It holds the task's lock while it unmounts the root filesystem, which syncs the disk.
 		if _, saturated := proveDiskSaturated(s); saturated {
 			return Cause{}, false
 		}
-		state, cause.Advice = "is waiting for the node's disk", "ask the node's operator to find what is loading the disk"
+		cause.Summary, cause.Advice = whose+" is waiting for the node's disk", "ask the node's operator to find what is loading the disk"
 		cause.OperatorAdvice, cause.Command = "ending the shim does not help; see which processes have written most", heavyWriters
 	case shim.Runs.PID != 0:
-		state, cause.OperatorAdvice, cause.Command = "is waiting for "+shim.Runs.Name, "see why", command("crilens", "explain", shim.Pod.String())
+		cause.Summary, cause.OperatorAdvice, cause.Command = whose+" is waiting for "+shim.Runs.Name, "see why", command("crilens", "explain", shim.Pod.String())
 	default:
 		cause.Traits = Hang
 	}
-	if cause.Summary = whose + " " + state; wholeNode {
+	if cause.Evidence = []Fact{shimFact(shim)}; wholeNode {
 		cause.Summary += "; this holds up the statistics of all pods"
-	}
-	for _, shim := range silent[:min(len(silent), maxStacks)] {
-		fact := shimFact(shim)
-		if wholeNode {
-			fact.Text = "pod " + shim.Pod.String() + ": " + fact.Text
+		for _, other := range silent[1:] {
+			cause.Evidence = append(cause.Evidence, Fact{Text: "the shim of pod " + other.Pod.String() + " does not answer either", PID: other.Process.PID})
 		}
-		cause.Evidence = append(cause.Evidence, fact)
 	}
 	if path := pathFrom(s, p); len(path) > 1 && path[1].To.Kind != waitfor.Process && path[1].To.Kind != waitfor.Cgroup && path.Proven() {
 		cause.Summary += itsCondition(s, path)
@@ -70,7 +62,7 @@ func proveShimUnresponsive(s evidence.Snapshot) (Cause, bool) {
 	}
 	if s.Stopping() {
 		cause.Step = step.StopPodSandbox
-		if slices.ContainsFunc(s.InRuntime().Containers, func(c evidence.Container) bool { return c.State == evidence.Running }) {
+		if s.InRuntime().Running() > 0 {
 			cause.Step = step.StopContainer
 		}
 	}

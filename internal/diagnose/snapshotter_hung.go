@@ -63,13 +63,13 @@ func pullAwaitsSnapshotter(s evidence.Snapshot, p evidence.Pull, what string) (C
 		return call.cause(s), true
 	}
 
-	i := slices.IndexFunc(s.Node.Plugins, func(plugin evidence.Plugin) bool {
+	plugin, used := find(s.Node.Plugins, func(plugin evidence.Plugin) bool {
 		return plugin.Kind == evidence.Snapshotter && usesSnapshotter(s, plugin)
 	})
-	if i < 0 || !preparing || p.Idle < preparesWithin || len(s.Node.Stacks.Runtime) > 0 {
+	if !used || !preparing || p.Idle < preparesWithin || len(s.Node.Stacks.Runtime) > 0 {
 		return Cause{}, false
 	}
-	cause := pluginCall{plugin: s.Node.Plugins[i], method: "Prepare", about: what, since: p.Since}.cause(s)
+	cause := pluginCall{plugin: plugin, method: "Prepare", about: what, since: p.Since}.cause(s)
 	text := fmt.Sprintf("for %s the runtime has had the image's manifest and config, and has neither downloaded nor unpacked a layer; it asks the snapshotter first", safetext.Duration(p.Idle))
 	cause.Evidence = slices.Insert(cause.Evidence, 0, Fact{Text: text})
 	return cause, true

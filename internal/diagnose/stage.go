@@ -12,12 +12,10 @@ import (
 // The functions in this file witness what the kubelet does with a container while no call shows it.
 
 // Stages returns the stages that this inspection shows of the pod's running containers.
-func Stages(s evidence.Snapshot) (stages evidence.Stages) {
+func Stages(s evidence.Snapshot) evidence.Stages {
+	stages := evidence.Stages{}
 	for _, spec := range s.Specs() {
 		if id, stage := stageSeen(s, spec.Name); stage != evidence.StageUnseen {
-			if stages == nil {
-				stages = evidence.Stages{}
-			}
 			stages[id] = stage
 		}
 	}

@@ -1,11 +1,13 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -47,33 +49,24 @@ func findMismatch(s evidence.Snapshot) (Cause, bool) {
 	}
 	for _, spec := range s.Specs() {
 		api := evidence.StatusOf(s.API, spec.Name).State
-		c, ok := pod.Latest(spec.Name)
+		c, _ := pod.Latest(spec.Name)
 		switch {
 		case c.State == evidence.Running && api.Running == nil && (watched || old && s.StartUnknown):
 			return mismatch(fmt.Sprintf("container %s is %s", spec.Name, apiState(api)), "it is running"), true
-		case api.Running != nil && !ok && watched:
-			return mismatch(fmt.Sprintf("container %s is running", spec.Name), "it does not exist"), true
 		case api.Running != nil && c.State != evidence.Running && watched:
-			return mismatch(fmt.Sprintf("container %s is running", spec.Name), "it is "+string(c.State)), true
+			return mismatch(fmt.Sprintf("container %s is running", spec.Name), "it is "+cmp.Or(string(c.State), "gone")), true
 		}
 	}
 	return Cause{}, false
 }
 
 func stillInInit(s evidence.Snapshot, running []string) Cause {
-	verb := " is running"
-	if len(running) > 1 {
-		verb = " are running"
-	}
-	cause := mismatch("the pod is still in Init", listOf("container", running)+verb)
+	cause := mismatch("the pod is still in Init", listOf("container", running)+english.PluralWord(len(running), " is running", " are running"))
 	for _, init := range s.API.Spec.InitContainers {
 		if _, ok := s.InRuntime().Latest(init.Name); ok || evidence.StatusOf(s.API, init.Name).State.Terminated != nil {
 			continue
 		}
-		text := fmt.Sprintf("init container %s is gone from the runtime", init.Name)
-		if slices.Contains(s.Vanished, init.Name) {
-			text = fmt.Sprintf("init container %s vanished from the runtime without the kubelet removing it", init.Name)
-		}
+		text := "init container " + init.Name + cmp.Or(when(slices.Contains(s.Vanished, init.Name), " vanished from the runtime without the kubelet removing it"), " is gone from the runtime")
 		cause.Summary += "; " + text
 		cause.Evidence = append(cause.Evidence, Fact{Text: text})
 		cause.OperatorAdvice = "delete the pod, or restart the kubelet; and stop whatever removes exited containers on this node"
@@ -96,7 +89,7 @@ func apiState(state corev1.ContainerState) string {
 	case state.Terminated != nil:
 		return "terminated"
 	case state.Waiting != nil:
-		return strings.TrimSuffix("waiting ("+state.Waiting.Reason+")", " ()")
+		return withDetail("waiting", state.Waiting.Reason)
 	}
 	return "not started"
 }

@@ -32,9 +32,6 @@ func silentSystemd(seen evidence.Systemd) (Cause, bool) {
 	if daemon.Silent < systemdSilentFor {
 		daemon, who = seen.Bus, "the D-Bus daemon"
 	}
-	if daemon.Silent < systemdSilentFor {
-		return Cause{}, false
-	}
 	cause := Cause{
 		Summary:        who + " does not answer",
 		Advice:         "ask the node's operator to look at systemd; no pod can start or stop on this node meanwhile",
@@ -46,7 +43,7 @@ func silentSystemd(seen evidence.Systemd) (Cause, bool) {
 	cause.Summary += ", so no cgroup can be made or removed"
 	text := fmt.Sprintf("a connection to %s has had no answer for %s", daemon.Socket, safetext.Duration(daemon.Silent))
 	cause.Evidence = append(cause.Evidence, Fact{Text: text, PID: daemon.PID, Path: daemon.Socket})
-	return cause, true
+	return cause, daemon.Silent >= systemdSilentFor
 }
 
 // needsCgroup reports whether the step cannot end until a cgroup is made or removed.

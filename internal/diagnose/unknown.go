@@ -6,7 +6,6 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
-	"github.com/crilens/crilens/internal/waitfor"
 )
 
 func unknown(s evidence.Snapshot) Cause {
@@ -21,16 +20,16 @@ func unknown(s evidence.Snapshot) Cause {
 		log = evidence.KubeletLog
 	}
 	cause.adviseOperator(s, "if the pod stays like this, report it as a bug", log)
-	asleep := slices.IndexFunc(s.Host.Blocked, func(b evidence.BlockedThread) bool {
+	thread, asleep := find(s.Host.Blocked, func(b evidence.BlockedThread) bool {
 		_, inTheWay := blockedStep(s, b)
 		return inTheWay && b.Asleep >= hangsAfter
 	})
 	switch {
-	case asleep >= 0:
-		cause.Summary = fmt.Sprintf("the %s is asleep in the kernel on one of the pod's files, for a reason that crilens does not recognise", s.Host.Blocked[asleep].Role)
+	case asleep:
+		cause.Summary = fmt.Sprintf("the %s is asleep in the kernel on one of the pod's files, for a reason that crilens does not recognise", thread.Role)
 		cause.OperatorAdvice = "look in the kernel stack for the filesystem, driver or scanner that holds the file"
-		cause.Command = fmt.Sprintf("cat /proc/%d/task/%d/stack", s.Host.Blocked[asleep].Of.PID, s.Host.Blocked[asleep].TID)
-		if path := threadPath(s, nil, waitfor.Edge{To: s.Host.Blocked[asleep].Key()}); len(path) > 1 {
+		cause.Command = fmt.Sprintf("cat /proc/%d/task/%d/stack", thread.Of.PID, thread.TID)
+		if path := threadPath(s, thread.Thread); len(path) > 1 {
 			cause.Summary += itsCondition(s, path)
 			cause = cause.along(s, path)
 		}

@@ -87,21 +87,11 @@ func unready(volumes evidence.Volumes) []evidence.Volume {
 
 // unknownContainer returns a container whose resources the volume is to show, and that the pod does not have.
 func unknownContainer(s evidence.Snapshot, volume string) (string, bool) {
-	if s.API == nil {
-		return "", false
-	}
-	var items []corev1.DownwardAPIVolumeFile
-	for i := range s.API.Spec.Volumes {
-		switch v := &s.API.Spec.Volumes[i]; {
-		case v.Name != volume:
-		case v.DownwardAPI != nil:
-			items = v.DownwardAPI.Items
-		case v.Projected != nil:
-			for _, source := range v.Projected.Sources {
-				if source.DownwardAPI != nil {
-					items = append(items, source.DownwardAPI.Items...)
-				}
-			}
+	spec, _ := find(cmp.Or(s.API, &corev1.Pod{}).Spec.Volumes, func(v corev1.Volume) bool { return v.Name == volume })
+	items := cmp.Or(spec.DownwardAPI, &corev1.DownwardAPIVolumeSource{}).Items
+	for _, source := range cmp.Or(spec.Projected, &corev1.ProjectedVolumeSource{}).Sources {
+		if source.DownwardAPI != nil {
+			items = append(items, source.DownwardAPI.Items...)
 		}
 	}
 	for _, item := range items {

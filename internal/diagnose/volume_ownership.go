@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -31,26 +29,12 @@ func proveVolumeOwnership(seen evidence.Snapshot) (Cause, bool) {
 		summary, progress.ETASeconds = summary+", "+safetext.Duration(left)+" left", left.Seconds()
 	}
 
-	path := safetext.Message(w.Path)
-	reached := "the kubelet is listing its files"
-	if w.At != "" {
-		reached = fmt.Sprintf("files up to %s have been given group %d", safetext.Name(w.At), w.Group)
-	}
 	return Cause{
 		Summary:  summary,
-		Advice:   ownershipAdvice(seen.API),
-		Evidence: []Fact{{Text: reached, PID: seen.Node.Kubelet.PID}, {Text: "the volume is at " + path, Path: path}},
+		Advice:   "let it finish, as no command speeds it up; with fsGroupChangePolicy: OnRootMismatch in the pod's securityContext the next start skips this, unless fsGroup or the volume's top folder changes",
+		Evidence: volumeFacts([]evidence.Volume{w.Volume}),
 		Progress: progress,
 		Step:     step.VolumeSetup,
 		Since:    seen.Volumes.Began,
 	}, true
-}
-
-func ownershipAdvice(pod *corev1.Pod) string {
-	if pod != nil && pod.Spec.SecurityContext != nil {
-		if policy := pod.Spec.SecurityContext.FSGroupChangePolicy; policy != nil && *policy == corev1.FSGroupChangeOnRootMismatch {
-			return "let it finish, as no command speeds it up; with fsGroupChangePolicy: OnRootMismatch the next start skips this, unless fsGroup or the volume's top folder changes"
-		}
-	}
-	return "let it finish, as no command speeds it up, and set fsGroupChangePolicy: OnRootMismatch in the pod's securityContext so that the next start skips this"
 }

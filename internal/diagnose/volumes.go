@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -12,14 +13,7 @@ import (
 
 // volumeTitle names the volume to the pod's users.
 func volumeTitle(v evidence.Volume) string {
-	title := "volume " + safetext.Name(v.Name)
-	switch {
-	case v.Source != "":
-		return fmt.Sprintf("%s (%s %s)", title, v.Kind, safetext.Name(v.Source))
-	case v.Kind != "":
-		return fmt.Sprintf("%s (%s)", title, v.Kind)
-	}
-	return title
+	return withDetail("volume "+safetext.Name(v.Name), strings.TrimSpace(string(v.Kind)+" "+safetext.Name(v.Source)))
 }
 
 // allVolumeFacts lists all that was seen of the volumes, whether or not it proves anything.
@@ -37,17 +31,14 @@ func volumeFacts(volumes []evidence.Volume) []Fact {
 	for _, v := range volumes[:min(len(volumes), maxVolumes)] {
 		path := safetext.Message(v.Path)
 		text := fmt.Sprintf("%s: %s %s", safetext.Name(v.Name), cmp.Or(path, "its path"), cmp.Or(v.State, "has failed the kubelet's check"))
-		if v.Filesystem != "" {
-			text += " (" + safetext.Name(v.Filesystem) + ")"
-		}
-		facts = append(facts, Fact{Text: text, Path: path})
+		facts = append(facts, Fact{Text: withDetail(text, safetext.Name(v.Filesystem)), Path: path})
 	}
 	return facts
 }
 
 // mountHelper follows the mount or umount command that the kubelet has long been waiting for; nil if there is none.
 func mountHelper(s evidence.Snapshot) waitfor.Path {
-	for tree := range s.Host.Heads(evidence.AsMounter) {
+	for _, tree := range s.Host.Trees(evidence.AsMounter) {
 		if s.Node.Now.Sub(tree[0].Started) >= hangsAfter {
 			return pathFrom(s, tree[0])
 		}
@@ -69,8 +60,5 @@ func (c Cause) whyNot(s evidence.Snapshot) Cause {
 
 // moreVolumes ends a summary that names the first of volumes.
 func moreVolumes(volumes []evidence.Volume) string {
-	if len(volumes) == 1 {
-		return ""
-	}
-	return fmt.Sprintf(", and the kubelet waits for %d more", len(volumes)-1)
+	return when(len(volumes) > 1, fmt.Sprintf(", and the kubelet waits for %d more", len(volumes)-1))
 }

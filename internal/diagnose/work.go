@@ -68,8 +68,7 @@ func kubeletTrails(s evidence.Snapshot) []trail {
 		return nil
 	}
 	all := trails(s, s.Work, evidence.AsKubelet)
-	_, busy := busyWorker(s)
-	needsLoop := len(s.Work) == 0 && s.Step.Is(step.Assumed) || !busy && (unadmitted(s) || stopNotBegun(s))
+	needsLoop := len(s.Work) == 0 && s.Step.Is(step.Assumed) || !syncing(s) && (unadmitted(s) || stopNotBegun(s))
 	for _, t := range trails(s, s.Node.Stacks.MainLoop, evidence.AsKubelet) {
 		if needsLoop && t.stands() {
 			all = append(all, trail{behind: t.all(), shared: "the kubelet's main loop", loop: true})
@@ -120,7 +119,7 @@ func (t trail) path(s evidence.Snapshot) (path waitfor.Path) {
 	end := t.all().last()
 	for _, b := range s.Host.Blocked {
 		if end.Wait == "syscall" && b.Of == end.Of && b.Asleep >= hangsAfter {
-			return threadPath(s, path, waitfor.Edge{To: b.Key(), Verb: waitfor.WaitsFor, Proof: waitfor.Kernel})
+			return s.Node.Host.Waits.Follow(path, waitfor.Edge{To: b.Key(), Verb: waitfor.WaitsFor, Proof: waitfor.Kernel})
 		}
 	}
 	// Go does not tell a goroutine's thread. If only one has long been asleep in a call on a file, it is likely that one.
@@ -128,7 +127,7 @@ func (t trail) path(s evidence.Snapshot) (path waitfor.Path) {
 		return v.Key.Kind != waitfor.Thread || v.Node.PID != end.Of.PID || v.Node.For < hangsAfter
 	})
 	if end.Wait == "syscall" && !end.In("os/exec.") && len(threads) == 1 {
-		return threadPath(s, path, waitfor.Edge{To: threads[0].Key, Verb: waitfor.WaitsFor, Proof: waitfor.Guess})
+		return s.Node.Host.Waits.Follow(path, waitfor.Edge{To: threads[0].Key, Verb: waitfor.WaitsFor, Proof: waitfor.Guess})
 	}
 	return path
 }
@@ -140,11 +139,7 @@ func inLockOrSyscall(g evidence.Goroutine) bool {
 
 // criCall returns the CRI method that the kubelet's goroutine is calling, if any.
 func criCall(g evidence.Goroutine) step.Name {
-	f, calls := g.FrameIn("v1.(*runtimeServiceClient).", "v1.(*imageServiceClient).")
-	if !calls {
-		return ""
-	}
-	return step.Name(f.Function[strings.LastIndexByte(f.Function, '.')+1:])
+	return step.Name(methodOf(g, "v1.(*runtimeServiceClient).", "v1.(*imageServiceClient)."))
 }
 
 // blockedIn words a trail that stands still, for the program that it starts in.
@@ -174,10 +169,7 @@ func blockedIn(s evidence.Snapshot, program string, t trail) Cause {
 }
 
 func whoseWork(s evidence.Snapshot, g evidence.Goroutine) string {
-	if g.Pod != "" && g.Pod != s.Pod.UID {
-		return "another pod"
-	}
-	return "other work"
+	return cmp.Or(when(g.Pod != "" && g.Pod != s.Pod.UID, "another pod"), "other work")
 }
 
 // functionOf returns the innermost frame of the program's own code.
@@ -192,13 +184,7 @@ func goroutineTitle(s evidence.Snapshot, g evidence.Goroutine) string {
 }
 
 func goroutineFact(s evidence.Snapshot, g evidence.Goroutine) Fact {
-	text := goroutineTitle(s, g)
-	if !moving(g) {
-		text += " has not moved for " + safetext.Duration(g.Still)
-	}
-	if g.Holds {
-		text += "; it appears to hold the lock"
-	}
+	text := goroutineTitle(s, g) + when(!moving(g), " has not moved for "+safetext.Duration(g.Still)) + when(g.Holds, "; it appears to hold the lock")
 	return Fact{Text: text, PID: g.Of.PID}
 }
 
@@ -237,8 +223,8 @@ func stackFacts(s evidence.Snapshot) (facts []Fact) {
 func while(t goroutines) string {
 	for _, g := range slices.Backward(t) {
 		for _, f := range g.Frames {
-			if i := slices.IndexFunc(places, func(p place) bool { return strings.Contains(f.Function, p.function) }); i >= 0 {
-				return " while " + places[i].words
+			if p, listed := find(places, func(p place) bool { return f.In(p.function) }); listed {
+				return " while " + p.words
 			}
 		}
 	}

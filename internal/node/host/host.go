@@ -217,7 +217,6 @@ func (ins *inspection) inspectNode(ctx context.Context) evidence.NodeHost {
 	if ins.statPool.Full() || ins.identityPool.Full() || ins.threadPool.Full() || ins.containedPool.Full() {
 		seen.Blind = "so many reads of /proc are blocked that no more are tried; some evidence is missing or old"
 	}
-	seen.CPUPressure = ins.view.CPUPressure()
 	if some, full, ok := ins.view.IOPressure(); ok {
 		seen.Pressure = &evidence.IOPressure{Some: some, Full: full, Runtime: some}
 		if ins.runtime != nil && ins.runtime.seen.hasPressure {

@@ -25,12 +25,6 @@ func (fs FS) Schedules(pid, limit int) map[int]Schedule {
 	return all
 }
 
-// CPUPressure returns the percentage of the last ten seconds in which some task waited for a processor, or zero.
-func (fs FS) CPUPressure() float64 {
-	some, _, _ := parsePressure(read(fs.NodePath("pressure/cpu")))
-	return some
-}
-
 // Quota is a cgroup's limit on CPU time. Throttled counts the Periods in which it ran out.
 type Quota struct {
 	Millicores, Periods, Throttled int64

@@ -88,7 +88,7 @@ func (co *Collector) readWalks(pod *podDir, s evidence.Subject, now time.Time) (
 			}
 			continue
 		}
-		found := evidence.OwnershipWalk{Volume: volumeOf(pod, s, v), Group: group, Share: w.last.share, At: w.last.path, Idle: now.Sub(w.moved)}
+		found := evidence.OwnershipWalk{Volume: volumeOf(pod, s, v), Group: group, Share: w.last.share, Idle: now.Sub(w.moved)}
 		if spent := w.last.changed.Sub(w.last.first); w.last.share >= 0.01 && spent >= time.Second {
 			found.Left = time.Duration(float64(spent) * (1 - w.last.share) / w.last.share)
 		}

@@ -62,12 +62,13 @@ func (g Goroutine) In(parts ...string) bool {
 
 // FrameIn returns the innermost such frame.
 func (g Goroutine) FrameIn(parts ...string) (Frame, bool) {
-	for _, f := range g.Frames {
-		if slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(f.Function, part) }) {
-			return f, true
-		}
-	}
-	return Frame{}, false
+	f := find(g.Frames, func(f Frame) bool { return f.In(parts...) })
+	return f, f.Function != ""
+}
+
+// In reports whether the function has one of the parts in its name.
+func (f Frame) In(parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(f.Function, part) })
 }
 
 // Mentions reports whether any frame points at the name.

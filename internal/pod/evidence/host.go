@@ -3,7 +3,6 @@ package evidence
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,9 +34,6 @@ type NodeHost struct {
 	Runtime, Kubelet Process
 	Pressure         *IOPressure // nil if the kernel keeps no figures
 	Kernel           string      // its release
-	// CPUPressure is the percentage of the last ten seconds in which some task waited for a processor; zero if the kernel
-	// keeps no figures.
-	CPUPressure float64
 	// Suspended names the suspended device-mapper devices. It is read only while a thread is blocked.
 	Suspended []string
 	// Waits has what the threads of the runtime and the kubelet are blocked on, and what the plugins and the agents that
@@ -197,22 +193,18 @@ type FileWalk struct {
 	Since time.Time
 }
 
-// Heads yields each topmost process of a role, followed by its descendants.
-func (h Host) Heads(role Role) iter.Seq[[]Process] {
-	return func(yield func([]Process) bool) {
-		for i, p := range h.Processes {
-			if !p.Head || p.Role != role {
-				continue
-			}
+// Trees returns each topmost process of a role, followed by its descendants.
+func (h Host) Trees(role Role) (trees [][]Process) {
+	for i, p := range h.Processes {
+		if p.Head && p.Role == role {
 			end := i + 1
 			for end < len(h.Processes) && h.Processes[end].Depth > p.Depth {
 				end++
 			}
-			if !yield(h.Processes[i:end]) {
-				return
-			}
+			trees = append(trees, h.Processes[i:end])
 		}
 	}
+	return trees
 }
 
 // Halted reports whether the process is stopped or frozen.

@@ -5,11 +5,8 @@ package evidence
 func (r Runtime) Owners(steps ...Snapshot) map[string]string {
 	owners := map[string]string{}
 	for uid, pod := range r.Pods {
-		for _, s := range pod.Sandboxes {
-			owners[s.ID] = uid
-		}
-		for _, c := range pod.Containers {
-			owners[c.ID] = uid
+		for _, id := range pod.IDs() {
+			owners[id] = uid
 		}
 	}
 	for _, s := range steps {

@@ -19,12 +19,7 @@ func Containers(pod *corev1.Pod) []corev1.Container {
 
 // SpecOf returns the spec of one of the pod's containers, which is zero if the pod is nil or has none of that name.
 func SpecOf(pod *corev1.Pod, container string) corev1.Container {
-	for _, c := range Containers(pod) {
-		if c.Name == container {
-			return c
-		}
-	}
-	return corev1.Container{}
+	return find(Containers(pod), func(c corev1.Container) bool { return c.Name == container })
 }
 
 // StatusOf is SpecOf for the container's status.
@@ -60,11 +55,8 @@ func Sidecar(init *corev1.Container) bool {
 // Initializing reports whether the API shows the pod as waiting for an init container, as kubectl's "Init:0/1" does.
 func Initializing(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.InitContainers, func(init corev1.Container) bool {
-		if Sidecar(&init) {
-			return false
-		}
 		exit := StatusOf(pod, init.Name).State.Terminated
-		return exit == nil || exit.ExitCode != 0
+		return !Sidecar(&init) && (exit == nil || exit.ExitCode != 0)
 	})
 }
 
@@ -154,12 +146,7 @@ func Ready(pod *corev1.Pod) bool {
 
 // FirstUnready names the first container that keeps the pod from being Ready, by the API; empty if there is none.
 func FirstUnready(pod *corev1.Pod) string {
-	for _, c := range Containers(pod) {
-		if !StatusOf(pod, c.Name).Ready {
-			return c.Name
-		}
-	}
-	return ""
+	return find(Containers(pod), func(c corev1.Container) bool { return !StatusOf(pod, c.Name).Ready }).Name
 }
 
 // Restarted reports whether a container of the pod runs, and not for the first time.

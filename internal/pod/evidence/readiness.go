@@ -2,7 +2,6 @@ package evidence
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,10 +35,7 @@ type Sockets struct {
 
 // Condition returns one of the pod's conditions, which is zero if it is absent.
 func Condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
-	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
-		return pod.Status.Conditions[i]
-	}
-	return corev1.PodCondition{}
+	return find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
 }
 
 // UnreadyContainers lists those that run and, by the API, have not passed their startup or readiness probe.

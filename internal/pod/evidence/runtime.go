@@ -94,3 +94,19 @@ func (p RuntimePod) Alive() bool {
 func (n *Node) ListedAnew() bool {
 	return n.Runtime.Down == "" && n.Runtime.Silent == 0 && !n.Runtime.Listed.IsZero()
 }
+
+// NameOf is empty for a sandbox, and for a container that the runtime does not list.
+func (p RuntimePod) NameOf(id string) string {
+	return find(p.Containers, func(c Container) bool { return c.ID == id }).Name
+}
+
+// IDs lists those of the pod's sandboxes and containers.
+func (p RuntimePod) IDs() (ids []string) {
+	for _, s := range p.Sandboxes {
+		ids = append(ids, s.ID)
+	}
+	for _, c := range p.Containers {
+		ids = append(ids, c.ID)
+	}
+	return ids
+}

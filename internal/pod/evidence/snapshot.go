@@ -231,10 +231,7 @@ type Kubelet struct {
 
 // InRuntime returns what the runtime holds of the pod, which may be nothing.
 func (s Snapshot) InRuntime() RuntimePod {
-	if p := s.Node.Runtime.Pods[s.Pod.UID]; p != nil {
-		return *p
-	}
-	return RuntimePod{Pod: s.Pod}
+	return *cmp.Or(s.Node.Runtime.Pods[s.Pod.UID], &RuntimePod{Pod: s.Pod})
 }
 
 // Age is how long the step has run, over all attempts.
@@ -242,15 +239,11 @@ func (s Snapshot) Age() time.Duration { return s.Node.Now.Sub(s.Since) }
 
 // ContainerName is empty for a sandbox, and for a container that the runtime does not list.
 func (s Snapshot) ContainerName(id string) string {
-	for _, c := range s.InRuntime().Containers {
-		if c.ID == id {
-			return c.Name
-		}
-	}
-	if id == s.ContainerID {
+	name := s.InRuntime().NameOf(id)
+	if name == "" && id == s.ContainerID {
 		return s.Container
 	}
-	return ""
+	return name
 }
 
 // MayHide reports whether the pod can be in one of the steps although no call shows that.
@@ -340,4 +333,12 @@ type Lease struct {
 	// Unrenewed is for how long it had not been renewed when it was read. An outage of the API server that crilens saw
 	// does not count.
 	Unrenewed time.Duration
+}
+
+// find returns the first element that fits, or else a zero one.
+func find[T any](list []T, fits func(T) bool) (first T) {
+	if i := slices.IndexFunc(list, fits); i >= 0 {
+		return list[i]
+	}
+	return first
 }

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"regexp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -106,9 +107,7 @@ type OwnershipWalk struct {
 	// Share is an estimate of how much is done, from 0 to 1, and Left of the time to go; zero if there is none.
 	Share float64
 	Left  time.Duration
-	// At is the file or directory that the kubelet has reached, relative to Path.
-	At string
-	// Idle is for how long it has been there.
+	// Idle is for how long the kubelet has changed no file.
 	Idle time.Duration
 }
 
@@ -119,23 +118,20 @@ func Finished(pod *corev1.Pod) bool {
 }
 
 // NeededVolumes returns the volumes that a container uses. The kubelet sets up no others.
-func NeededVolumes(pod *corev1.Pod) []*corev1.Volume {
-	used := map[string]bool{}
-	for _, c := range Containers(pod) {
-		for _, mount := range c.VolumeMounts {
-			used[mount.Name] = true
-		}
-		for _, device := range c.VolumeDevices {
-			used[device.Name] = true
-		}
-	}
-	var volumes []*corev1.Volume
+func NeededVolumes(pod *corev1.Pod) (volumes []*corev1.Volume) {
+	containers := Containers(pod)
 	for i := range pod.Spec.Volumes {
-		if used[pod.Spec.Volumes[i].Name] {
-			volumes = append(volumes, &pod.Spec.Volumes[i])
+		if v := &pod.Spec.Volumes[i]; slices.ContainsFunc(containers, func(c corev1.Container) bool { return Uses(c, v.Name) }) {
+			volumes = append(volumes, v)
 		}
 	}
 	return volumes
+}
+
+// Uses reports whether the container has the volume, as a mount or as a device.
+func Uses(c corev1.Container, volume string) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume }) ||
+		slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume })
 }
 
 // VolumeOf names a volume, and reports whether the volume needs a mount to be ready, as opposed to just its directory. Kind is empty
