@@ -144,29 +144,19 @@ var pluginClients = slices.Concat(slices.Collect(maps.Values(evidence.PluginClie
 // called returns the processes of the plugins that are being called. A caller that names none may be calling any.
 // A CSI driver may still be at work on a call that the kubelet has given up, so one whose volume is awaited counts too.
 func called(in evidence.Inspection, callers []evidence.Goroutine) (found []evidence.ProcessRef) {
-	plugins := in.Node.Plugins
-	for _, kind := range slices.Sorted(maps.Keys(evidence.PluginClients)) {
-		ofKind := slices.DeleteFunc(slices.Clone(plugins), func(p evidence.Plugin) bool { return p.Kind != kind || p.Process.PID == 0 })
-		if len(ofKind) == 0 {
-			continue
+	callers = slices.DeleteFunc(callers, func(g evidence.Goroutine) bool { return !g.In(pluginClients...) })
+	for _, p := range in.Node.Plugins {
+		calls := func(g evidence.Goroutine) bool {
+			named := func(o evidence.Plugin) bool {
+				return o.Kind == p.Kind && o.Process.PID != 0 && (g.Mentions(o.Name) || g.Mentions(o.Socket))
+			}
+			return g.In(evidence.PluginClients[p.Kind]...) && (named(p) || !slices.ContainsFunc(in.Node.Plugins, named))
 		}
-		for _, g := range callers {
-			if !g.In(evidence.PluginClients[kind]...) {
-				continue
-			}
-			named := func(p evidence.Plugin) bool { return g.Mentions(p.Name) || g.Mentions(p.Socket) }
-			for _, p := range ofKind {
-				if ref := p.Process.Ref(); (named(p) || !slices.ContainsFunc(ofKind, named)) && !slices.Contains(found, ref) {
-					found = append(found, ref)
-				}
-			}
+		awaits := func(s evidence.Snapshot) bool {
+			return p.Kind == evidence.CSIDriver && slices.ContainsFunc(slices.Concat(s.Volumes.Unready, s.Volumes.Unreleased), func(v evidence.Volume) bool { return v.CSI.Driver == p.Name })
 		}
-	}
-	for _, s := range in.Steps {
-		for _, v := range slices.Concat(s.Volumes.Unready, s.Volumes.Unreleased) {
-			if p, ok := in.Node.Plugin(evidence.CSIDriver, v.CSI.Driver); ok && p.Process.PID != 0 && !slices.Contains(found, p.Process.Ref()) {
-				found = append(found, p.Process.Ref())
-			}
+		if ref := p.Process.Ref(); ref.PID != 0 && !slices.Contains(found, ref) && (slices.ContainsFunc(callers, calls) || slices.ContainsFunc(in.Steps, awaits)) {
+			found = append(found, ref)
 		}
 	}
 	return found[:min(len(found), maxOthers)]

@@ -155,9 +155,9 @@ func argumentOf(search *gomem.Search, g gomem.Goroutine, among map[string]string
 func podOf(search *gomem.Search, g gomem.Goroutine, known known) string {
 	outermost := -1
 	for i, f := range g.Frames {
-		if hasAny(f.Function, watchers) {
+		if f := (evidence.Frame{Function: f.Function}); f.In(watchers...) {
 			return ""
-		} else if hasAny(f.Function, handlers) {
+		} else if f.In(handlers...) {
 			outermost = i
 		}
 	}
@@ -194,8 +194,4 @@ func podOf(search *gomem.Search, g gomem.Goroutine, known known) string {
 		}
 	}
 	return ""
-}
-
-func hasAny(function string, parts []string) bool {
-	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(function, part) })
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -24,19 +25,13 @@ type blockedIndex struct {
 func indexBlocked(daemons ...evidence.Process) blockedIndex {
 	index := blockedIndex{map[string][]evidence.BlockedThread{}, map[string][]evidence.BlockedThread{}}
 	for _, p := range daemons {
-		longest := map[string]evidence.Thread{}
-		var files []string
-		for _, t := range p.Threads {
-			if old, ok := longest[t.File]; t.File != "" && t.Asleep > old.Asleep {
-				if longest[t.File] = t; !ok {
-					files = append(files, t.File)
-				}
+		for _, t := range slices.SortedStableFunc(slices.Values(p.Threads), func(a, b evidence.Thread) int { return cmp.Compare(b.Asleep, a.Asleep) }) {
+			file, b := t.File, evidence.BlockedThread{Of: p.Ref(), Role: p.Role, Thread: t}
+			if file == "" || t.Asleep == 0 || slices.ContainsFunc(index.byPlace[file], func(longer evidence.BlockedThread) bool { return longer.Role == p.Role }) {
+				continue
 			}
-		}
-		for _, file := range files {
-			b := evidence.BlockedThread{Of: evidence.ProcessRef{PID: p.PID, Name: p.Name}, Role: p.Role, Thread: longest[file]}
 			for _, name := range ownersIn(file) {
-				if len(index.byName[name]) < maxBlocked {
+				if name != "" && len(index.byName[name]) < maxBlocked {
 					index.byName[name] = append(index.byName[name], b)
 				}
 			}
@@ -65,6 +60,7 @@ func (index blockedIndex) of(s evidence.Subject, held *evidence.RuntimePod) []ev
 	if len(index.byPlace) == 0 {
 		return nil
 	}
+	held = cmp.Or(held, &evidence.RuntimePod{})
 	var found []evidence.BlockedThread
 	add := func(b evidence.BlockedThread, volume string) {
 		if len(found) < maxBlocked && !slices.ContainsFunc(found, func(o evidence.BlockedThread) bool { return o.TID == b.TID }) {
@@ -72,15 +68,12 @@ func (index blockedIndex) of(s evidence.Subject, held *evidence.RuntimePod) []ev
 			found = append(found, b)
 		}
 	}
-	for _, id := range append(idsOf(s, held), s.Pod.UID) {
+	for _, id := range append(held.IDs(), s.SandboxID, s.ContainerID, s.Pod.UID) {
 		for _, b := range index.byName[id] {
 			add(b, volumeIn(b.File, s))
 		}
 	}
-	if s.API == nil {
-		return found
-	}
-	for _, v := range s.API.Spec.Volumes {
+	for _, v := range cmp.Or(s.API, &corev1.Pod{}).Spec.Volumes {
 		if v.HostPath == nil {
 			continue
 		}
@@ -115,35 +108,16 @@ func subPathsOf(s evidence.Subject, volume string) []string {
 // needsNow tells apart pods that share a host path. The kubelet visits it before the sandbox exists, and a subPath just
 // before it asks for a container that mounts that. The runtime visits it when it creates such a container.
 func needsNow(s evidence.Subject, held *evidence.RuntimePod, volume string, role evidence.Role, subPath bool) bool {
-	if held == nil {
-		held = &evidence.RuntimePod{}
-	}
 	if role == evidence.AsKubelet && !subPath {
 		return len(held.Sandboxes) == 0
 	}
 	if len(held.Sandboxes) == 0 && s.SandboxID == "" {
 		return false
 	}
-	return slices.ContainsFunc(slices.Concat(s.API.Spec.InitContainers, s.API.Spec.Containers), func(c corev1.Container) bool {
+	return slices.ContainsFunc(s.Specs(), func(c corev1.Container) bool {
 		runs := slices.ContainsFunc(held.Containers, func(o evidence.Container) bool { return o.Name == c.Name && o.State == evidence.Running })
-		mounts := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume })
-		return mounts && !runs && (s.Container == "" || s.Container == c.Name)
+		return evidence.Uses(c, volume) && !runs && (s.Container == "" || s.Container == c.Name)
 	})
-}
-
-// idsOf lists the IDs of a pod's sandboxes and containers.
-func idsOf(s evidence.Subject, held *evidence.RuntimePod) []string {
-	ids := []string{s.SandboxID, s.ContainerID}
-	if held != nil {
-		for _, sandbox := range held.Sandboxes {
-			ids = append(ids, sandbox.ID)
-		}
-		for _, c := range held.Containers {
-			ids = append(ids, c.ID)
-		}
-	}
-	slices.Sort(ids)
-	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })
 }
 
 // volumeIn returns the name of the subject's volume that a file is in, if any.

@@ -4,10 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"strings"
+
+	"github.com/crilens/crilens/internal/node/proc"
 )
 
 // maxBundleFile is far more than a pod's spec can come to, which the API server limits to 1.5 MiB.
@@ -21,9 +22,9 @@ type shimEndpoint struct {
 
 // readEndpoint reads a shim's endpoint from its bundle.
 func readEndpoint(bundle string) (shimEndpoint, error) {
-	data, err := readBundleFile(path.Join(bundle, "bootstrap.json"))
+	data, err := proc.ReadFile(path.Join(bundle, "bootstrap.json"), maxBundleFile)
 	if errors.Is(err, os.ErrNotExist) {
-		data, err = readBundleFile(path.Join(bundle, "address")) // before containerd 2.0
+		data, err = proc.ReadFile(path.Join(bundle, "address"), maxBundleFile) // before containerd 2.0
 	}
 	if errors.Is(err, os.ErrNotExist) {
 		return shimEndpoint{}, errors.New("it has not written its address")
@@ -55,51 +56,26 @@ func parseEndpoint(data []byte) (shimEndpoint, error) {
 	return shimEndpoint{Socket: socket, Version: params.Version}, nil
 }
 
-// bundleMaker is the runtime that made a bundle. A pod's own annotations can reach the spec, so only the keys that its
-// maker overwrites are to be believed.
-type bundleMaker int
-
-// The runtimes whose bundles name their pod.
-const (
-	byContainerd bundleMaker = iota
-	byCRIO
-)
-
 // bundlePod returns the UID of the pod that a bundle was made for. It is the only link between a pod and a sandbox that
-// is still being created, which the CRI does not list.
-func bundlePod(bundle string, by bundleMaker) string {
-	data, err := readBundleFile(path.Join(bundle, "config.json"))
-	if err != nil {
-		return ""
-	}
-	return parsePodUID(data, by)
+// is still being created, which the CRI does not list. A pod's own annotations can reach the spec, so only the keys that
+// the bundle's maker overwrites are to be believed.
+func bundlePod(bundle string, byCRIO bool) string {
+	data, _ := proc.ReadFile(path.Join(bundle, "config.json"), maxBundleFile) // what cannot be read is no spec
+	return parsePodUID(data, byCRIO)
 }
 
-func parsePodUID(data []byte, by bundleMaker) string {
+func parsePodUID(data []byte, byCRIO bool) string {
 	var spec struct {
 		Annotations map[string]string `json:"annotations"`
 	}
 	if json.Unmarshal(data, &spec) != nil {
 		return ""
 	}
-	if by == byCRIO {
+	if byCRIO {
 		return spec.Annotations["io.kubernetes.pod.uid"]
 	}
 	if logs := spec.Annotations["io.kubernetes.cri.sandbox-log-directory"]; strings.Contains(logs, "_") {
 		return logs[strings.LastIndexByte(logs, '_')+1:] // NAMESPACE_NAME_UID; early 1.6 has no key for the UID
 	}
 	return spec.Annotations["io.kubernetes.cri.sandbox-uid"]
-}
-
-func readBundleFile(name string) ([]byte, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxBundleFile+1))
-	if len(data) > maxBundleFile {
-		return nil, fmt.Errorf("%s is larger than %d bytes", path.Base(name), maxBundleFile)
-	}
-	return data, err
 }

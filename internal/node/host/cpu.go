@@ -25,7 +25,7 @@ type cpuSample struct {
 	at time.Time
 	// Schedule is the sum over all threads, since the first reading.
 	proc.Schedule
-	quotas map[string]proc.Quota
+	quotas map[string]evidence.Quota
 }
 
 // mayWantCPU spares the reading of each thread of a process that only sleeps.
@@ -34,7 +34,7 @@ func (s threadScan) mayWantCPU(before threadScan) bool {
 	return before.cpu.use().Waited > 0 || slices.ContainsFunc(s.threads, runs) || slices.ContainsFunc(before.threads, runs)
 }
 
-func (r cpuRecord) add(scan threadScan, threads map[int]proc.Schedule, quotas map[string]proc.Quota) cpuRecord {
+func (r cpuRecord) add(scan threadScan, threads map[int]proc.Schedule, quotas map[string]evidence.Quota) cpuRecord {
 	next := cpuRecord{threads: threads, runnable: map[int]uint64{}}
 	for _, t := range scan.threads {
 		if t.State == 'R' {
@@ -71,14 +71,11 @@ func (r cpuRecord) use() evidence.CPUUse {
 	}
 	first, last := r.samples[0], r.samples[len(r.samples)-1]
 	use := evidence.CPUUse{Over: last.at.Sub(first.at), Ran: last.Ran - first.Ran, Waited: last.Waited - first.Waited}
-	for file, now := range last.quotas {
+	for file, q := range last.quotas {
 		// A process may have joined the cgroup since the first reading, as runc's child does.
 		i := slices.IndexFunc(r.samples, func(s cpuSample) bool { return s.quotas[file].Millicores != 0 })
 		before := r.samples[max(i, 0)].quotas[file]
-		q := evidence.Quota{
-			File: safetext.Message(file), Millicores: now.Millicores,
-			Periods: now.Periods - before.Periods, Throttled: now.Throttled - before.Throttled,
-		}
+		q.File, q.Periods, q.Throttled = safetext.Message(file), q.Periods-before.Periods, q.Throttled-before.Throttled
 		if q.Throttled > use.Quota.Throttled || q.Throttled == use.Quota.Throttled && q.Throttled > 0 && q.File > use.Quota.File {
 			use.Quota = q
 		}

@@ -18,7 +18,7 @@ func TestCPUUse(t *testing.T) {
 			threads: []thread{{Thread: proc.Thread{TID: 7, Status: proc.Status{State: 'R', Sleeps: sleeps}}}},
 		}
 		periods := int64(10 * second)
-		r = r.add(scan, map[int]proc.Schedule{7: {Ran: ran, Waited: waited}}, map[string]proc.Quota{
+		r = r.add(scan, map[int]proc.Schedule{7: {Ran: ran, Waited: waited}}, map[string]evidence.Quota{
 			"pod": {Millicores: 500, Periods: periods, Throttled: 900}, "container": {Millicores: 50, Periods: periods, Throttled: periods},
 		})
 		return r.use()

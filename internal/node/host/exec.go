@@ -33,15 +33,3 @@ func (ins *inspection) execOutput(ctx context.Context, uid string, members []mem
 	}
 	return pipes
 }
-
-func (ins *inspection) holdsAny(ctx context.Context, p *process, pipes map[string]bool) bool {
-	if len(pipes) == 0 {
-		return false
-	}
-	for _, target := range ins.descriptors(ctx, p, maxOwnDescriptors) {
-		if pipes[target] {
-			return true
-		}
-	}
-	return false
-}

@@ -28,7 +28,7 @@ func (ins *inspection) openFile(ctx context.Context, d descriptor) proc.OpenFile
 // holdersOf returns the processes that have a file, pipe or socket open and whose descriptor fits. A file goes by the last
 // element of its path, as the rest differs among containers. The oldest come first, since a descriptor goes to each child and
 // the parent waits for those. PID 1 counts only alone: it keeps a copy of each socket that it activates.
-func (ins *inspection) holdersOf(ctx context.Context, target string, fits func(proc.OpenFile) bool) []waitfor.Key {
+func (ins *inspection) holdersOf(ctx context.Context, target string, fits func(proc.OpenFile) bool) (keys []waitfor.Key) {
 	target = path.Base(target)
 	search := func() (holders []*process) {
 		index, _ := ins.holders.Latest()
@@ -49,7 +49,6 @@ func (ins *inspection) holdersOf(ctx context.Context, target string, fits func(p
 	if slices.SortFunc(holders, byAge); len(holders) > 1 && holders[0].PID == 1 {
 		holders = holders[1:]
 	}
-	var keys []waitfor.Key
 	for _, p := range holders[:min(len(holders), maxEdges)] {
 		keys = append(keys, ins.party(p))
 	}

@@ -37,13 +37,14 @@ const (
 // A Collector inspects the node. Most evidence is a state that lasts from one inspection to the next, so keep one Collector
 // for all of them. Only BlockedSince is safe for concurrent use.
 type Collector struct {
-	boot time.Time
+	// lifetime ends the questions that shims leave unanswered.
+	lifetime context.Context
+	boot     time.Time
 
 	table       map[int]*process
 	runtime     *process // nil if it was not found
 	scope       scope
 	hierarchies proc.Hierarchies
-	shims       *shims
 	walks       map[string]*walk
 	// findings has the latest evidence by pod UID.
 	findings map[string]evidence.Host
@@ -89,7 +90,7 @@ type inspection struct {
 // New returns a Collector for the node that it runs on. The questions that shims leave unanswered last until ctx ends.
 func New(ctx context.Context) *Collector {
 	return &Collector{
-		table: map[int]*process{}, shims: &shims{ctx, map[key]*question{}}, walks: map[string]*walk{}, findings: map[string]evidence.Host{},
+		lifetime: ctx, table: map[int]*process{}, walks: map[string]*walk{}, findings: map[string]evidence.Host{},
 
 		statPool: try.NewPool(32), identityPool: try.NewPool(32), threadPool: try.NewPool(32), containedPool: try.NewPool(16), pool: try.NewPool(16),
 	}
@@ -125,7 +126,6 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 	}
 	seen.Waits = waitfor.Walk(ctx, ins.parties, roots, 2*maxParties)
 	ins.forget()
-	co.shims.forget(co.table)
 
 	hosts := make([]evidence.Host, len(in.Steps))
 	for i, s := range ins.steps {
@@ -243,7 +243,7 @@ func (ins *inspection) inspectPods(ctx context.Context) {
 		for _, uid := range pods {
 			for _, r := range ins.roots[uid] {
 				if r.role == evidence.AsShim && ins.askShim(ctx, r.process, ins.tasksOf(uid)) {
-					asked = append(asked, ins.shims.questions[r.key()])
+					asked = append(asked, &r.question)
 				}
 			}
 		}
@@ -261,8 +261,8 @@ func (ins *inspection) inspectPods(ctx context.Context) {
 
 // tasksOf lists what to ask a pod's shim about: nothing, if the pod only takes part in a call for the whole node.
 func (ins *inspection) tasksOf(uid string) []string {
-	held := ins.node.Runtime.Pods[uid]
-	if held == nil || !ins.isSubject[uid] {
+	held := ins.held(uid)
+	if !ins.isSubject[uid] {
 		return nil
 	}
 	var ids []string
@@ -281,20 +281,15 @@ func (ins *inspection) tasksOf(uid string) []string {
 
 func (ins *inspection) inspectPod(ctx context.Context, uid string) evidence.Host {
 	var found evidence.Host
-	pod := evidence.PodRef{UID: uid}
-	if held := ins.node.Runtime.Pods[uid]; held != nil {
-		pod = held.Pod
-	}
 	for _, r := range ins.roots[uid] {
-		if report, asked := ins.shims.report(r.process); asked && (ins.isSubject[uid] || report.Unanswered != "") {
-			report.Pod, report.Process = pod, ins.inspect(ctx, r.process, evidence.Process{Role: evidence.AsShim})
-			report.Runs = ins.commandOf(ctx, r.process)
+		report, asked := r.question.report()
+		if r.role != evidence.AsShim || !ins.isSubject[uid] && report.Unanswered == "" {
+			continue
+		}
+		report.Pod, report.Process, report.Runs = ins.held(uid).Pod, ins.inspect(ctx, r.process, evidence.Process{Role: evidence.AsShim}), ins.commandOf(ctx, r.process)
+		// conmon cannot be asked, but can be seen to be stopped.
+		if asked || report.Process.Halted() {
 			found.Shims = append(found.Shims, report)
-		} else if ins.isSubject[uid] && r.role == evidence.AsShim {
-			// conmon cannot be asked, but can be seen to be stopped.
-			if p := ins.inspect(ctx, r.process, evidence.Process{Role: evidence.AsShim}); p.Stopped || p.FrozenBy != "" {
-				found.Shims = append(found.Shims, evidence.Shim{Pod: pod, Process: p})
-			}
 		}
 	}
 	if !ins.isSubject[uid] {
@@ -306,7 +301,7 @@ func (ins *inspection) inspectPod(ctx context.Context, uid string) evidence.Host
 	execOutput := ins.execOutput(ctx, uid, members)
 	for _, m := range members {
 		p := ins.inspect(ctx, m.process, m.evidence)
-		p.HoldsExecOutput = p.Role == evidence.InContainer && ins.holdsAny(ctx, m.process, execOutput)
+		p.HoldsExecOutput = p.Role == evidence.InContainer && len(execOutput) > 0 && slices.ContainsFunc(ins.targets(ctx, m.process, maxOwnDescriptors), func(open string) bool { return execOutput[open] })
 		found.Processes = append(found.Processes, p)
 		if ins.awaited(uid, p) {
 			roots = append(roots, ins.party(m.process))
@@ -333,6 +328,11 @@ func (ins *inspection) silentShims() []evidence.Shim {
 	}
 	slices.SortFunc(silent, func(a, b evidence.Shim) int { return cmp.Compare(b.Silent, a.Silent) })
 	return silent
+}
+
+// held is what the runtime has of a pod, which may be nothing.
+func (ins *inspection) held(uid string) *evidence.RuntimePod {
+	return cmp.Or(ins.node.Runtime.Pods[uid], &evidence.RuntimePod{Pod: evidence.PodRef{UID: uid}})
 }
 
 func (co *Collector) age(p *process) time.Duration { return time.Since(co.boot.Add(p.Start)) }

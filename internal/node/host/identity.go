@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"regexp"
@@ -66,22 +67,17 @@ func (ins *inspection) identify(ctx context.Context, p *process) *identity {
 
 func readScope(view *proc.View, pid int) scope {
 	status, _ := view.Status(pid)
-	return scope{mounts: view.Link(pid, "ns/mnt"), uid: status.UID, outer: view.Cgroups(pid).ContainerIDs()}
+	return scope{mounts: view.Link(pid, "ns/mnt"), uid: status.UIDs[0], outer: view.Cgroups(pid).ContainerIDs()}
 }
 
 func readIdentity(view *proc.View, stat proc.Stat, home scope, settled bool) *identity {
 	pid := stat.PID
 	id := &identity{image: stat.Image, comm: stat.Comm, settled: settled, unit: safetext.Name(view.Cgroups(pid).Unit())}
-	for _, container := range view.Cgroups(pid).ContainerIDs() {
-		if !slices.Contains(home.outer, container) {
-			id.container = container
-			break
-		}
-	}
+	id.container = cmp.Or(slices.DeleteFunc(view.Cgroups(pid).ContainerIDs(), func(id string) bool { return slices.Contains(home.outer, id) })...)
 	exe := view.Link(pid, "exe")
 	if id.container == "" && home.mounts != "" && view.Link(pid, "ns/mnt") == home.mounts {
 		status, ok := view.Status(pid)
-		id.trusted = ok && status.UID == home.uid
+		id.trusted = ok && status.UIDs[0] == home.uid
 	}
 	if !id.trusted {
 		id.name = containedName(stat.Comm, exe)
@@ -93,13 +89,11 @@ func readIdentity(view *proc.View, stat proc.Stat, home scope, settled bool) *id
 	id.cniVerb, id.cniPod = parseCNI(view.Environ(pid))
 	switch bundle := view.Path(pid, "cwd"); {
 	case strings.HasPrefix(id.name, "containerd-shim"):
-		if id.shimID = option(args, "-id"); id.shimID == "" {
-			id.shimID = path.Base(view.Link(pid, "cwd"))
-		}
-		id.shimPod = bundlePod(bundle, byContainerd)
+		id.shimID = cmp.Or(option(args, "-id"), path.Base(view.Link(pid, "cwd")))
+		id.shimPod = bundlePod(bundle, false)
 	case id.name == "conmon":
 		id.shimID = option(args, "-c", "--cid")
-		id.shimPod = bundlePod(view.Path(pid, "root/"+option(args, "-b", "--bundle")), byCRIO)
+		id.shimPod = bundlePod(view.Path(pid, "root/"+option(args, "-b", "--bundle")), true)
 	default:
 		id.ociVerb, id.ociID = parseOCI(args)
 		if id.volumePod = parseVolumePod(args); id.volumePod != "" {
@@ -121,16 +115,12 @@ func containedName(comm, exe string) string {
 
 // trustedName is the file that was executed, which for a script is not exe. The kernel cuts it short in comm.
 func trustedName(comm, exe string, args []string) string {
-	name := comm
-	if len(comm) == maxComm {
-		for _, file := range append([]string{exe}, args[:min(len(args), 3)]...) {
-			if base := path.Base(file); strings.HasPrefix(base, comm) {
-				name = base
-				break
-			}
+	for _, file := range append([]string{exe}, args[:min(len(args), 3)]...) {
+		if base := path.Base(file); len(comm) == maxComm && strings.HasPrefix(base, comm) {
+			return strings.Clone(safetext.Line(base, maxName))
 		}
 	}
-	return strings.Clone(safetext.Line(name, maxName))
+	return safetext.Line(comm, maxName)
 }
 
 var (
@@ -138,29 +128,21 @@ var (
 	// The commands that are meant to return at once. An exec is one only when detached.
 	ociVerbs = []string{"create", "start", "kill", "delete", "state", "ps", "pause", "resume", "update", "exec"}
 
+	cniVariable = regexp.MustCompile(`^CNI_COMMAND=(` + strings.Join(cniVerbs, "|") + `)$|^CNI_ARGS=(?:.*;)?K8S_POD_UID=([0-9A-Za-z-]{1,64})(?:;|$)`)
 	containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	podUID      = regexp.MustCompile(`^[0-9A-Za-z-]{1,64}$`)
 )
 
 func parseCNI(environ []string) (verb, pod string) {
 	for _, variable := range environ {
-		switch name, value, _ := strings.Cut(variable, "="); name {
-		case "CNI_COMMAND":
-			if i := slices.Index(cniVerbs, value); i >= 0 {
-				verb = cniVerbs[i]
-			}
-		case "CNI_ARGS":
-			for pair := range strings.SplitSeq(value, ";") {
-				if uid, ok := strings.CutPrefix(pair, "K8S_POD_UID="); ok && podUID.MatchString(uid) {
-					pod = strings.Clone(uid)
-				}
-			}
+		if m := cniVariable.FindStringSubmatch(variable); m != nil {
+			verb, pod = cmp.Or(m[1], verb), cmp.Or(m[2], pod)
 		}
 	}
 	if verb == "" || pod == "" {
 		return "", ""
 	}
-	return verb, pod
+	return strings.Clone(verb), strings.Clone(pod)
 }
 
 // parseOCI recognises the command line that all OCI runtimes share: options, a verb, more options and an ID.

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -233,4 +234,9 @@ func (ins *inspection) suspendedDevices(ctx context.Context) map[string]string {
 		ins.suspended, _ = ins.deviceTables.Do(ctx, ins.pool, "", func() map[string]string { return proc.Suspended(ins.view.SysPath("")) })
 	}
 	return ins.suspended
+}
+
+// targets is descriptors without their numbers.
+func (ins *inspection) targets(ctx context.Context, p *process, limit int) []string {
+	return slices.Collect(maps.Values(ins.descriptors(ctx, p, limit)))
 }

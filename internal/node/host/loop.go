@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -74,7 +73,7 @@ func (ins *inspection) tries(ctx context.Context, p *process, node waitfor.Node)
 		}
 		l.traffic = &now
 	}
-	own := slices.Collect(maps.Values(ins.descriptors(ctx, p, maxOwnDescriptors)))
+	own := ins.targets(ctx, p, maxOwnDescriptors)
 	if loops := ownNetwork && node.State == waitfor.Looping; loops || slices.ContainsFunc(own, func(target string) bool { return strings.HasPrefix(target, "socket:") }) {
 		for _, s := range ins.view.IPSockets(p.PID) {
 			if s.Unanswered && (loops || slices.Contains(own, s.Name)) {

@@ -41,11 +41,11 @@ func (co *Ports) Gather(ctx context.Context, view *proc.View, in evidence.Inspec
 			}
 			// The first process is the container's own, as opposed to one that it has put in another namespace.
 			delete(targets, id)
-			if slices.ContainsFunc(kubelet, func(s proc.IPSocket) bool { return s.Unanswered && s.Remote == t.address }) {
-				co.synSent[t.address] = time.Now()
+			if slices.ContainsFunc(kubelet, func(s proc.IPSocket) bool { return s.Unanswered && s.Remote == t.Target }) {
+				co.synSent[t.Target] = time.Now()
 			}
 			if traffic, ok := view.Traffic(pid); ok {
-				found[t.container] = co.sockets(view, pid, traffic, t.address)
+				found[t.Status.ContainerID] = co.sockets(view, pid, traffic, t.Target)
 			}
 		}
 	}
@@ -66,15 +66,10 @@ func (co *Ports) sockets(view *proc.View, pid int, traffic proc.Traffic, target 
 	return s
 }
 
-type probeTarget struct {
-	container string // its ID in the API
-	address   netip.AddrPort
-}
-
 // targetsOf goes by the runtime's IDs. Under another handler than the default, such as gVisor or Kata, a pod's sockets
 // may not be the node's kernel's.
-func targetsOf(in evidence.Inspection) map[string]probeTarget {
-	targets := map[string]probeTarget{}
+func targetsOf(in evidence.Inspection) map[string]evidence.ProbedContainer {
+	targets := map[string]evidence.ProbedContainer{}
 	for _, pod := range in.Unready {
 		if pod.Spec.RuntimeClassName != nil {
 			continue
@@ -87,7 +82,7 @@ func targetsOf(in evidence.Inspection) map[string]probeTarget {
 		}
 		for _, c := range append(restarted, evidence.UnreadyContainers(pod)...) {
 			if _, id, ok := strings.Cut(c.Status.ContainerID, "://"); ok && c.Target.IsValid() {
-				targets[id] = probeTarget{c.Status.ContainerID, c.Target}
+				targets[id] = c
 			}
 		}
 	}

@@ -51,7 +51,7 @@ func TestReadEndpoint(t *testing.T) {
 }
 
 func TestPodUIDBelievesOnlyTheMakersKeys(t *testing.T) {
-	for by, want := range map[bundleMaker]string{byContainerd: "by-containerd", byCRIO: "by-crio"} {
+	for by, want := range map[bool]string{false: "by-containerd", true: "by-crio"} {
 		if got := parsePodUID([]byte(spec), by); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -86,19 +86,9 @@ func TestShimThatOutlivedAnUpgradeIsAskedInItsOwnVersion(t *testing.T) {
 	taskv2.RegisterTTRPCTaskService(server, oldShim{})
 	go func() { _ = server.Serve(t.Context(), listener) }()
 
-	client, err := dialShim(t.Context(), shimEndpoint{socket, 3})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer client.Close()
-	if version, err := client.Ping(t.Context(), "app"); version != 2 || err != nil {
-		t.Fatalf("Ping: version %d, %v", version, err)
-	}
-	if got, found, err := client.Task(t.Context(), "app"); got != (evidence.Task{ID: "app", State: "stopped", PID: 7}) || !found || err != nil {
-		t.Errorf("got %+v, %t, %v", got, found, err)
-	}
-	if _, found, err := client.Task(t.Context(), "other"); found || err != nil {
-		t.Errorf("a task that it lacks: %t, %v", found, err)
+	got, err := new(question).ask(t.Context(), shimEndpoint{socket, 3}, "app", []string{"other", "app"}, nil)
+	if err != nil || got.Version != 2 || len(got.Tasks) != 1 || got.Tasks[0] != (evidence.Task{ID: "app", State: "stopped", PID: 7, Since: got.Tasks[0].Since}) {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
@@ -110,7 +100,7 @@ func FuzzBundle(f *testing.F) {
 		if at, err := parseEndpoint(data); err == nil && (!path.IsAbs(at.Socket) || at.Version < 2 || at.Version > 3) {
 			t.Errorf("accepted %+v", at)
 		}
-		if uid := parsePodUID(data, byContainerd) + parsePodUID(data, byCRIO); uid != "" && !strings.Contains(string(data), "{") {
+		if uid := parsePodUID(data, false) + parsePodUID(data, true); uid != "" && !strings.Contains(string(data), "{") {
 			t.Errorf("found %q in what is no spec", uid)
 		}
 	})

@@ -2,23 +2,26 @@ package host
 
 import (
 	"context"
-	"maps"
+	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	task "github.com/containerd/containerd/api/runtime/task/v2"
+	"github.com/containerd/ttrpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-// shims keeps at most one question outstanding to each shim, for however long it takes. A question waits on a
-// socket, which costs no thread, and ends with the shim.
-type shims struct {
-	ctx       context.Context
-	questions map[key]*question
-}
-
-// question keeps a shim's last answer, without its Pod and Process.
+// A question is outstanding to a shim for however long it takes, and there is at most one. It waits on a socket, which
+// costs no thread, and ends with the shim. It keeps the last answer, without its Pod and Process.
 type question struct {
 	try.One[evidence.Shim]
 	call atomic.Pointer[call] // the latest that was made
@@ -29,8 +32,6 @@ type call struct {
 	since  time.Time
 }
 
-func (q *question) begin(method string) { q.call.Store(&call{method, time.Now()}) }
-
 type endpoint struct {
 	shimEndpoint
 	err error
@@ -38,82 +39,83 @@ type endpoint struct {
 
 // askShim starts a question about the given tasks and reports true, unless one is outstanding or the shim has no API.
 func (ins *inspection) askShim(ctx context.Context, p *process, tasks []string) bool {
-	s := ins.shims
-	q := s.questions[p.key()]
-	if q == nil {
-		q = &question{}
-	}
+	q, id, bundle := &p.question, p.id.shimID, ins.view.Path(p.PID, "cwd")
 	if q.Outstanding() || p.id.name == "conmon" {
 		return false
 	}
-
-	bundle := ins.view.Path(p.PID, "cwd")
 	at, ok := ins.endpoints.Do(ctx, ins.pool, p.key(), func() (at endpoint) {
 		at.shimEndpoint, at.err = readEndpoint(bundle)
 		return at
 	})
-	if !ok {
-		return false
-	}
-	s.questions[p.key()] = q
-	id := p.id.shimID
 	before, _ := q.Latest()
-	q.begin("Connect")
-	return q.Start(nil, func() evidence.Shim {
-		answer, err := evidence.Shim{}, at.err
-		if err == nil {
-			answer, err = s.ask(q, at.shimEndpoint, id, tasks)
+	q.call.Store(&call{"Connect", time.Now()})
+	return ok && q.Start(nil, func() (answer evidence.Shim) {
+		if at.err == nil {
+			answer, at.err = q.ask(ins.lifetime, at.shimEndpoint, id, tasks, before.Tasks)
 		}
-		if err != nil {
-			answer.Failure = safetext.Message(err.Error())
-		}
-		for i, task := range answer.Tasks {
-			for _, old := range before.Tasks {
-				if old.ID == task.ID && old.State == task.State {
-					answer.Tasks[i].Since = old.Since
-				}
-			}
+		if at.err != nil {
+			answer.Failure = safetext.Message(at.err.Error())
 		}
 		return answer
 	})
 }
 
-func (s *shims) ask(q *question, at shimEndpoint, id string, tasks []string) (evidence.Shim, error) {
-	var answer evidence.Shim
-	client, err := dialShim(s.ctx, at)
+// ask makes only calls that change nothing. Connect takes no task's lock, while State waits for any runc command on the task.
+func (q *question) ask(ctx context.Context, at shimEndpoint, id string, tasks []string, before []evidence.Task) (answer evidence.Shim, err error) {
+	conn, err := socket.Dial(ctx, at.Socket) // the kernel accepts for the shim, whatever its health
 	if err != nil {
 		return answer, err
 	}
+	client := ttrpc.NewClient(conn)
 	defer client.Close()
-	q.begin("Connect")
-	if answer.Version, err = client.Ping(s.ctx, id); err != nil {
+	// Both versions of the task API have the same messages for these calls.
+	send := func(method string, request, reply proto.Message) error {
+		q.call.Store(&call{method, time.Now()})
+		return client.Call(ctx, fmt.Sprintf("containerd.task.v%d.Task", at.Version), method, request, reply)
+	}
+	connect := func() error { return send("Connect", &task.ConnectRequest{ID: id}, &task.ConnectResponse{}) }
+	// A shim can be older than its bundle says, as shims outlive an upgrade of containerd.
+	if err = connect(); status.Code(err) == codes.Unimplemented && at.Version == 3 {
+		at.Version = 2
+		err = connect()
+	}
+	if answer.Version = at.Version; err != nil {
 		return answer, err
 	}
 	for _, id := range tasks {
-		q.begin("State")
-		task, found, err := client.Task(s.ctx, id)
-		if err != nil {
+		var reply task.StateResponse
+		if err := send("State", &task.StateRequest{ID: id}, &reply); status.Code(err) == codes.NotFound {
+			continue
+		} else if err != nil {
 			return answer, err
-		} else if found {
-			task.Since = time.Now()
-			answer.Tasks = append(answer.Tasks, task)
 		}
+		now := evidence.Task{ID: id, State: strings.ToLower(reply.GetStatus().String()), PID: int(reply.GetPid()), Since: time.Now()}
+		if i := slices.IndexFunc(before, func(old evidence.Task) bool { return old.ID == id && old.State == now.State }); i >= 0 {
+			now.Since = before[i].Since
+		}
+		answer.Tasks = append(answer.Tasks, now)
 	}
 	return answer, nil
 }
 
-// report says how a shim has answered so far.
-func (s *shims) report(p *process) (evidence.Shim, bool) {
-	q := s.questions[p.key()]
-	if q == nil {
-		return evidence.Shim{}, false
-	}
+// report says how the shim has answered so far, and whether it was ever asked.
+func (q *question) report() (report evidence.Shim, asked bool) {
 	outstanding := q.Outstanding()
-	report, _ := q.Latest()
-	if call := q.call.Load(); outstanding {
+	if report, _ = q.Latest(); outstanding {
+		call := q.call.Load()
 		report.Unanswered, report.Silent = call.method, time.Since(call.since)
 	}
-	return report, true
+	return report, !q.Began().IsZero()
+}
+
+// taskOf returns the container whose main process the shim says that pid is. Under cgroup v1, a process that is
+// exiting no longer shows its cgroup.
+func (q *question) taskOf(pid int) string {
+	answer, _ := q.Latest()
+	if i := slices.IndexFunc(answer.Tasks, func(t evidence.Task) bool { return t.PID == pid }); i >= 0 {
+		return answer.Tasks[i].ID
+	}
+	return ""
 }
 
 // commandOf returns the oldest OCI runtime command that a shim is running.
@@ -124,24 +126,4 @@ func (ins *inspection) commandOf(ctx context.Context, p *process) evidence.Proce
 		}
 	}
 	return evidence.ProcessRef{}
-}
-
-// taskOf returns the container whose main process a shim says that pid is. Under cgroup v1, a process that is
-// exiting no longer shows its cgroup.
-func (s *shims) taskOf(p *process, pid int) string {
-	report, _ := s.report(p)
-	for _, task := range report.Tasks {
-		if task.PID == pid {
-			return task.ID
-		}
-	}
-	return ""
-}
-
-// forget drops the shims that have ended.
-func (s *shims) forget(table map[int]*process) {
-	maps.DeleteFunc(s.questions, func(k key, q *question) bool {
-		p := table[k.pid]
-		return (p == nil || p.key() != k) && !q.Outstanding()
-	})
 }

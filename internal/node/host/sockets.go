@@ -52,7 +52,7 @@ func (ins *inspection) connections(ctx context.Context, p *process, socket strin
 // connectionTo finds the daemon's connection to HOST:PORT. Where the host is a name, or none, it goes by the port alone.
 func (ins *inspection) connectionTo(ctx context.Context, daemon *process, address, uid string) (edges []waitfor.Edge) {
 	host, port, _ := net.SplitHostPort(address)
-	own := slices.Collect(maps.Values(ins.descriptors(ctx, daemon, maxDaemonDescriptors)))
+	own := ins.targets(ctx, daemon, maxDaemonDescriptors)
 	var found []proc.IPSocket
 	for _, s := range ins.view.IPSockets(daemon.PID) {
 		if strconv.Itoa(int(s.Remote.Port())) == port && (net.ParseIP(host) == nil || s.Remote.Addr().String() == host) && slices.Contains(own, s.Name) {

@@ -156,11 +156,11 @@ func (ins *inspection) roleBelow(ctx context.Context, parent *process, as eviden
 	switch id := ins.identify(ctx, child); {
 	case id == nil:
 	case id.container != "" || child.Exiting && !id.trusted:
-		as.Role, as.Head, as.ContainerID = evidence.InContainer, true, cmp.Or(id.container, ins.shims.taskOf(parent, child.PID))
+		as.Role, as.Head, as.ContainerID = evidence.InContainer, true, cmp.Or(id.container, parent.question.taskOf(child.PID))
 	case id.ociVerb != "":
 		as.Role, as.Head, as.Verb, as.ContainerID = evidence.AsOCIRuntime, true, id.ociVerb, id.ociID
-	case underRunc && id.settled && !id.trusted && ins.shims.taskOf(parent, child.PID) != "":
-		as.Role, as.Head, as.Strayed, as.ContainerID = evidence.InContainer, true, true, ins.shims.taskOf(parent, child.PID)
+	case underRunc && id.settled && !id.trusted && parent.question.taskOf(child.PID) != "":
+		as.Role, as.Head, as.Strayed, as.ContainerID = evidence.InContainer, true, true, parent.question.taskOf(child.PID)
 	case id.trusted && id.shimID == "" && underRunc:
 		// Other shims have helpers that last as long as the pod, such as a virtual machine.
 		as.Role, as.Head = evidence.AsOCIRuntime, true

@@ -91,14 +91,13 @@ func daemon(view *proc.View, greeting *try.One[struct{}], path, cgroups string, 
 	root := view.Path(1, "root")
 	for _, unit := range units {
 		dir := cgroups + "/" + unit
-		members, _ := os.ReadFile(root + dir + "/cgroup.procs")
-		for member := range strings.FieldsSeq(string(members)) {
+		for member := range strings.FieldsSeq(proc.Text(root + dir + "/cgroup.procs")) {
 			pid, _ := strconv.Atoi(member)
 			if stat, ok := view.Stat(pid); ok && (d.PID == 0 || stat.State == 'T') {
 				d.PID, d.Name, d.Stopped = pid, safetext.Name(stat.Comm), stat.State == 'T'
 			}
 		}
-		if frozen, _ := os.ReadFile(root + dir + "/cgroup.freeze"); string(frozen) == "1\n" {
+		if proc.Text(root+dir+"/cgroup.freeze") == "1" {
 			d.FrozenBy = dir + "/cgroup.freeze"
 		}
 	}

@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -25,6 +26,8 @@ type process struct {
 	seen                   threadScan
 	stopped, frozen, dying time.Time
 	loop                   loop
+	// question is asked only of a shim.
+	question question
 }
 
 // key tells a process from a later one with the same PID.
@@ -41,20 +44,15 @@ func (k key) party() waitfor.Key {
 
 // scan brings the table up to date with the view. If time runs out, the next goes on with the entries that this one did not reach.
 func (ins *inspection) scan(ctx context.Context) {
-	pids := ins.view.PIDs()
+	pids, unread := ins.view.PIDs(), &process{}
 	table := make(map[int]*process, len(pids))
 	for _, pid := range pids {
 		if p := ins.table[pid]; p != nil {
-			table[pid] = p
+			table[pid], p.children = p, nil
 		}
 	}
 	ins.table = table
-	lastRead := func(pid int) time.Time {
-		if p := table[pid]; p != nil {
-			return p.read
-		}
-		return time.Time{}
-	}
+	lastRead := func(pid int) time.Time { return cmp.Or(table[pid], unread).read }
 	slices.SortStableFunc(pids, func(a, b int) int { return lastRead(a).Compare(lastRead(b)) })
 	for _, pid := range pids {
 		if ctx.Err() != nil {
@@ -63,17 +61,11 @@ func (ins *inspection) scan(ctx context.Context) {
 		ins.refresh(ctx, pid)
 	}
 
-	for _, p := range table {
-		p.children = nil
-	}
-	for _, p := range table {
+	for _, p := range slices.SortedFunc(maps.Values(table), byAge) {
 		// The test of age keeps a reused PID from closing a loop.
 		if parent := table[p.Parent]; parent != nil && parent != p && parent.Start <= p.Start {
 			parent.children = append(parent.children, p)
 		}
-	}
-	for _, p := range table {
-		slices.SortFunc(p.children, byAge)
 	}
 }
 

@@ -63,15 +63,10 @@ func (ins *inspection) inspectAny(ctx context.Context, p *process) evidence.Proc
 
 func (ins *inspection) ownerOf(ctx context.Context, p *process) waitfor.Owner {
 	id := cmp.Or(ins.identify(ctx, p), &identity{})
-	held := ins.node.Runtime.Pods[ins.owners[id.container]]
-	if held == nil {
-		return waitfor.Owner{Unit: id.unit}
+	if held := ins.node.Runtime.Pods[ins.owners[id.container]]; held != nil {
+		return waitfor.Owner{Namespace: held.Pod.Namespace, Pod: held.Pod.Name, UID: held.Pod.UID, Container: held.NameOf(id.container), ContainerID: id.container}
 	}
-	owner := waitfor.Owner{Namespace: held.Pod.Namespace, Pod: held.Pod.Name, UID: held.Pod.UID, ContainerID: id.container}
-	if i := slices.IndexFunc(held.Containers, func(c evidence.Container) bool { return c.ID == id.container }); i >= 0 {
-		owner.Container = held.Containers[i].Name
-	}
-	return owner
+	return waitfor.Owner{Unit: id.unit}
 }
 
 // provenWaits finds what the kernel shows to hold a process, and notes in its node the thread that is held.

@@ -141,8 +141,7 @@ func (ins *inspection) walkOf(s evidence.Subject) *evidence.FileWalk {
 	slices.SortFunc(unlisted, func(a, b *walk) int { return a.born.Compare(b.born) })
 	for _, w := range unlisted {
 		if ins.rivals(s, w) < len(unlisted) {
-			found := w.FileWalk
-			return &found
+			return new(w.FileWalk)
 		}
 	}
 	return nil
@@ -172,8 +171,8 @@ func (ins *inspection) mayHaveBegun(s evidence.Subject, w *walk) bool {
 		return false
 	}
 	if s.MayHide(step.CreateContainer) {
-		held := ins.node.Runtime.Pods[s.Pod.UID]
-		return held != nil && hasSandboxSince(held, w.born) && s.Container != "" &&
+		held := ins.held(s.Pod.UID)
+		return hasSandboxSince(held, w.born) && s.Container != "" &&
 			!slices.ContainsFunc(held.Containers, func(c evidence.Container) bool { return c.Name == s.Container && c.State != evidence.Exited })
 	}
 	// File times come from a coarse clock, which lags by a few milliseconds.

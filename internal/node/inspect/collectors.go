@@ -24,6 +24,9 @@ const (
 	readLimit             = (evidence.InspectionLimit - listLimit - stackLimit) / 2
 )
 
+// searchGap spaces the collectors that search all processes, or connect to each plugin.
+const searchGap = 5 * time.Second
+
 // Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
 // the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is,
 // and the logs for the paths that are busy.
@@ -33,18 +36,18 @@ func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease 
 		{listLimit, []Named{
 			{"runtime", cri.New(cfg.RuntimeEndpoint)},
 			{"snapshotters", plugins.NewSnapshotters(cfg.RuntimeEndpoint)},
-			{"nri", &plugins.NRI{Endpoint: cfg.RuntimeEndpoint}},
+			{"nri", inBackground(searchGap, &plugins.NRI{Endpoint: cfg.RuntimeEndpoint})},
 			{"lease", &kubelet.LeaseCollector{Lookup: nodeLease}},
-			{"credential-providers", &plugins.Credentials{}},
-			{"device-plugins", &plugins.Devices{}},
+			{"credential-providers", inBackground(0, &plugins.Credentials{})},
+			{"device-plugins", inBackground(2*searchGap, plugins.Devices{})},
 			{"claims", volumes.NewClaims(api)},
-			{"drivers", &plugins.Drivers{}},
+			{"drivers", inBackground(0, &plugins.Drivers{})},
 		}},
 		{readLimit, []Named{
 			{"processes", host.New(ctx)},
 			{"ports", host.NewPorts()},
 			{"volumes", volumes.New(ctx)},
-			{"limits", &resources.Limits{}},
+			{"limits", inBackground(0, &resources.Limits{})},
 			{"systemd", host.NewSystemd(ctx)},
 		}},
 		{stackLimit, []Named{
@@ -54,7 +57,7 @@ func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease 
 		}},
 		{readLimit, []Named{
 			{"pulls", pulls.New(cfg.RuntimeEndpoint, cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))},
-			{"busy-mounts", &volumes.Busy{}},
+			{"busy-mounts", inBackground(searchGap, volumes.Busy{})},
 		}},
 	}
 }

@@ -3,6 +3,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ const overrun = 3 * time.Second
 type Collector interface {
 	// Gather reads, and changes nothing, not even in. It returns what it has when ctx ends. add, if not nil, writes that
 	// into the inspection. An error says that some evidence is missing. All collectors of an inspection share the view.
+	// add does no I/O, and is not called beside Gather unless the collector runs in the background.
 	Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error)
 }
 
@@ -158,4 +160,33 @@ func cpuTime() time.Duration {
 	var used unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // It fails only for an unknown clock.
 	return time.Duration(used.Nano())
+}
+
+// staleAfter is how long a background collector's evidence stands in for later evidence that has not come.
+const staleAfter = 15 * time.Second
+
+// A background collector does not watch its time, as any of its reads can block. Its latest evidence serves until it
+// has more, so that must go by pods and not by the order of the steps.
+type background struct {
+	try.One[gathered]
+	inner Collector
+	// gap is the least time from one costly Gather to the next. One that adds nothing has cost nothing.
+	gap time.Duration
+}
+
+func inBackground(gap time.Duration, co Collector) Collector { return &background{inner: co, gap: gap} }
+
+// Gather implements Collector.
+func (b *background) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if last, ended := b.Latest(); last.add == nil || time.Since(ended) >= b.gap {
+		b.Start(nil, func() (g gathered) {
+			g.add, g.err = b.inner.Gather(ctx, view, in)
+			return g
+		})
+	}
+	b.Wait(ctx)
+	if last, ended := b.Latest(); time.Since(ended) <= staleAfter {
+		return last.add, last.err
+	}
+	return nil, errors.New("it has not ended in time")
 }

@@ -89,3 +89,30 @@ func TestOnlyACollectorThatWorksGetsMoreTimeOnASlowNode(t *testing.T) {
 		}
 	})
 }
+
+func TestBackgroundEvidenceStandsWhileTheNextIsBlocked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release, tries := make(chan struct{}), new(atomic.Int32)
+		defer close(release)
+		co := inBackground(2*time.Second, collectorFunc(func(context.Context, evidence.Inspection) (func(*evidence.Inspection), error) {
+			if tries.Add(1) > 1 {
+				<-release
+			}
+			return func(in *evidence.Inspection) { in.Node.Host.Kernel = "seen" }, nil
+		}))
+		r := NewRunner(proc.FS{}, func(string, time.Duration, bool) {}, Stage{time.Second, []Named{{"slow", co}}})
+		for _, c := range []struct {
+			after, takes time.Duration
+			want         string
+		}{{0, 0, "seen"}, {time.Second, 0, "seen"}, {time.Second, time.Second, "seen"}, {staleAfter, time.Second, ""}} {
+			time.Sleep(c.after)
+			in, began := evidence.Inspection{Node: &evidence.Node{}}, time.Now()
+			if r.Run(t.Context(), &in); in.Node.Host.Kernel != c.want || time.Since(began) != c.takes {
+				t.Errorf("%+v: got %q in %s", c, in.Node.Host.Kernel, time.Since(began))
+			}
+		}
+		if tries.Load() != 2 || len(r.Blocked()) != 1 {
+			t.Errorf("it was tried %d times, and blocked are %v", tries.Load(), r.Blocked())
+		}
+	})
+}

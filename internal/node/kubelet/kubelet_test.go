@@ -52,7 +52,7 @@ func fakeProc(t *testing.T, processes ...fakeProcess) procRoot {
 		p.writeStat(t, r)
 		write(t, r.Path(p.pid, "comm"), "kubelet\n")
 		write(t, r.Path(p.pid, "cmdline"), "kubelet\x00--kubeconfig\x00k.conf\x00")
-		write(t, r.Path(p.pid, "status"), fmt.Sprintf("Uid:\t%d\t0\t0\t0\n", p.uid))
+		write(t, r.Path(p.pid, "status"), fmt.Sprintf("State:\tS\nUid:\t%d\t0\t0\t0\n", p.uid))
 		write(t, r.Path(p.pid, "cgroup"), p.cgroup)
 		for name, target := range map[string]string{"exe": p.exe, "ns/pid": p.pidNS, "ns/user": p.userNS, "root": p.root, "cwd": "/srv"} {
 			link(t, r.Path(p.pid, name), target)

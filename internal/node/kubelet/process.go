@@ -96,9 +96,8 @@ func (r procRoot) settings(p Process) Settings {
 var serviceCgroup = regexp.MustCompile(`(?m)/([^/\n]+\.service)$`)
 
 func (r procRoot) unit(pid int) string {
-	cgroups, _ := os.ReadFile(r.Path(pid, "cgroup"))
-	if m := serviceCgroup.FindSubmatch(cgroups); m != nil {
-		return string(m[1])
+	if m := serviceCgroup.FindStringSubmatch(proc.Text(r.Path(pid, "cgroup"))); m != nil {
+		return m[1]
 	}
 	return ""
 }
@@ -144,8 +143,8 @@ func (r procRoot) trusted(pid int, program Program) bool {
 }
 
 func (r procRoot) privileged(pid int) bool {
-	uids, err := r.UIDs(pid)
-	return err == nil && !slices.ContainsFunc(uids[:], func(uid uint64) bool { return uid != 0 && uid != uint64(os.Geteuid()) })
+	status, ok := r.Status(pid)
+	return ok && !slices.ContainsFunc(status.UIDs[:], func(uid int) bool { return uid != 0 && uid != os.Geteuid() })
 }
 
 func (r procRoot) inPod(pid int) bool {

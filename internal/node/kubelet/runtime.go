@@ -58,20 +58,14 @@ func detectRuntime(root, dialed, own string) (string, error) {
 	}
 	// At boot neither the kubelet nor the runtime is up, but their files already name the socket.
 	for _, path := range []string{dialed, endpointIn(under(defaultRootDir + "/config.yaml"))} {
-		if path == "" {
-			continue
-		}
 		// While crilens is out of service its link names the runtime.
-		if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {
-			if ours(target) {
-				continue
-			}
-			if ours(path) {
-				return target, nil
-			}
-		}
-		if !ours(path) {
+		target, _ := os.Readlink(path)
+		switch linked := filepath.IsAbs(target); {
+		case path == "", linked && ours(target):
+		case !ours(path):
 			return path, nil
+		case linked:
+			return target, nil
 		}
 	}
 	for _, r := range knownRuntimes {

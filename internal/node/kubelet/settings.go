@@ -152,12 +152,11 @@ func (s *Settings) readFile(path string, pulls *pullSettings) error {
 }
 
 // flagValue returns a flag's last value, or "" if it has none.
-func flagValue(args []string, name string) string {
-	values := flagValues(args, name)
-	if len(values) == 0 {
-		return ""
+func flagValue(args []string, name string) (last string) {
+	for _, value := range flagValues(args, name) {
+		last = value
 	}
-	return values[len(values)-1]
+	return last
 }
 
 func flagValues(args []string, name string) (values []string) {

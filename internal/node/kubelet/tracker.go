@@ -1,9 +1,10 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
@@ -13,11 +14,10 @@ import (
 
 // Tracker keeps track of the kubelet's process, which comes and goes.
 type Tracker struct {
-	mu      sync.Mutex
-	process Process // the last one that was found, with no PID once it has exited
-	peers   []int
+	process atomic.Pointer[Process] // the last one that was found, with no PID once it has exited
+	peers   atomic.Pointer[[]int]
 	// dialled is the PID of the last kubelet that was seen to have a connection to the runtime or to a relay.
-	dialled int
+	dialled atomic.Int64
 }
 
 // Follow searches again whenever the kubelet has gone, until ctx ends.
@@ -31,39 +31,25 @@ func (k *Tracker) Follow(ctx context.Context, runtimeSocket string) {
 		try.Pause(ctx, period)
 		if misses++; k.Find() {
 			misses = 0
-			k.noteDialled(runtimeSocket)
+			if p := k.Latest(); k.Dialled() || slices.Contains(k.connected(), p.PID) || hasDialled(p.PID, p.Program, runtimeSocket) {
+				k.dialled.Store(int64(p.PID))
+			}
 		}
 	}
 }
 
 // Find reports whether a kubelet runs.
 func (k *Tracker) Find() bool {
-	k.mu.Lock()
-	process, peers := k.process, k.peers
-	k.mu.Unlock()
-	if process.PID != 0 && (slices.Contains(peers, process.PID) || process.Alive()) { // a connection ends with its process
+	last, peers := k.Latest(), k.connected()
+	if last.PID != 0 && (slices.Contains(peers, last.PID) || last.Alive()) { // a connection ends with its process
 		return true
 	}
 	found, err := Find(peers...)
-	k.mu.Lock()
-	defer k.mu.Unlock()
 	if err != nil {
-		k.process.PID = 0
-		return false
+		found, found.PID = last, 0
 	}
-	k.process = found
-	return true
-}
-
-func (k *Tracker) noteDialled(runtimeSocket string) {
-	k.mu.Lock()
-	pid, program, known := k.process.PID, k.process.Program, k.dialled == k.process.PID || slices.Contains(k.peers, k.process.PID)
-	k.mu.Unlock()
-	if known || hasDialled(pid, program, runtimeSocket) {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.dialled = pid
-	}
+	k.process.Store(&found)
+	return err == nil
 }
 
 // hasDialled reports whether the process is connected to that socket, or so old that it must have tried.
@@ -86,22 +72,12 @@ func hasDialled(pid int, program Program, endpoint string) bool {
 }
 
 // Dialled reports whether the kubelet has got as far as connecting, which on a slow machine takes minutes.
-func (k *Tracker) Dialled() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.dialled == k.process.PID
-}
+func (k *Tracker) Dialled() bool { return k.dialled.Load() == int64(k.Latest().PID) }
 
 // Latest returns the last kubelet that was found, with no PID if that has exited.
-func (k *Tracker) Latest() Process {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.process
-}
+func (k *Tracker) Latest() Process { return *cmp.Or(k.process.Load(), &Process{}) }
 
 // Prefer names the processes that are connected to a relay.
-func (k *Tracker) Prefer(peers []int) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.peers = peers
-}
+func (k *Tracker) Prefer(peers []int) { k.peers.Store(&peers) }
+
+func (k *Tracker) connected() []int { return *cmp.Or(k.peers.Load(), new([]int)) }

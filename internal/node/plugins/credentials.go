@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
-	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
@@ -26,10 +25,9 @@ const (
 // processes. It keeps nothing of a provider's arguments, and reads neither its environment nor its output.
 type Credentials struct {
 	// The kubelet reads its config only when it starts, so this is read once for each kubelet.
-	kubelet int
-	config  try.One[[]provider]
+	kubelet   int
+	providers []provider
 
-	search try.One[[]run]
 	// runs are those of the last search, which ended at searched.
 	runs     []run
 	searched time.Time
@@ -44,37 +42,23 @@ type run struct {
 	start    time.Duration // since boot
 }
 
-// BlockedSince returns when the oldest outstanding read began; zero if there is none.
-func (co *Credentials) BlockedSince() time.Time { return try.Oldest(&co.config, &co.search) }
-
 // Gather finds each step's Providers, and adds those that are running to Node.Plugins.
-func (co *Credentials) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Credentials) Gather(_ context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet := in.Node.Kubelet
 	if kubelet.PID == 0 || kubelet.ProviderConfig == "" || len(in.Steps) == 0 {
 		return nil, nil
 	}
-	if co.kubelet != kubelet.PID && co.config.Start(nil, func() []provider { return readConfig(kubelet.ProviderConfig) }) {
-		co.kubelet, co.runs = kubelet.PID, nil
-		co.config.Wait(ctx)
+	if co.kubelet != kubelet.PID {
+		co.kubelet, co.providers, co.runs = kubelet.PID, readConfig(kubelet.ProviderConfig), nil
 	}
-	providers, _ := co.config.Latest()
+	providers := co.providers
 	if len(providers) == 0 {
 		return nil, errors.New("the kubelet's credential providers cannot be read")
 	}
-
-	uses := make([][]evidence.ProviderUse, len(in.Steps))
-	for i, s := range in.Steps {
-		uses[i] = usesOf(s.Subject, providers)
-	}
-	if !slices.ContainsFunc(uses, func(of []evidence.ProviderUse) bool { return len(of) > 0 }) && len(co.runs) == 0 {
+	if len(co.runs) == 0 && !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool { return len(usesOf(s.Subject, providers, nil)) > 0 }) {
 		return nil, nil
 	}
-	if co.search.Start(nil, func() []run { return findRuns(view, kubelet, providers) }) {
-		co.search.Wait(ctx)
-	}
-	if runs, at := co.search.Latest(); at.After(co.searched) {
-		co.note(runs, at, proc.BootTime())
-	}
+	co.note(findRuns(view, kubelet, providers), time.Now(), proc.BootTime())
 
 	var plugins []evidence.Plugin
 	for _, r := range co.runs {
@@ -85,18 +69,15 @@ func (co *Credentials) Gather(ctx context.Context, view *proc.View, in evidence.
 	}
 	killed := maps.Clone(co.killed)
 	return func(to *evidence.Inspection) {
-		to.Node.Plugins = append(slices.Clip(to.Node.Plugins), plugins...)
-		for i, of := range uses {
-			for j := range of {
-				of[j].Killed = killed[of[j].Provider]
-			}
-			to.Steps[i].Providers = of
+		adding(plugins)(to)
+		for i, s := range to.Steps {
+			to.Steps[i].Providers = usesOf(s.Subject, providers, killed)
 		}
 	}, nil
 }
 
 // usesOf pairs the images that the kubelet sees to next with their providers.
-func usesOf(s evidence.Subject, providers []provider) (uses []evidence.ProviderUse) {
+func usesOf(s evidence.Subject, providers []provider, killed map[string][]time.Time) (uses []evidence.ProviderUse) {
 	if s.Image == "" {
 		return nil
 	}
@@ -110,8 +91,8 @@ func usesOf(s evidence.Subject, providers []provider) (uses []evidence.ProviderU
 	}
 	for _, image := range images {
 		for _, provider := range providers {
-			if provider.serves(image) {
-				uses = append(uses, evidence.ProviderUse{Provider: safetext.Name(provider.Name), Image: image})
+			if name := safetext.Name(provider.Name); provider.serves(image) {
+				uses = append(uses, evidence.ProviderUse{Provider: name, Image: image, Killed: killed[name]})
 			}
 		}
 	}
@@ -135,16 +116,12 @@ func (co *Credentials) note(runs []run, at, boot time.Time) {
 
 // findRuns lists the kubelet's children that were started from a provider's file, oldest first.
 func findRuns(view *proc.View, kubelet evidence.Kubelet, providers []provider) (runs []run) {
-	for _, pid := range view.PIDs() {
-		stat, ok := view.Stat(pid)
-		if !ok || stat.Parent != kubelet.PID {
-			continue
-		}
+	for _, stat := range view.Children(kubelet.PID) {
 		// A script comes after its interpreter, which may have one option.
-		args := view.Args(pid)
+		args := view.Args(stat.PID)
 		for _, provider := range providers {
 			if slices.Contains(args[:min(len(args), 3)], filepath.Join(kubelet.ProviderDir, provider.Name)) {
-				runs = append(runs, run{provider.Name, pid, stat.Start})
+				runs = append(runs, run{provider.Name, stat.PID, stat.Start})
 			}
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/crilens/crilens/internal/node/proc"
@@ -20,37 +19,21 @@ import (
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-const (
-	// deviceDir is fixed by the device plugin API, whatever the kubelet's --root-dir.
-	deviceDir = "/var/lib/kubelet/device-plugins"
-	// keepFor spares the plugins a connection in each inspection.
-	keepFor = 10 * time.Second
-)
+// deviceDir is fixed by the device plugin API, whatever the kubelet's --root-dir.
+const deviceDir = "/var/lib/kubelet/device-plugins"
 
 // Devices lists the node's device plugins while a pod may be waiting for one. It calls none of them: even a second
 // ListAndWatch can take a plugin's health reports away from the kubelet.
-type Devices struct {
-	plugins []evidence.Plugin
-	read    time.Time
-}
+type Devices struct{}
 
 // Gather adds to Node.Plugins one for each registered resource.
-func (co *Devices) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (Devices) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !slices.ContainsFunc(in.Steps, func(s evidence.Snapshot) bool {
 		return s.Call.IsZero() && (s.Step.Is(step.Assumed) || s.Deleting) && !s.SkipCostlyCollectors
 	}) {
 		return nil, nil
 	}
-	if time.Since(co.read) > keepFor || len(co.plugins) == 0 {
-		if co.plugins, err = listDevicePlugins(ctx, deviceDir); ctx.Err() == nil {
-			co.read = time.Now()
-		}
-	}
-	return adding(co.plugins), err
-}
-
-func listDevicePlugins(ctx context.Context, dir string) (plugins []evidence.Plugin, err error) {
-	data, err := os.ReadFile(filepath.Join(dir, "kubelet_internal_checkpoint"))
+	data, err := os.ReadFile(filepath.Join(deviceDir, "kubelet_internal_checkpoint"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -62,12 +45,13 @@ func listDevicePlugins(ctx context.Context, dir string) (plugins []evidence.Plug
 	if err := json.Unmarshal(data, &checkpoint); err != nil || len(checkpoint.Data.RegisteredDevices) == 0 {
 		return nil, err
 	}
-	resources, served := slices.Sorted(maps.Keys(checkpoint.Data.RegisteredDevices)), servers(ctx, dir)
+	var plugins []evidence.Plugin
+	resources, served := slices.Sorted(maps.Keys(checkpoint.Data.RegisteredDevices)), servers(context.WithoutCancel(ctx), deviceDir)
 	for _, resource := range resources {
 		s := serverOf(resource, len(resources), served)
 		plugins = append(plugins, evidence.Plugin{Kind: evidence.DevicePlugin, Name: safetext.Name(resource), Socket: safetext.Message(s.socket), PID: s.pid})
 	}
-	return plugins, nil
+	return adding(plugins), nil
 }
 
 type server struct {

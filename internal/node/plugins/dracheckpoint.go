@@ -5,11 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"slices"
 
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
@@ -17,13 +16,12 @@ const maxCheckpoint = 4 << 20
 
 // readCheckpoint returns the resource claims in the kubelet's dra_manager_state, by pod UID.
 func readCheckpoint(path string) (map[string][]evidence.DeviceClaim, error) {
-	file, err := os.Open(path)
+	data, err := proc.ReadFile(path, maxCheckpoint)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	defer file.Close()
 	var envelope struct{ Data string }
 	var state struct {
 		ClaimInfoStateList []struct {
@@ -32,10 +30,7 @@ func readCheckpoint(path string) (map[string][]evidence.DeviceClaim, error) {
 			DriverState map[string]struct{ Devices []struct{} }
 		}
 	}
-	if err = json.NewDecoder(io.LimitReader(file, maxCheckpoint)).Decode(&envelope); err == nil {
-		err = json.Unmarshal([]byte(envelope.Data), &state)
-	}
-	if err != nil {
+	if err := cmp.Or(json.Unmarshal(data, &envelope), json.Unmarshal([]byte(envelope.Data), &state)); err != nil {
 		return nil, fmt.Errorf("the kubelet's record of resource claims: %w", err)
 	}
 	claims := map[string][]evidence.DeviceClaim{}

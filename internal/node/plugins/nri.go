@@ -3,64 +3,52 @@ package plugins
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
-	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
-const (
-	maxRuntimeDescriptors, maxDescriptors = 50_000, 1024
-	// searchEvery is how long a search stands. A plugin that connects meanwhile is found by the next.
-	searchEvery = 5 * time.Second
-)
+const maxRuntimeDescriptors, maxDescriptors = 50_000, 1024
 
 // NRI finds the NRI plugins that are connected to the runtime. No runtime lists them, so it follows the runtime's
-// children and sockets in /proc, one search at a time. It connects to no plugin, nor to the runtime's NRI socket.
+// children and sockets in /proc. It connects to no plugin, nor to the runtime's NRI socket.
 type NRI struct {
 	// Endpoint is the runtime's socket.
 	Endpoint string
-	try.One[nriSearch]
-}
-
-type nriSearch struct {
-	launched  []evidence.Plugin
-	connected connections
+	// known are those of the last search.
+	known connections
 }
 
 // connections has each of the runtime's sockets, by its name among descriptors, with the plugin at its far end. That
 // is zero for most.
 type connections map[string]evidence.Plugin
 
-// Gather adds to Node.Plugins. If ctx ends first, they are those of the last search.
+// Gather adds to Node.Plugins.
 func (co *NRI) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !in.NeedsExplaining() {
 		return nil, nil
 	}
-	if earlier, ended := co.Latest(); time.Since(ended) >= searchEvery && !co.Outstanding() {
-		runtime, err := socket.Listener(ctx, co.Endpoint)
-		if err != nil {
-			return nil, err
+	runtime, err := socket.Listener(ctx, co.Endpoint)
+	if err != nil {
+		return nil, err
+	}
+	co.known = connected(view, runtime, co.known)
+	plugins := slices.DeleteFunc(slices.Collect(maps.Values(co.known)), func(far evidence.Plugin) bool { return far.Kind == "" })
+	// The runtime starts some plugins itself, and ends such a one when it disconnects it.
+	for _, child := range view.Children(runtime) {
+		if slices.ContainsFunc(view.Environ(child.PID), func(v string) bool { return strings.HasPrefix(v, "NRI_PLUGIN_SOCKET=") }) {
+			plugins = append(plugins, identify(view, child.PID, ""))
 		}
-		co.Start(nil, func() nriSearch {
-			return nriSearch{launched(view, runtime), connected(view, runtime, earlier.connected)}
-		})
 	}
-	if !co.Wait(ctx) {
-		err = errors.New("the runtime's connections were not read in time")
-	}
-	found, _ := co.Latest()
-	plugins := slices.DeleteFunc(slices.AppendSeq(slices.Clone(found.launched), maps.Values(found.connected)), func(far evidence.Plugin) bool { return far.Kind == "" })
 	slices.SortFunc(plugins, func(a, b evidence.Plugin) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.PID, b.PID)) })
-	return adding(plugins), err
+	return adding(plugins), nil
 }
 
 // connected looks only into the sockets that are new since the earlier search.
@@ -109,16 +97,6 @@ func isNRI(name string) bool {
 	return path.Base(name) == "nri.sock" || path.Base(path.Dir(name)) == "nri"
 }
 
-// launched returns the plugins that the runtime has started itself. It ends one that it disconnects.
-func launched(view *proc.View, runtime int) (plugins []evidence.Plugin) {
-	for _, pid := range view.PIDs() {
-		if stat, _ := view.Stat(pid); stat.Parent == runtime && slices.ContainsFunc(view.Environ(pid), func(v string) bool { return strings.HasPrefix(v, "NRI_PLUGIN_SOCKET=") }) {
-			plugins = append(plugins, identify(view, pid, ""))
-		}
-	}
-	return plugins
-}
-
 // holder returns the only one of the processes that has such a socket, or zero.
 func holder(view *proc.View, pids []int, is func(socket string) bool) int {
 	holders := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool {
@@ -130,16 +108,14 @@ func holder(view *proc.View, pids []int, is func(socket string) bool) int {
 	return holders[0]
 }
 
+var nriIndex = regexp.MustCompile(`^\d\d-`)
+
 // identify names a plugin as its library does unless told otherwise: after its program, without the index in front.
 // The name is empty if its process is not known.
 func identify(view *proc.View, pid int, socket string) evidence.Plugin {
 	plugin := evidence.Plugin{Kind: evidence.NRIPlugin, PID: pid, Socket: safetext.Message(socket)}
 	if exe := view.Link(pid, "exe"); exe != "" {
-		plugin.Name = path.Base(exe)
-		if index, name, ok := strings.Cut(plugin.Name, "-"); ok && len(index) == 2 && strings.Trim(index, "0123456789") == "" {
-			plugin.Name = name
-		}
-		plugin.Name = safetext.Name(plugin.Name)
+		plugin.Name = safetext.Name(nriIndex.ReplaceAllString(path.Base(exe), ""))
 	}
 	return plugin
 }

@@ -1,5 +1,5 @@
 // Package plugins finds the programs that the kubelet and the runtime call on a pod's behalf. It has a collector for each
-// kind, of which only BlockedSince is safe for concurrent use.
+// kind. Those that read files can block, and are to be run in the background.
 package plugins
 
 import (

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -76,13 +77,10 @@ func (r *registry) list(view *proc.View, root, kubeletDir string) (plugins []evi
 		all.Go(func() { found[i], accounted[i] = e.read(view, root, kubeletDir, path) })
 	}
 	all.Wait()
-	for i := range paths {
-		plugins, complete = append(plugins, found[i]...), complete && accounted[i]
-	}
-	if !complete {
+	if !complete || slices.Contains(accounted, false) {
 		dir = ""
 	}
-	return plugins, dir
+	return slices.Concat(found...), dir
 }
 
 // read returns the driver that registers through the socket at path. It reports false if any driver may be behind it.

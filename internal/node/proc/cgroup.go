@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -14,21 +15,15 @@ type Cgroups struct {
 
 // Cgroups reads a process's cgroups.
 func (fs FS) Cgroups(pid int) Cgroups {
-	p, err := fs.lib.Proc(pid)
-	if err != nil {
-		return Cgroups{}
-	}
-	groups, _ := p.Cgroups()
-	paths := map[string]string{}
-	for _, g := range groups {
-		if g.HierarchyID == 0 {
-			paths["unified"] = g.Path
-		}
-		for _, controller := range g.Controllers {
-			paths[controller] = g.Path
+	paths := map[string]string{} // by controller, of which the unified hierarchy names none
+	for line := range strings.Lines(read(fs.Path(pid, "cgroup"))) {
+		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
+			for controller := range strings.SplitSeq(fields[1], ",") {
+				paths[controller] = fields[2]
+			}
 		}
 	}
-	return Cgroups{Freezer: paths["freezer"], CPU: paths["cpu"], PIDs: paths["pids"], Unified: paths["unified"]}
+	return Cgroups{Freezer: paths["freezer"], CPU: paths["cpu"], PIDs: paths["pids"], Unified: paths[""]}
 }
 
 var containerInCgroup = regexp.MustCompile(`(conmon-|kata_)?([0-9a-f]{64})`)
@@ -80,13 +75,7 @@ func (ms Mounts) Hierarchies() Hierarchies {
 
 // FrozenBy returns the control file of the outermost cgroup that keeps the members of c frozen, if one does.
 func (h Hierarchies) FrozenBy(c Cgroups) string {
-	if dir := outermostSet(h.freezer, c.Freezer, "freezer.self_freezing"); dir != "" {
-		return path.Join(dir, "freezer.state")
-	}
-	if dir := outermostSet(h.unified, c.Unified, "cgroup.freeze"); dir != "" {
-		return path.Join(dir, "cgroup.freeze")
-	}
-	return ""
+	return cmp.Or(outermostSet(h.freezer, c.Freezer, "freezer.self_freezing", "freezer.state"), outermostSet(h.unified, c.Unified, "cgroup.freeze", "cgroup.freeze"))
 }
 
 // IOPressure is FS.IOPressure for the members of one cgroup.
@@ -99,11 +88,10 @@ func (h Hierarchies) IOPressure(c Cgroups) (some float64, ok bool) {
 	return some, ok
 }
 
-func outermostSet(m Mount, cgroup, flag string) string {
-	var found string
+func outermostSet(m Mount, cgroup, flag, control string) (found string) {
 	for dir := cgroupDir(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
-		if strings.TrimSpace(read(path.Join(dir, flag))) == "1" {
-			found = dir
+		if Text(path.Join(dir, flag)) == "1" {
+			found = path.Join(dir, control)
 		}
 	}
 	return found

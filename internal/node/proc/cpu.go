@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 // Schedule is how long a thread has run, and how long it has waited to. A wait is counted only once it is over.
@@ -25,18 +27,13 @@ func (fs FS) Schedules(pid, limit int) map[int]Schedule {
 	return all
 }
 
-// Quota is a cgroup's limit on CPU time. Throttled counts the Periods in which it ran out.
-type Quota struct {
-	Millicores, Periods, Throttled int64
-}
-
 // Quotas returns the limits on the members of c, by the file that sets each.
-func (h Hierarchies) Quotas(c Cgroups) map[string]Quota {
+func (h Hierarchies) Quotas(c Cgroups) map[string]evidence.Quota {
 	m, cgroup, file := h.unified, c.Unified, "cpu.max"
 	if h.cpu.Point != "" {
 		m, cgroup, file = h.cpu, c.CPU, "cpu.cfs_quota_us"
 	}
-	quotas := map[string]Quota{}
+	quotas := map[string]evidence.Quota{}
 	for dir := cgroupDir(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
 		// No limit is "max" or -1. Only cpu.max has the period too.
 		var quota, period int64
@@ -44,19 +41,19 @@ func (h Hierarchies) Quotas(c Cgroups) map[string]Quota {
 			continue
 		}
 		if period == 0 {
-			period, _ = number(dir, "cpu.cfs_period_us")
+			period, _ = Number(dir, "cpu.cfs_period_us")
 		}
 		if stat := counters(dir, "cpu.stat"); period > 0 {
-			quotas[path.Join(dir, file)] = Quota{1000 * quota / period, stat["nr_periods"], stat["nr_throttled"]}
+			quotas[path.Join(dir, file)] = evidence.Quota{Millicores: 1000 * quota / period, Periods: stat["nr_periods"], Throttled: stat["nr_throttled"]}
 		}
 	}
 	return quotas
 }
 
-// number reads the first of a cgroup's files that holds one number.
-func number(dir string, files ...string) (int64, bool) {
+// Number reads the first of a directory's files that holds one number.
+func Number(dir string, files ...string) (int64, bool) {
 	for _, file := range files {
-		if n, err := strconv.ParseInt(strings.TrimSpace(read(path.Join(dir, file))), 10, 64); err == nil {
+		if n, err := strconv.ParseInt(Text(path.Join(dir, file)), 10, 64); err == nil {
 			return n, true
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"os"
 	"testing"
 	"testing/fstest"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 func TestQuotasOfCgroupV2(t *testing.T) {
@@ -17,7 +19,7 @@ func TestQuotasOfCgroupV2(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := Mounts{{Root: "/", Point: root, Type: "cgroup2"}}.Hierarchies().Quotas(Cgroups{Unified: "/pod/app"})
-	if want := (map[string]Quota{root + "/pod/app/cpu.max": {50, 40, 39}}); !maps.Equal(got, want) {
+	if want := (map[string]evidence.Quota{root + "/pod/app/cpu.max": {Millicores: 50, Periods: 40, Throttled: 39}}); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

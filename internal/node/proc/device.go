@@ -4,7 +4,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
 )
 
 // Suspended returns, by "major:minor", the block devices on which all I/O waits because a device-mapper device is
@@ -14,7 +13,7 @@ func Suspended(sys string) map[string]string {
 	var hold func(device, name string)
 	hold = func(device, name string) {
 		dir := path.Join(sys, "class/block", device)
-		if number := strings.TrimSpace(read(dir + "/dev")); number != "" && held[number] == "" {
+		if number := Text(dir + "/dev"); number != "" && held[number] == "" {
 			held[number] = name
 			holders, _ := os.ReadDir(dir + "/holders")
 			for _, holder := range holders {
@@ -25,7 +24,7 @@ func Suspended(sys string) map[string]string {
 	devices, _ := filepath.Glob(path.Join(sys, "class/block/dm-*")) // the pattern is valid
 	for _, dir := range devices {
 		if read(dir+"/dm/suspended") == "1\n" {
-			hold(path.Base(dir), strings.TrimSpace(read(dir+"/dm/name")))
+			hold(path.Base(dir), Text(dir+"/dm/name"))
 		}
 	}
 	return held

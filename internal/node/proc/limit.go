@@ -19,19 +19,19 @@ func (h Hierarchies) PIDsDir(c Cgroups) string {
 	return cmp.Or(cgroupDir(h.pids, c.PIDs), cgroupDir(h.unified, c.Unified))
 }
 
-// MemoryLimit reads a cgroup of either version; nil if it has no such controller.
+// MemoryLimit reads a cgroup of either version; nil if there is none, or it has no such controller.
 func MemoryLimit(dir string) *evidence.Limit {
 	l := readLimit(dir, []string{"memory.current", "memory.usage_in_bytes"}, []string{"memory.max", "memory.limit_in_bytes"})
 	if l == nil {
 		return nil
 	}
-	l.Peak, _ = number(dir, "memory.peak", "memory.max_usage_in_bytes")
+	l.Peak, _ = Number(dir, "memory.peak", "memory.max_usage_in_bytes")
 	if events := counters(dir, "memory.events"); len(events) > 0 {
 		l.Counted, l.Refusals, l.Kills = true, events["oom"], events["oom_kill"]
 		return l
 	}
 	for _, child := range Subdirs(dir) {
-		usage, _ := number(child, "memory.usage_in_bytes")
+		usage, _ := Number(child, "memory.usage_in_bytes")
 		l.Held += usage
 	}
 	return l
@@ -43,7 +43,7 @@ func PIDLimit(dir string) *evidence.Limit {
 	if l == nil {
 		return nil
 	}
-	l.Peak, _ = number(dir, "pids.peak")
+	l.Peak, _ = Number(dir, "pids.peak")
 	// Without this file, a refused fork is counted only in the cgroup of the task that tried it.
 	if l.Counted = len(counters(dir, "pids.events.local")) > 0; l.Counted {
 		l.Refusals = counters(dir, "pids.events")["max"]
@@ -52,13 +52,13 @@ func PIDLimit(dir string) *evidence.Limit {
 }
 
 func readLimit(dir string, current, limit []string) *evidence.Limit {
-	l := &evidence.Limit{Dir: dir}
-	var ok bool
-	if l.Current, ok = number(dir, current...); !ok {
+	used, ok := Number(dir, current...)
+	if dir == "" || !ok {
 		return nil
 	}
+	l := &evidence.Limit{Dir: dir, Current: used}
 	// For no limit the kernel writes "max", or the largest multiple of a page.
-	if l.Max, ok = number(dir, limit...); !ok || l.Max > evidence.Unlimited/2 {
+	if l.Max, ok = Number(dir, limit...); !ok || l.Max > evidence.Unlimited/2 {
 		l.Max = evidence.Unlimited
 	}
 	return l

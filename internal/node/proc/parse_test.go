@@ -27,7 +27,7 @@ const (
 
 func TestStatusHasStateAndSignals(t *testing.T) {
 	s, ok := parseStatus(statusText)
-	if !ok || s.State != 'D' || s.UID != 1000 || s.InnerPID != 1 || s.Sleeps != 17 || !s.Pending.Has(unix.SIGKILL) ||
+	if !ok || s.State != 'D' || s.UIDs != [4]int{1000} || s.InnerPID != 1 || s.Sleeps != 17 || !s.Pending.Has(unix.SIGKILL) ||
 		!s.Blocked.Has(unix.SIGINT) || !s.Ignored.Has(unix.SIGTERM) || s.Caught.Has(unix.SIGTERM) {
 		t.Errorf("got %+v, %t", s, ok)
 	}

@@ -8,6 +8,7 @@ package proc
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -84,16 +85,6 @@ func (fs FS) Stat(pid int) (Stat, bool) {
 	}, true
 }
 
-// UIDs returns a process's real, effective, saved and filesystem user IDs.
-func (fs FS) UIDs(pid int) ([4]uint64, error) {
-	p, err := fs.lib.Proc(pid)
-	if err != nil {
-		return [4]uint64{}, err
-	}
-	status, err := p.NewStatus()
-	return status.UIDs, err
-}
-
 // BootTime is the moment from which Stat.Start counts.
 func BootTime() time.Time {
 	var up unix.Timespec
@@ -113,17 +104,14 @@ func (fs FS) Args(pid int) []string { return splitNUL(read(fs.Path(pid, "cmdline
 // Environ returns a process's environment, with the same warning as Args.
 func (fs FS) Environ(pid int) []string { return splitNUL(read(fs.Path(pid, "environ"))) }
 
-// OpenFiles returns how many descriptors a process has, and how many it may have. Both are zero if that cannot be read.
+// OpenFiles returns how many descriptors a process has, and how many it may have. Either is zero if it cannot be read.
 func (fs FS) OpenFiles(pid int) (open, limit int64) {
 	p, err := fs.lib.Proc(pid)
 	if err != nil {
 		return 0, 0
 	}
 	limits, _ := p.Limits()
-	count, err := p.FileDescriptorsLen()
-	if err != nil {
-		return 0, 0
-	}
+	count, _ := p.FileDescriptorsLen()
 	return int64(count), int64(limits.OpenFiles)
 }
 
@@ -199,3 +187,20 @@ func numbered(dir string) []int {
 func splitNUL(s string) []string {
 	return strings.FieldsFunc(s, func(r rune) bool { return r == 0 })
 }
+
+// ReadFile is os.ReadFile for a file that may have any size.
+func ReadFile(name string, limit int64) ([]byte, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is larger than %d bytes", filepath.Base(name), limit)
+	}
+	return data, err
+}
+
+// Text is the content of a small file, such as a cgroup's, without the space around it; empty if it cannot be read.
+func Text(file string) string { return strings.TrimSpace(read(file)) }

@@ -122,24 +122,8 @@ type unixSocket struct {
 	pending     []uint32 // of a listener: the clients that it has not accepted yet
 }
 
+// unixPeers asks the kernel over netlink, as ss does: /proc/net/unix does not pair the ends.
 func unixPeers() map[string]Peer {
-	peers := map[string]Peer{}
-	for _, s := range dumpUnixSockets() {
-		if s.name == "" {
-			continue
-		}
-		// An accepted socket bears its listener's name.
-		for _, client := range append(s.pending, s.peer) {
-			if client != 0 {
-				peers[socketName(uint64(client))] = Peer{Address: s.name, Socket: socketName(uint64(s.inode)), Unaccepted: client != s.peer}
-			}
-		}
-	}
-	return peers
-}
-
-// dumpUnixSockets asks the kernel over netlink, as ss does: /proc/net/unix does not pair the ends.
-func dumpUnixSockets() (sockets []unixSocket) {
 	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
 	if err != nil {
 		return nil
@@ -150,10 +134,17 @@ func dumpUnixSockets() (sockets []unixSocket) {
 	binary.NativeEndian.PutUint32(request[12:], showName|showPeer|showPending)
 	header := netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}
 	replies, _ := conn.Execute(netlink.Message{Header: header, Data: request[:]}) // a kernel without unix_diag has none
+	peers := map[string]Peer{}
 	for _, reply := range replies {
-		sockets = append(sockets, parseUnixSocket(reply.Data))
+		// An accepted socket bears its listener's name.
+		s := parseUnixSocket(reply.Data)
+		for _, client := range append(s.pending, s.peer) {
+			if s.name != "" && client != 0 {
+				peers[socketName(uint64(client))] = Peer{Address: s.name, Socket: socketName(uint64(s.inode)), Unaccepted: client != s.peer}
+			}
+		}
 	}
-	return sockets
+	return peers
 }
 
 func parseUnixSocket(data []byte) (s unixSocket) {

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +25,8 @@ type Thread struct {
 // Status is the part of a thread's status file that tells why it does not move.
 type Status struct {
 	State byte
-	UID   int
+	// UIDs are the real, effective, saved and filesystem user IDs.
+	UIDs [4]int
 	// InnerPID is the process's number in its own PID namespace.
 	InnerPID int
 	// Sleeps counts the times that the thread went to sleep. While it stands still, the thread has not woken.
@@ -93,7 +95,7 @@ func parseStatus(text string) (Status, bool) {
 		case "State":
 			s.State = value[0]
 		case "Uid":
-			s.UID, _ = strconv.Atoi(strings.Fields(value)[0])
+			_, _ = fmt.Sscan(value, &s.UIDs[0], &s.UIDs[1], &s.UIDs[2], &s.UIDs[3]) // the kernel writes all four
 		case "NSpid":
 			s.InnerPID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
 		case "voluntary_ctxt_switches":

@@ -108,3 +108,13 @@ func (m *memo[K, V]) get(key K, read func() V) V {
 	m.mu.Unlock()
 	return once()
 }
+
+// Children returns the processes that one has started.
+func (v *View) Children(parent int) (children []Stat) {
+	for _, pid := range v.PIDs() {
+		if stat, ok := v.Stat(pid); ok && stat.Parent == parent {
+			children = append(children, stat)
+		}
+	}
+	return children
+}

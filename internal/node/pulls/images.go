@@ -29,17 +29,11 @@ func (im images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now t
 	maps.DeleteFunc(im, func(_ string, a answer) bool { return now.Sub(a.at).Abs() > staleAfter })
 
 	var names []string
-	calls, sandboxes := 0, 0
+	count := map[waiterKind]int{}
 	for _, w := range waiters {
-		switch w.kind {
-		case inCall:
-			calls++
-		case inSandbox:
-			sandboxes++
-		case maybeInCall, beforeCall:
-			for _, n := range w.needs {
-				names = append(names, n.image)
-			}
+		count[w.kind]++
+		for _, n := range w.needs {
+			names = append(names, n.image)
 		}
 	}
 	slices.Sort(names)
@@ -53,26 +47,21 @@ func (im images) unmet(ctx context.Context, conn grpc.ClientConnInterface, now t
 			im[name] = answer{lacking: reply.GetImage() == nil, at: now}
 		}
 	}
-	noPause := sandboxes > 0 && len(transfers) > calls && lacksPause(ctx, client)
+	noPause := count[inSandbox] > 0 && len(transfers) > count[inCall] && lacksPause(ctx, client)
 
 	return slices.DeleteFunc(waiters, func(w *waiter) bool {
-		switch w.kind {
-		case inSandbox:
-			w.lacking = noPause
-			return false
-		case maybeInCall, beforeCall:
-			for i, n := range w.needs {
-				answer, known := im[n.image]
-				if !known && !n.always {
-					w.needs = w.needs[:i] // the kubelet may not have got past this one
-					break
-				}
-				w.needs[i].lacking = answer.lacking
-			}
-			return !w.pickImage(transfers)
-		default:
+		if w.lacking = w.kind == inSandbox && noPause; len(w.needs) == 0 {
 			return false
 		}
+		for i, n := range w.needs {
+			answer, known := im[n.image]
+			if !known && !n.always {
+				w.needs = w.needs[:i] // the kubelet may not have got past this one
+				break
+			}
+			w.needs[i].lacking = answer.lacking
+		}
+		return !w.pickImage(transfers)
 	})
 }
 

@@ -16,9 +16,8 @@ func match(waiters []*waiter, transfers []*transfer, pulling []string) {
 	if len(transfers) == 0 {
 		return
 	}
-	sources := make(map[*waiter]source, len(waiters))
 	for _, w := range waiters {
-		sources[w], w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
+		w.source, w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
 	}
 	candidates := func(t *transfer) []*waiter {
 		var named, doubtful, sandboxes []*waiter
@@ -29,7 +28,7 @@ func match(waiters []*waiter, transfers []*transfer, pulling []string) {
 				if w.lacking || slices.ContainsFunc(t.repositories, namedPause) {
 					sandboxes = append(sandboxes, w)
 				}
-			case !sources[w].fits(t), !w.seenPulling && len(pulling) >= len(transfers):
+			case !w.source.fits(t), !w.seenPulling && len(pulling) >= len(transfers):
 			case w.mayBackOff && !w.seenPulling:
 				doubtful = append(doubtful, w)
 			default:
@@ -56,7 +55,7 @@ func match(waiters []*waiter, transfers []*transfer, pulling []string) {
 			}
 			fitting := candidates(t)
 			// A transfer that names no repository yet must not take a waiter from one that does.
-			if len(fitting) == 1 && (len(t.repositories) > 0 || !fitsAnother(fitting[0], t, transfers, sources)) {
+			if len(fitting) == 1 && (len(t.repositories) > 0 || !fitsAnother(fitting[0], t, transfers)) {
 				t.owner, fitting[0].transfer, again = fitting[0], t, true
 			}
 		}
@@ -89,9 +88,9 @@ func match(waiters []*waiter, transfers []*transfer, pulling []string) {
 }
 
 // fitsAnother reports whether a transfer other than t, and of a known repository, fits w.
-func fitsAnother(w *waiter, t *transfer, transfers []*transfer, sources map[*waiter]source) bool {
+func fitsAnother(w *waiter, t *transfer, transfers []*transfer) bool {
 	return slices.ContainsFunc(transfers, func(other *transfer) bool {
-		return other != t && other.owner == nil && len(other.repositories) > 0 && !other.Since.Before(w.since) && sources[w].fits(other)
+		return other != t && other.owner == nil && len(other.repositories) > 0 && !other.Since.Before(w.since) && w.source.fits(other)
 	})
 }
 

@@ -24,11 +24,7 @@ func needsOf(s evidence.Subject) []need {
 	if s.Image == "" {
 		return nil
 	}
-	var container corev1.Container
-	specs := s.Specs()
-	if at := slices.IndexFunc(specs, func(c corev1.Container) bool { return c.Name == s.Container }); at >= 0 {
-		container = specs[at]
-	}
+	container := evidence.SpecOf(s.API, s.Container)
 	var needs []need
 	add := func(image string, policy corev1.PullPolicy, optional bool) {
 		if policy != corev1.PullNever {
@@ -39,8 +35,7 @@ func needsOf(s evidence.Subject) []need {
 	if s.API != nil && (s.Step != step.PullImage || s.MayHide(step.PullImage)) {
 		for _, v := range s.API.Spec.Volumes {
 			if v.Image != nil {
-				mounted := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name })
-				add(v.Image.Reference, v.Image.PullPolicy, !mounted)
+				add(v.Image.Reference, v.Image.PullPolicy, !evidence.Uses(container, v.Name))
 			}
 		}
 	}

@@ -30,13 +30,9 @@ func (s *slots) place(node *evidence.Node, waiters []*waiter, transfers []*trans
 	var holders []evidence.Pull
 	taken := 0
 	for _, t := range transfers {
-		if t.receiving == 0 {
-			continue
-		}
-		taken += t.receiving
-		if t.owner != nil {
+		if taken += t.receiving; t.receiving > 0 && t.owner != nil {
 			holders = append(holders, t.owner.pull())
-		} else {
+		} else if t.receiving > 0 {
 			holders = append(holders, t.Pull)
 		}
 	}

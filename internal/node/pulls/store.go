@@ -1,10 +1,9 @@
 package pulls
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -112,10 +111,7 @@ func (s *store) read(ctx context.Context, conn grpc.ClientConnInterface, socket 
 	}
 	var held []*lease
 	for _, listed := range listed.GetLeases() {
-		l := s.leases[listed.GetID()]
-		if l == nil {
-			l = &lease{id: listed.GetID(), created: listed.GetCreatedAt().AsTime(), blobs: map[string]*content.Info{}, manifests: map[string]*manifest{}}
-		}
+		l := cmp.Or(s.leases[listed.GetID()], &lease{id: listed.GetID(), created: listed.GetCreatedAt().AsTime(), blobs: map[string]*content.Info{}, manifests: map[string]*manifest{}})
 		if !l.created.Before(started) {
 			held = append(held, l)
 		}
@@ -224,17 +220,15 @@ func readBlob(ctx context.Context, contentService content.ContentClient, info *c
 	if err != nil {
 		return nil, err
 	}
-	var blob bytes.Buffer
-	for {
-		part, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return blob.Bytes(), nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		blob.Write(part.GetData())
+	var blob []byte
+	part, err := stream.Recv()
+	for ; err == nil; part, err = stream.Recv() {
+		blob = append(blob, part.GetData()...)
 	}
+	if errors.Is(err, io.EOF) {
+		return blob, nil
+	}
+	return nil, err
 }
 
 // digestOf takes the digest from a ref such as "layer-sha256:…" or "layer-name@sha256:…".
@@ -268,8 +262,7 @@ func fingerprint(held []*lease, ingests map[string]*content.Status) string {
 		lines = append(lines, fmt.Sprintf("%q is at %d", ingest.GetRef(), ingest.GetOffset()))
 	}
 	slices.Sort(lines)
-	sum := sha256.Sum256([]byte(strings.Join(lines, "\n")))
-	return hex.EncodeToString(sum[:16])
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
 }
 
 // nextDownloads follows the previous inspection's value with this one's. Counting from an inspection, rather than from

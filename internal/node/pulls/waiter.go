@@ -42,6 +42,7 @@ type waiter struct {
 	// subjects are the indexes of the inspected steps that get the answer. A call that merely holds up others has none.
 	subjects []int
 
+	source   source
 	transfer *transfer
 	guessed  bool
 	// seenPulling is set if the runtime was seen to pull the image, and contested is a transfer that may be this

@@ -81,7 +81,7 @@ func countLeases(pool evidence.AddressPool, owners map[string]string) evidence.R
 		}
 		r.Used++
 		// The time is read last, so that a lease that has just changed hands is seen to be new.
-		if id := sandboxInLease.FindString(text(filepath.Join(pool.Dir, entry.Name()))); id != "" && owners[id] == "" {
+		if id := sandboxInLease.FindString(proc.Text(filepath.Join(pool.Dir, entry.Name()))); id != "" && owners[id] == "" {
 			if info, err := entry.Info(); err == nil {
 				r.Unlisted = append(r.Unlisted, evidence.AddressLease{SandboxID: id, Since: info.ModTime()})
 			}

@@ -6,10 +6,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
@@ -118,11 +116,6 @@ func metersFor(view *proc.View, in evidence.Inspection) []meter {
 	return meters
 }
 
-func text(file string) string {
-	content, _ := os.ReadFile(file)
-	return strings.TrimSpace(string(content))
-}
-
 // number is zero for what is no number, such as "max".
 func number(s string) int64 {
 	n, _ := strconv.ParseInt(s, 10, 64)
@@ -131,7 +124,7 @@ func number(s string) int64 {
 
 // limited is a resource whose limit a file sets. There is none if the file sets none.
 func limited(kind evidence.ResourceKind, scope evidence.Scope, file string, used int64, top evidence.Consumer) []evidence.Resource {
-	total := number(text(file))
+	total := number(proc.Text(file))
 	if total <= 0 {
 		return nil
 	}

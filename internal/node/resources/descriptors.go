@@ -9,7 +9,6 @@ import (
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
-	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 // maxDescriptors bounds the search of one process.
@@ -23,20 +22,25 @@ func descriptors(view *proc.View, runtime int) (found []evidence.Resource) {
 			Used: open, Total: limit,
 		})
 	}
-	open, _, _ := strings.Cut(text(view.NodePath("sys/fs/file-nr")), "\t")
+	open, _, _ := strings.Cut(proc.Text(view.NodePath("sys/fs/file-nr")), "\t")
 	return append(found, limited(evidence.Descriptors, evidence.OfNode, view.NodePath("sys/fs/file-max"), number(open), evidence.Consumer{})...)
 }
 
 // inotify counts what the runtime's user has, as the limits are for each user. The kernel shows no total.
 func inotify(view *proc.View, runtime int) []evidence.Resource {
 	const effective = 1
-	user, err := view.UIDs(runtime)
-	if err != nil {
+	user, ok := view.Status(runtime)
+	if !ok {
 		return nil
 	}
-	var instances, watches tally
+	var instances, watches evidence.Resource
+	count := func(r *evidence.Resource, pid int, used int64) {
+		if r.Used += used; used > r.Top.Used {
+			r.Top = evidence.Consumer{Process: view.Ref(pid), Used: used}
+		}
+	}
 	for _, pid := range view.PIDs() {
-		if uids, err := view.UIDs(pid); err != nil || uids[effective] != user[effective] {
+		if status, ok := view.Status(pid); !ok || status.UIDs[effective] != user.UIDs[effective] {
 			continue
 		}
 		var own, watched int64
@@ -45,27 +49,12 @@ func inotify(view *proc.View, runtime int) []evidence.Resource {
 				own, watched = own+1, watched+watchesIn(view.Path(pid, "fdinfo/"+strconv.Itoa(fd)))
 			}
 		}
-		if own > 0 {
-			stat, _ := view.Stat(pid)
-			who := evidence.ProcessRef{PID: pid, Name: safetext.Name(stat.Comm)}
-			instances.add(who, own)
-			watches.add(who, watched)
-		}
+		count(&instances, pid, own)
+		count(&watches, pid, watched)
 	}
 	return slices.Concat(
-		limited(evidence.InotifyInstances, evidence.OfNode, view.NodePath("sys/fs/inotify/max_user_instances"), instances.sum, instances.top),
-		limited(evidence.InotifyWatches, evidence.OfNode, view.NodePath("sys/fs/inotify/max_user_watches"), watches.sum, watches.top))
-}
-
-type tally struct {
-	sum int64
-	top evidence.Consumer
-}
-
-func (t *tally) add(who evidence.ProcessRef, used int64) {
-	if t.sum += used; used > t.top.Used {
-		t.top = evidence.Consumer{Process: who, Used: used}
-	}
+		limited(evidence.InotifyInstances, evidence.OfNode, view.NodePath("sys/fs/inotify/max_user_instances"), instances.Used, instances.Top),
+		limited(evidence.InotifyWatches, evidence.OfNode, view.NodePath("sys/fs/inotify/max_user_watches"), watches.Used, watches.Top))
 }
 
 func watchesIn(fdinfo string) (count int64) {

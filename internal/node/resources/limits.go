@@ -2,13 +2,11 @@ package resources
 
 import (
 	"context"
-	"errors"
 	"path"
 	"regexp"
 	"strings"
 
 	"github.com/crilens/crilens/internal/node/proc"
-	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -23,15 +21,14 @@ var (
 	onePod   = regexp.MustCompile(`(?:^|-)pod([0-9a-f_-]+)(?:\.slice)?$`)
 )
 
-// Limits reads the memory and PID limits of the cgroups that the kubelet makes for pods, one read at a time.
+// Limits reads the memory and PID limits of the cgroups that the kubelet makes for pods.
 type Limits struct {
-	try.One[map[string]evidence.Limits]
-	// memory and pids are the cgroups of all pods, once they are found. They belong to the outstanding read.
+	// memory and pids are the cgroups of all pods, once they are found.
 	memory, pids string
 }
 
 // Gather finds the Limits of each pod that is yet to start, or has been restarted.
-func (co *Limits) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (co *Limits) Gather(_ context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	wanted := map[string]bool{}
 	for _, s := range in.Steps {
 		if s.Pod.UID != "" && !s.Deleting && s.MayBeIn(step.RunPodSandbox, step.CreateContainer, step.StartContainer, step.InitContainer, step.PostStartHook) {
@@ -46,17 +43,13 @@ func (co *Limits) Gather(ctx context.Context, view *proc.View, in evidence.Inspe
 	if len(wanted) == 0 {
 		return nil, nil
 	}
-	co.Start(nil, func() map[string]evidence.Limits { return co.read(view, wanted) })
-	if !co.Wait(ctx) {
-		err = errors.New("the pods' cgroups could not be read in time")
-	}
-	found, _ := co.Latest()
+	found := co.read(view, wanted)
 	return func(to *evidence.Inspection) {
 		to.Node.Limits = found
 		for i := range to.Steps {
 			to.Steps[i].Limits = found[to.Steps[i].Pod.UID]
 		}
-	}, err
+	}, nil
 }
 
 func (co *Limits) read(view *proc.View, wanted map[string]bool) map[string]evidence.Limits {
@@ -67,14 +60,7 @@ func (co *Limits) read(view *proc.View, wanted map[string]bool) map[string]evide
 	memory, pids := podDirs(co.memory), podDirs(co.pids)
 	found := map[string]evidence.Limits{}
 	for uid := range wanted {
-		var l evidence.Limits
-		if dir, ok := memory[uid]; ok {
-			l.Memory = proc.MemoryLimit(dir)
-		}
-		if dir, ok := pids[uid]; ok {
-			l.PIDs = proc.PIDLimit(dir)
-		}
-		found[uid] = l
+		found[uid] = evidence.Limits{Memory: proc.MemoryLimit(memory[uid]), PIDs: proc.PIDLimit(pids[uid])}
 	}
 	return found
 }

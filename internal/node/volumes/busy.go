@@ -5,26 +5,20 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
-	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
 const (
-	// searchEvery is the least time between two searches, each of which reads the links of all of the node's processes.
-	searchEvery        = 10 * time.Second
 	maxPaths, maxUsers = 256, 3
 	maxLinks           = 1024 // of one process
 )
 
 // Busy finds what keeps a mount from being removed. It compares the text of links and mount tables, and visits no path,
 // as a pod can get any into an error.
-type Busy struct {
-	try.One[map[wanted]evidence.Busy]
-}
+type Busy struct{}
 
 // wanted is a path, and the daemon that cannot unmount or remove it.
 type wanted struct {
@@ -32,21 +26,28 @@ type wanted struct {
 	path   string
 }
 
-// Gather finds each step's Busy. It follows the collectors of volumes and logs, and one search serves all steps.
-func (co *Busy) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
-	var all []wanted
+// Gather finds each step's Busy. It follows the collectors of volumes and logs.
+func (Busy) Gather(_ context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	found := map[wanted]evidence.Busy{}
 	for _, s := range in.Steps {
-		all = append(all, wantedBy(s)...)
+		for _, w := range wantedBy(s) {
+			switch _, searched := found[w]; {
+			case searched || len(found) == maxPaths:
+			case view.Mounts(w.daemon).Holding(w.path).Point == w.path:
+				found[w] = usersOf(view, w)
+			default:
+				found[w] = copyOf(view, w)
+			}
+		}
 	}
-	if len(all) > 0 && time.Since(co.Began()) >= searchEvery && co.Start(nil, func() map[wanted]evidence.Busy { return search(view, all[:min(len(all), maxPaths)]) }) {
-		try.WaitAll(ctx, patience, co)
+	if len(found) == 0 {
+		return nil, nil
 	}
-	found, ended := co.Latest()
 	return func(to *evidence.Inspection) {
-		for i, s := range in.Steps {
-			for _, w := range slices.Backward(wantedBy(s)) {
-				if busy := found[w]; len(busy.Holders) > 0 && time.Since(ended) <= staleAfter {
-					to.Steps[i].Busy = busy
+		for i, s := range to.Steps {
+			for _, w := range wantedBy(s) {
+				if len(to.Steps[i].Busy.Holders) == 0 {
+					to.Steps[i].Busy = found[w]
 				}
 			}
 		}
@@ -69,18 +70,6 @@ func wantedBy(s evidence.Snapshot) (paths []wanted) {
 		}
 	}
 	return slices.DeleteFunc(append(paths, wanted{runtime, evidence.BusyPath(s.Failure.Error)}), func(w wanted) bool { return w.path == "" })
-}
-
-func search(view *proc.View, paths []wanted) map[wanted]evidence.Busy {
-	found := map[wanted]evidence.Busy{}
-	for _, w := range paths {
-		if view.Mounts(w.daemon).Holding(w.path).Point == w.path {
-			found[w] = usersOf(view, w)
-		} else {
-			found[w] = copyOf(view, w)
-		}
-	}
-	return found
 }
 
 // usersOf leaves out a process in another mount namespace than the daemon's, as its paths mean other files.

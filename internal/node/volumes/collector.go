@@ -50,7 +50,8 @@ func (co *Collector) BlockedSince() time.Time { return try.Oldest(&co.survey, co
 // Gather finds each step's Volumes. It returns what it has when ctx ends.
 func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	kubelet, now := in.Node.Kubelet, in.Node.Now
-	defer co.forget(now)
+	// A read that is outstanding is kept, or it would be repeated.
+	defer maps.DeleteFunc(co.walks, func(_ string, w *walk) bool { return !w.Outstanding() && now.Sub(w.asked) > forgetAfter })
 	stages := make([]stage, len(in.Steps))
 	var uids []string
 	for i, s := range in.Steps {
@@ -81,15 +82,11 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 		err = errors.New("so many reads of volumes are blocked that no more are tried")
 	}
 
-	found := make([]evidence.Volumes, len(in.Steps))
-	for i, s := range in.Steps {
-		if pod := seen.pods[s.Pod.UID]; pod != nil {
-			found[i] = co.volumesOf(pod, s.Subject, stages[i], now)
-		}
-	}
 	return func(to *evidence.Inspection) {
-		for i := range found {
-			to.Steps[i].Volumes = found[i]
+		for i, s := range in.Steps {
+			if pod := seen.pods[s.Pod.UID]; pod != nil {
+				to.Steps[i].Volumes = co.volumesOf(pod, s.Subject, stages[i], now)
+			}
 		}
 	}, err
 }
@@ -107,11 +104,6 @@ func (co *Collector) volumesOf(pod *podDir, s evidence.Subject, at stage, now ti
 		found.Unreleased, found.SomeRemoved = unreleased(pod, s), pod.emptyPlugin
 	}
 	return found
-}
-
-// forget keeps a read that is outstanding, or it would be repeated.
-func (co *Collector) forget(now time.Time) {
-	maps.DeleteFunc(co.walks, func(_ string, w *walk) bool { return !w.Outstanding() && now.Sub(w.asked) > forgetAfter })
 }
 
 // stage is what the kubelet may be doing with a pod's volumes.

@@ -287,12 +287,9 @@ func TestARemovedVolumeIsNoticed(t *testing.T) {
 
 func (k *kubelet) busy(s evidence.Snapshot) evidence.Busy {
 	s.Node = &k.node
-	in, co := evidence.Inspection{Node: &k.node, Steps: []evidence.Snapshot{s}}, &Busy{}
-	for range 2 { // on a busy machine the first leaves its search behind
-		add, _ := co.Gather(k.t.Context(), k.fs.View(), in)
-		add(&in)
-		co.Wait(k.t.Context())
-	}
+	in := evidence.Inspection{Node: &k.node, Steps: []evidence.Snapshot{s}}
+	add, _ := Busy{}.Gather(k.t.Context(), k.fs.View(), in)
+	add(&in)
 	return in.Steps[0].Busy
 }
 

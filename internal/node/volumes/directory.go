@@ -67,7 +67,7 @@ type listing struct {
 	path    string
 	count   int
 	batches []batchStart
-	// weights estimates the number of files under each entry. Without it they count as equal.
+	// weights estimates the number of files before each entry, and ends with that of all. Without it entries count as equal.
 	weights []float64
 
 	// names is the batch that was read last, which begins with entry number from.
@@ -122,17 +122,8 @@ func (l *listing) shares(i int) (before, within float64) {
 	if l.weights == nil {
 		return float64(i) / float64(l.count), 1 / float64(l.count)
 	}
-	var total float64
-	for j, weight := range l.weights {
-		total += weight
-		switch {
-		case j < i:
-			before += weight
-		case j == i:
-			within = weight
-		}
-	}
-	return before / total, within / total
+	total := l.weights[l.count]
+	return l.weights[i] / total, (l.weights[min(i+1, l.count)] - l.weights[i]) / total
 }
 
 // estimate guesses how many files an entry stands for, by taking one of its directories as typical of the rest. This is

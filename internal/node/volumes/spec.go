@@ -21,22 +21,19 @@ func unready(pod *podDir, s evidence.Subject) []evidence.Volume {
 		}
 		dir := dirOf(pod, s, spec)
 		v.CSI = csiOf(s, spec, dir)
-		switch {
+		switch bound, known := s.Claims[spec.Name]; {
 		case dir != nil && (dir.mounted || dir.device || !mounts):
+			continue
 		case dir != nil:
 			v.State, v.Path = evidence.VolumeUnmounted, dir.path
-			volumes = append(volumes, v)
 		case v.Kind != evidence.ClaimVolume:
 			v.State, v.Path = evidence.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", spec.Name)
-			volumes = append(volumes, v)
+		case !known && len(unnamedDirs(pod, s)) > 0:
+			continue // any directory without a name may be that of a claim whose volume is not known
 		default:
-			bound, known := s.Claims[spec.Name]
 			v.State, v.Path = evidence.VolumeAbsent, filepath.Join(pod.path, "volumes", "*", cmp.Or(bound.Name, "*"))
-			// Any directory without a name may be that of a claim whose volume is not known.
-			if known || len(unnamedDirs(pod, s)) == 0 {
-				volumes = append(volumes, v)
-			}
 		}
+		volumes = append(volumes, v)
 	}
 	for _, dir := range unnamedDirs(pod, s) {
 		if v := volumeOf(pod, s, dir); !dir.mounted && !dir.device && v.Kind != evidence.ClaimVolume {

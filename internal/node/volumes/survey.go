@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -102,11 +103,9 @@ func takeSurvey(ctx context.Context, view *proc.View, kubelet evidence.Kubelet, 
 
 func (s *survey) readPod(path string) (*podDir, error) {
 	// The kubelet makes this directory with the pod's, and puts only the directories of plugins in it.
-	if _, err := os.Lstat(filepath.Join(s.root, path, "volumes")); err != nil {
-		return nil, err
-	}
+	_, unmade := os.Lstat(filepath.Join(s.root, path, "volumes"))
 	info, err := os.Lstat(filepath.Join(s.root, path))
-	if err != nil {
+	if err := cmp.Or(unmade, err); err != nil {
 		return nil, err
 	}
 	// The kernel's tables have the directory under its real name.

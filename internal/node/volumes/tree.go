@@ -109,8 +109,9 @@ func (t *tree) listing(ctx context.Context, depth int, path string, d directory,
 	}
 	list.path = path
 	if list.count <= maxWeighed && span >= minWeighedShare {
+		list.weights = []float64{0}
 		for i := range list.count {
-			list.weights = append(list.weights, d.estimate(ctx, list.name(d, i), maxEstimateDepth))
+			list.weights = append(list.weights, list.weights[i]+d.estimate(ctx, list.name(d, i), maxEstimateDepth))
 		}
 	}
 	t.levels = append(t.levels, list)
