@@ -108,3 +108,62 @@ var patient = []string{
 func kubeletWaitsByDesign(g evidence.Goroutine) bool {
 	return g.Idle() || g.Pauses() || g.In(").GetNewerThan") || criCall(g) != "" || functionOf(g).In(patient...) && !inLockOrSyscall(g)
 }
+
+// A place has the plain words for the functions with some part in their names. They only word a cause: a function that
+// is not listed is found all the same, and takes the words of its nearest caller that is.
+type place struct{ function, words string }
+
+var places = []place{
+	// The kubelet.
+	{"HostsFile", "writing the pod's hosts file"},
+	{"/volume/util/subpath.", "preparing a subPath"},
+	{"kubelet.makeMounts", "preparing the container's mounts"},
+	{".makeEnvironmentVariables", "looking up the container's environment"},
+	{"/kubelet/network/dns.", "reading the DNS settings"},
+	{".getPullSecretsForPod", "fetching the pod's pull secrets"},
+	{"/pkg/credentialprovider", "looking up the registry's credentials"},
+	{"/kubelet/images.", "getting the image"},
+	{".generateContainerConfig", "preparing the container's configuration"},
+	{"TerminationMessage", "reading a container's termination message"},
+	{"/kubelet/logs.", "cleaning up a container's logs"},
+	{"/kubelet/checkpointmanager.", "saving its state to disk"},
+	{"/kubelet/cm/dra", "handling the pod's resource claims"},
+	{"/kubelet/cm/devicemanager.", "allocating devices"},
+	{"/kubelet/cm.(*podContainerManagerImpl)", "managing the pod's cgroup"},
+	{"/kubelet/container.(*cache).GetNewerThan", "getting the pod's status from its last relist (PLEG)"},
+	{"/kubelet/status.", "updating the pod's status"},
+	{".GenerateMountVolumeFunc", "mounting a volume"},
+	{".GenerateUnmount", "unmounting a volume"},
+	{"/operationexecutor.", "working on a volume"},
+	{").startContainer", "starting a container"},
+	{").killContainer", "stopping a container"},
+	{").createPodSandbox", "making the pod's sandbox"},
+	{").HandlePodAdditions", "admitting a pod"},
+	{").HandlePodCleanups", "cleaning up after deleted pods"},
+	{").SyncTerminatingPod", "stopping the pod"},
+	{").SyncTerminatedPod", "cleaning up after the pod"},
+	{").SyncPod", "setting up the pod"},
+
+	// containerd.
+	{"/contrib/seccomp.", "loading the seccomp profile"},
+	{"GenerateSeccompSpecOpts", "loading the seccomp profile"},
+	{"/contrib/apparmor.", "loading the AppArmor profile"},
+	{".createContainerLoggers", "opening the container's log"},
+	{"go.etcd.io/bbolt.", "using its database"},
+	{"/snapshots", "working on the container's filesystem"},
+	{"/mount.", "mounting or unmounting a filesystem"},
+	{"/nri", "consulting its NRI plugins"},
+	{"/go-cni.", "working on the pod's network"},
+	{"/netns.", "working on the pod's network namespace"},
+	{"drainExecSyncIO", "reading the output of a command that has ended"},
+	{").waitContainerStop", "confirming that the container has exited"},
+	{").RunPodSandbox", "making the pod's sandbox"},
+	{").StopPodSandbox", "stopping the pod's sandbox"},
+	{").RemovePodSandbox", "removing the pod's sandbox"},
+	{").CreateContainer", "creating the container"},
+	{").StartContainer", "starting the container"},
+	{").StopContainer", "stopping the container"},
+	{").RemoveContainer", "removing the container"},
+	{").PullImage", "pulling the image"},
+	{").ExecSync", "running a command in the container"},
+}

@@ -2,8 +2,12 @@ package diagnose
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strconv"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -100,4 +104,112 @@ func proveKubeletStalled(s evidence.Snapshot) (Cause, bool) {
 		OperatorAdvice: "running containers survive a restart of the kubelet; first read its log",
 		Command:        kubeletLog(s, ""), Culprit: "kubelet",
 	}, "the kubelet", s.Node.Host.Kubelet, silence)
+}
+
+// proveKubeletDisconnected explains a pod that waits for the kubelet to hear from the API server, or to write to it,
+// while the kubelet's heartbeat stands still and crilens gets through.
+func proveKubeletDisconnected(s evidence.Snapshot) (Cause, bool) {
+	lease := s.Node.Lease
+	if lease.Interval <= 0 || lease.Unrenewed < lease.Interval*3/2 || s.Node.APIStale || !kubeletAtWork(s.Node) {
+		return Cause{}, false
+	}
+	var effect string
+	_, disagree := proveStatusMismatch(s)
+	switch {
+	case unadmitted(s):
+		effect = "it has not heard of the pod"
+	case stopNotBegun(s) && s.NoCall() && s.Step == step.KubeletWait:
+		effect = "it has not heard of the pod's deletion"
+	case stopNotBegun(s), s.Deleting && s.Step.Is(step.Assumed) && s.API != nil && onlyObjectLeft(s):
+		effect = "it cannot complete the pod's deletion"
+	case disagree:
+		effect = "it cannot update the pod's status"
+	default:
+		return Cause{}, false
+	}
+	return Cause{
+		Summary: "the kubelet is not reaching the API server, so " + effect,
+		Advice:  "ask the node's operator to check the kubelet's connection to the API server; a forced deletion would not stop the pod",
+		OperatorAdvice: "search the kubelet's log for \"lease\", and check its certificate and any load balancer before the API server; " +
+			"a restart of the kubelet connects anew, and running containers survive it. To see its last heartbeat",
+		Command: command("kubectl", "-n", corev1.NamespaceNodeLease, "get", "lease", lease.Name, "-o", "jsonpath={.spec.renewTime}"),
+		Evidence: []Fact{{PID: s.Node.Kubelet.PID, Text: fmt.Sprintf("the API server answers crilens, but the kubelet has not renewed the node's Lease for %s, which it should do every %s",
+			safetext.Duration(lease.Unrenewed), safetext.Duration(lease.Interval))}},
+		Culprit: "kubelet",
+	}, true
+}
+
+// kubeletAtWork rules out the other reasons for a Lease to stand still: a kubelet that is gone, halted or still starting.
+func kubeletAtWork(node *evidence.Node) bool {
+	const relistLag, quickStart, slowStart = 5 * time.Second, time.Minute, 5 * time.Minute
+	p, relist := node.Host.Kubelet, node.Kubelet.LastRelist
+	switch {
+	case p.Halted():
+		return false
+	case relist.IsZero():
+		return p.PID != 0 && (node.Lease.Renewed.After(p.Started) || node.Now.Sub(p.Started) > slowStart)
+	}
+	return node.Now.Sub(relist) < relistLag && (node.Lease.Renewed.After(p.Started) || node.Now.Sub(p.Started) > quickStart)
+}
+
+// onlyObjectLeft reports whether all that remains of a deleted pod is for the kubelet to remove it from the API server.
+func onlyObjectLeft(s evidence.Snapshot) bool {
+	return s.Node.ListedAnew() && !s.InRuntime().Alive() && len(s.Volumes.Unreleased) == 0 && !evidence.HeldByFinalizer(s.API)
+}
+
+// systemdSilentFor is longer than a daemon-reload keeps systemd from answering on a busy node.
+const systemdSilentFor = 4 * time.Second
+
+// proveSystemdUnresponsive explains a pod whose cgroups cannot be made or removed. With the systemd cgroup driver, the
+// kubelet and the OCI runtime ask systemd for that, over D-Bus.
+func proveSystemdUnresponsive(s evidence.Snapshot) (Cause, bool) {
+	cause, silent := silentSystemd(s.Node.Systemd)
+	return cause, silent && (s.Pod == evidence.PodRef{} || needsCgroup(s))
+}
+
+// Systemd returns the cause, if systemd or the D-Bus daemon does not answer.
+func Systemd(seen evidence.Systemd) (Cause, bool) {
+	cause, silent := silentSystemd(seen)
+	return cause.sanitize(), silent
+}
+
+func silentSystemd(seen evidence.Systemd) (Cause, bool) {
+	daemon, who := seen.Manager, "systemd"
+	if daemon.Silent < systemdSilentFor {
+		daemon, who = seen.Bus, "the D-Bus daemon"
+	}
+	cause := Cause{
+		Summary:        who + " does not answer",
+		Advice:         "ask the node's operator to look at systemd; no pod can start or stop on this node meanwhile",
+		OperatorAdvice: "systemctl will hang too, and a reboot may be the only way out; first read its last words",
+		Command:        "journalctl --lines 50 --no-pager _PID=" + strconv.Itoa(max(daemon.PID, 1)),
+		Culprit:        "systemd",
+	}
+	cause.noteHalt(daemon.Process, who)
+	cause.Summary += ", so no cgroup can be made or removed"
+	text := fmt.Sprintf("a connection to %s has had no answer for %s", daemon.Socket, safetext.Duration(daemon.Silent))
+	cause.Evidence = append(cause.Evidence, Fact{Text: text, PID: daemon.PID, Path: daemon.Socket})
+	return cause, daemon.Silent >= systemdSilentFor
+}
+
+// needsCgroup reports whether the step cannot end until a cgroup is made or removed.
+func needsCgroup(s evidence.Snapshot) bool {
+	runs := func(role evidence.Role) bool {
+		return slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
+			return p.Role == role && s.Concerns(p.ContainerID) && (role != evidence.InContainer || s.ContainerName(p.ContainerID) != "")
+		})
+	}
+	switch pod := s.InRuntime(); {
+	case s.SkipCostlyCollectors || s.Host.At.IsZero() && s.Step != "":
+		return false // its processes were not read
+	case s.Step.Is(step.Assumed) && !s.Deleting && len(pod.Sandboxes) == 0:
+		// The kubelet makes the pod's cgroup before its directory.
+		return s.Volumes.Began.IsZero() || runs(evidence.AsOCIRuntime)
+	case s.Step.Is(step.Assumed) && s.Deleting && !pod.Alive():
+		return len(s.Volumes.Unreleased) == 0 && (s.API == nil || !evidence.HeldByFinalizer(s.API))
+	case s.Stopping() || s.Step == step.InitContainer:
+		// The runtime takes a container for running until the OCI runtime has removed its cgroup, and keeps trying that.
+		return !runs(evidence.InContainer)
+	}
+	return s.MayBeIn(step.RunPodSandbox, step.StartContainer) && runs(evidence.AsOCIRuntime)
 }

@@ -3,9 +3,15 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"path"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
+	"github.com/crilens/crilens/internal/view"
 	"github.com/crilens/crilens/internal/waitfor"
 )
 
@@ -188,4 +194,128 @@ func waitOf(s evidence.Snapshot, path waitfor.Path) string {
 func itsCondition(s evidence.Snapshot, path waitfor.Path) string {
 	text := condition(s, path)
 	return when(text != "", "; it "+text)
+}
+
+// The functions below word a path of waits for those who may see the node.
+
+// chainOf has a line for each hop, which goes on from the line before.
+func chainOf(path waitfor.Path) (chain []view.Hop) {
+	for i, h := range path {
+		chain = append(chain, view.Hop{
+			Text: hopText(path, i), Kind: h.To.Kind, Name: h.Name, Verb: h.Verb, Proof: h.Proof, State: h.State, PID: h.PID,
+			Unit: h.Owner.Unit, Pod: when(h.Owner.Pod != "", h.Owner.Namespace+"/"+h.Owner.Pod),
+		})
+	}
+	return chain
+}
+
+// titles say how each kind of party is named, with its name in place of the star.
+var titles = map[waitfor.Kind]string{
+	waitfor.Lock: "the lock on *", waitfor.Pipe: "the other end of *", waitfor.Socket: "a connection to *",
+	waitfor.Mount: "the filesystem at *", waitfor.Device: "device *", waitfor.Cgroup: "the cgroup of *",
+}
+
+func partyTitle(h waitfor.Hop) string {
+	switch title := strings.Replace(cmp.Or(titles[h.To.Kind], "*"), "*", cmp.Or(h.Name, "a place that is not known"), 1); {
+	case h.To.Kind == waitfor.Thread:
+		return fmt.Sprintf("thread %s of %s (%d)", h.To.ID, title, h.PID)
+	case h.To.Kind == waitfor.Process:
+		return fmt.Sprintf("%s (%d)", title, h.PID)
+	case h.State == waitfor.Unresolved:
+		return "a name"
+	case h.To.Kind == waitfor.Peer:
+		return cmp.Or(h.Name, "a server")
+	default:
+		return title
+	}
+}
+
+func hopText(path waitfor.Path, i int) string {
+	h := path[i]
+	text := when(i > 0 && isChild(path, i), "its child ") + partyTitle(h)
+	switch owner := h.Owner; {
+	case owner == lastOwner(path[:i]), h.To.Kind == waitfor.Pod:
+	case owner.Pod != "":
+		text += fmt.Sprintf(" in pod %s/%s", owner.Namespace, owner.Pod)
+	case owner.Unit != "":
+		text += " in unit " + owner.Unit
+	}
+	switch which := when(h.State != "", ", which "+string(h.State)); {
+	case h.State == waitfor.Looping:
+		text += ", which keeps running " + h.Detail
+	case h.To.Kind == waitfor.Mount:
+		text += " (" + h.Detail + ")" + which
+	default:
+		text += which + when(h.Detail != "", "; "+h.Detail)
+	}
+	return strings.TrimSpace(when(h.Proof == waitfor.Guess, "probably ") + string(h.Verb) + " " + text)
+}
+
+// pathFacts has each hop as a sentence of its own, from the end of the path back, and then the last kernel stack.
+func pathFacts(s evidence.Snapshot, path waitfor.Path) (facts []Fact) {
+	var waiter waitfor.Hop
+	for i, h := range path {
+		if i > 0 {
+			file := when(titles[h.To.Kind] != "" || h.To.Kind == waitfor.Peer, h.Name)
+			facts = slices.Insert(facts, 0, Fact{Text: partyTitle(path[i-1]) + " " + hopText(path, i), PID: lastPID(path[:i+1]), Path: file})
+		}
+		if len(h.Stack) > 0 && h.State != waitfor.Looping {
+			waiter = h
+		}
+	}
+	if first := path[0]; len(path) == 1 && !first.Began.IsZero() {
+		facts = []Fact{{Text: hopText(path, 0) + " has run for " + safetext.Duration(s.Node.Now.Sub(first.Began)), PID: first.PID}}
+	}
+	if waiter.For >= hangsAfter && waiter.File != "" {
+		facts = append(facts, threadFact(partyTitle(waiter), waiter.PID, waiter.For, waiter.File))
+	}
+	if waiter.PID != 0 {
+		facts = append(facts, stackFact(evidence.Thread{Stack: waiter.Stack}, waiter.PID))
+	}
+	return facts
+}
+
+// absentFile matches a file that an error says is missing, or a socket on which nobody listens.
+var absentFile = regexp.MustCompile(`(/[\w./-]+)"?:? (?:connect: )?(?:no such file or directory|connection refused)`)
+
+// networkConfig is what the network's agent writes once it has set up the node.
+func networkConfig(s evidence.Snapshot, state waitfor.State) waitfor.Node {
+	return waitfor.Node{Name: cmp.Or(s.Node.Runtime.Layout.CNIConfig, "/etc/cni/net.d") + "/*.conf*", State: state}
+}
+
+// lacking follows a file that the step lacks to the pod that should make it: one that can write to its directory. If that
+// pod is not Ready, the path goes on to what it waits for. A file that is not known to be absent leads to no other pod.
+func (c Cause) lacking(s evidence.Snapshot, file waitfor.Node) Cause {
+	dir := strings.TrimPrefix(path.Dir(file.Name), "/var")
+	var unready, ready []string
+	for _, uid := range slices.Sorted(maps.Keys(s.Node.Pods)) {
+		pod := s.Node.Pods[uid].API
+		writes := slices.ContainsFunc(evidence.HostPaths(pod), func(p string) bool { return strings.TrimPrefix(p, "/var") == dir })
+		switch {
+		// A pod that needs the pod network cannot be what that waits for.
+		case !writes || strings.Count(dir, "/") < 2 || uid == s.Pod.UID || evidence.Finished(pod) || s.Node.Runtime.NetworkNotReady != "" && !pod.Spec.HostNetwork:
+		case !evidence.Ready(pod):
+			unready = append(unready, uid)
+		case file.State == waitfor.Absent:
+			ready = append(ready, uid)
+		}
+	}
+	candidates, state := unready, waitfor.NotReady
+	if len(candidates) == 0 {
+		candidates, state = ready, ""
+	}
+	if len(candidates) == 0 || len(c.Chain) > 0 {
+		return c
+	}
+	uid, pod := candidates[0], s.Node.Pods[candidates[0]].API
+	edge := waitfor.Edge{To: waitfor.Key{Kind: waitfor.Pod, ID: uid}, Verb: waitfor.ProvidedBy, Proof: waitfor.Record}
+	if len(candidates) > 1 {
+		edge.Proof = waitfor.Guess
+	}
+	chain := onward(s, waitfor.Path{{Edge: waitfor.Edge{To: waitfor.Key{Kind: waitfor.File, ID: file.Name}}, Node: file}}, edge, waitfor.Node{})
+	chain[1].Node = waitfor.Node{Name: "pod " + pod.Namespace + "/" + pod.Name, State: state, Owner: waitfor.Owner{Namespace: pod.Namespace, Pod: pod.Name, UID: uid}}
+	if state != "" {
+		c.Summary += "; the pod that should see to that is not Ready" + itsCondition(s, chain[2:])
+	}
+	return c.along(s, chain)
 }

@@ -4,10 +4,14 @@ package cri
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"net/netip"
+	"path"
 	"slices"
 	"time"
 
+	events "github.com/containerd/containerd/api/services/events/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,6 +21,7 @@ import (
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -173,4 +178,143 @@ func Reachable(endpoint string) error {
 	defer cancel()
 	_, err := socket.Listener(ctx, endpoint)
 	return err
+}
+
+const (
+	// statusGap is how often the kubelet itself calls Status.
+	statusGap = 5 * time.Second
+	// statusWait is how long the lists wait for Status.
+	statusWait = 200 * time.Millisecond
+)
+
+// network follows the runtime's view of the pod network. For Status, containerd takes the lock of its CNI library and
+// runs the plugins, even after its caller has left. So a call is never cancelled, and only one runs at a time.
+type network struct {
+	status try.One[runtimeStatus]
+	gap    time.Duration
+}
+
+type runtimeStatus struct {
+	// problem is the reason for which the network is not ready.
+	problem string
+	layout  evidence.Layout
+}
+
+func (n *network) latest(client api.RuntimeServiceClient) runtimeStatus {
+	if time.Since(n.status.Began()) >= n.gap {
+		n.status.Start(nil, func() runtimeStatus { return askStatus(client) })
+	}
+	try.WaitAll(context.Background(), statusWait-time.Since(n.status.Began()), &n.status)
+	state, _ := n.status.Latest()
+	return state
+}
+
+func askStatus(client api.RuntimeServiceClient) runtimeStatus {
+	state, _ := client.Status(context.Background(), &api.StatusRequest{Verbose: true})
+	found := runtimeStatus{layout: layoutIn(state.GetInfo())}
+	for _, c := range state.GetStatus().GetConditions() {
+		if c.GetType() == api.NetworkReady && !c.GetStatus() {
+			found.problem = redact.Error(cmp.Or(c.GetMessage(), c.GetReason(), "NetworkReady is false"))
+		}
+	}
+	return found
+}
+
+// LeasesDir is where host-local keeps a directory for each network, unless it is told otherwise.
+const LeasesDir = "/var/lib/cni/networks"
+
+// layoutIn reads containerd's verbose status. That has its whole configuration, credentials included: keep nothing else.
+func layoutIn(info map[string]string) evidence.Layout {
+	var config struct{ ContainerdRootDir, StateDir string }
+	var cni struct {
+		PluginConfDir string
+		Networks      []struct{ Config struct{ Source string } }
+	}
+	// Other runtimes say other things, or nothing.
+	_, _ = json.Unmarshal([]byte(info["config"]), &config), json.Unmarshal([]byte(info["cniconfig"]), &cni)
+	layout := evidence.Layout{Root: config.ContainerdRootDir, CNIConfig: cni.PluginConfDir}
+	if config.StateDir != "" {
+		layout.State = path.Dir(config.StateDir) // that is the CRI plugin's own, which need not exist
+	}
+	for _, network := range cni.Networks {
+		layout.Pools = append(layout.Pools, poolsIn(network.Config.Source)...)
+	}
+	return layout
+}
+
+type hostLocalRange struct{ Subnet, RangeStart, RangeEnd string }
+
+func poolsIn(conflist string) (pools []evidence.AddressPool) {
+	var network struct {
+		Name    string
+		Plugins []struct {
+			IPAM struct {
+				Type, DataDir string
+				hostLocalRange
+				Ranges [][]hostLocalRange
+			}
+		}
+	}
+	_ = json.Unmarshal([]byte(conflist), &network) // Another plugin's fields may have other types.
+	for _, plugin := range network.Plugins {
+		ipam := plugin.IPAM
+		if ipam.Type != "host-local" {
+			continue
+		}
+		for _, set := range append(ipam.Ranges, []hostLocalRange{ipam.hostLocalRange}) {
+			pool := evidence.AddressPool{Dir: path.Join(cmp.Or(ipam.DataDir, LeasesDir), network.Name)}
+			for _, r := range set {
+				if ends, ok := r.ends(); ok {
+					pool.Ranges = append(pool.Ranges, ends)
+				}
+			}
+			if len(pool.Ranges) > 0 {
+				pools = append(pools, pool)
+			}
+		}
+	}
+	return pools
+}
+
+// ends leaves out the subnet's own address and, for IPv4, its broadcast address.
+func (r hostLocalRange) ends() (evidence.AddressRange, bool) {
+	subnet, err := netip.ParsePrefix(r.Subnet)
+	if err != nil {
+		return evidence.AddressRange{}, false
+	}
+	top := subnet.Addr().AsSlice()
+	for bit := subnet.Bits(); bit < 8*len(top); bit++ {
+		top[bit/8] |= 0x80 >> (bit % 8)
+	}
+	last, _ := netip.AddrFromSlice(top)
+	if last.Is4() {
+		last = last.Prev()
+	}
+	start, _ := netip.ParseAddr(r.RangeStart)
+	end, _ := netip.ParseAddr(r.RangeEnd)
+	return evidence.AddressRange{First: cmp.Or(start, subnet.Masked().Addr().Next()), Last: cmp.Or(end, last)}, true
+}
+
+// eventFilter leaves out the events of exec processes, which each exec probe would cause.
+const eventFilter = `namespace=="k8s.io",topic~="^/(containers/(create|delete)|tasks/(start|delete))$"`
+
+// FollowEvents calls changed when a container is made, starts, ends or is removed, and when the runtime goes away. It
+// returns when ctx ends, or at once if the runtime is not containerd.
+//
+// The CRI's own stream of events will not do: containerd 1.7 gives each event to only one of its readers, so crilens
+// would take them from the kubelet.
+func FollowEvents(ctx context.Context, endpoint string, changed func()) {
+	const connectLimit, retry, maxEvent = 2 * time.Second, 2 * time.Second, 1 << 20
+	conn := socket.GRPC(endpoint, connectLimit, maxEvent)
+	defer conn.Close()
+	for ; ctx.Err() == nil; try.Pause(ctx, retry) {
+		stream, err := events.NewEventsClient(conn).Subscribe(ctx, &events.SubscribeRequest{Filters: []string{eventFilter}})
+		for err == nil {
+			_, err = stream.Recv()
+			changed()
+		}
+		if status.Code(err) == codes.Unimplemented {
+			return
+		}
+	}
 }

@@ -1,7 +1,10 @@
 package gomem
 
 import (
+	"bytes"
 	"debug/elf"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -158,6 +161,181 @@ func scan(memory io.ReaderAt, start, length, size uint64) iter.Seq2[uint64, word
 					return
 				}
 			}
+		}
+	}
+}
+
+const maxSections = 256
+
+// ErrNotGo is returned for a program that is not written in Go.
+var ErrNotGo = errors.New("it is not a Go program")
+
+// executable is what the headers of an ELF file say. debug/elf's own parser is not meant for hostile files.
+type executable struct {
+	header   elf.Header64
+	segments []elf.Prog64
+	sections map[string]elf.Section64
+}
+
+func readExecutable(file io.ReaderAt) (executable, error) {
+	var e executable
+	h := &e.header
+	if !decode(file, 0, h) || !bytes.HasPrefix(h.Ident[:], []byte(elf.ELFMAG)) || h.Phnum > maxSections || h.Shnum > maxSections || h.Shstrndx >= h.Shnum {
+		return e, ErrNotGo
+	}
+	if machine := elf.Machine(h.Machine); machine != elf.EM_X86_64 && machine != elf.EM_AARCH64 {
+		return e, errors.New("it is built for neither amd64 nor arm64")
+	}
+	sections := make([]elf.Section64, h.Shnum)
+	e.segments, e.sections = make([]elf.Prog64, h.Phnum), map[string]elf.Section64{}
+	if !decode(file, h.Phoff, e.segments) || !decode(file, h.Shoff, sections) {
+		return e, ErrNotGo
+	}
+	for _, s := range sections {
+		e.sections[cString(file, sections[h.Shstrndx].Off+uint64(s.Name), 32)] = s
+	}
+	return e, nil
+}
+
+// goVersion returns the minor version of Go that built the program.
+func (e executable) goVersion(file io.ReaderAt) (minor int, err error) {
+	const magic, flags, inlineStrings, version = "\xff Go buildinf:", 15, 2, 33
+	var info [64]byte
+	section, ok := e.sections[".go.buildinfo"]
+	if !ok || !read(file, section.Off, info[:]) || !bytes.HasPrefix(info[:], []byte(magic)) {
+		return 0, ErrNotGo
+	}
+	if _, err := fmt.Sscanf(string(info[version:]), "go1.%d", &minor); err != nil || info[flags]&inlineStrings == 0 || minor < oldestGo {
+		return 0, fmt.Errorf("it was not built by a release of Go from 1.%d on", oldestGo)
+	}
+	return minor, nil
+}
+
+// offsetOf returns where in the file the byte is that was linked to be at an address.
+func (e executable) offsetOf(address uint64) (uint64, bool) {
+	for _, s := range e.segments {
+		if elf.ProgType(s.Type) == elf.PT_LOAD && address-s.Vaddr < s.Filesz {
+			return s.Off + address - s.Vaddr, true
+		}
+	}
+	return 0, false
+}
+
+func decode[T *elf.Header64 | []elf.Prog64 | []elf.Section64](file io.ReaderAt, at uint64, to T) bool {
+	return binary.Read(io.NewSectionReader(file, int64(at), int64(binary.Size(to))), binary.LittleEndian, to) == nil
+}
+
+// read reports whether it could fill the buffer.
+func read(from io.ReaderAt, at uint64, buf []byte) bool {
+	n, _ := from.ReadAt(buf, int64(at))
+	return n == len(buf)
+}
+
+func cString(file io.ReaderAt, at uint64, limit int) string {
+	buf := make([]byte, limit)
+	n, _ := file.ReadAt(buf, int64(at))
+	text, _, _ := bytes.Cut(buf[:n], []byte{0})
+	return string(text)
+}
+
+// words is memory that is taken eight bytes at a time.
+type words []byte
+
+// at returns the word at an offset in bytes, or zero beyond the end.
+func (w words) at(offset uint64) uint64 {
+	if offset > uint64(len(w)) || uint64(len(w))-offset < 8 {
+		return 0
+	}
+	return binary.LittleEndian.Uint64(w[offset:])
+}
+
+func (w words) size() uint64 { return uint64(len(w)) }
+
+const (
+	maxSites        = 20_000
+	maxFunctionName = 256
+	maxStackTable   = 4096
+)
+
+// functions is the place in the file of the tables with which the Go runtime walks stacks. Stripping leaves them.
+type functions struct {
+	// These are offsets in the file.
+	names, pcTables, records, entries, buckets uint64
+	// These are addresses as linked.
+	text, minPC, maxPC uint64
+	// quantum is the size of the smallest instruction.
+	quantum uint64
+
+	sites map[uint64]site
+}
+
+// site is a place in a function. It is zero for an address that is in none.
+type site struct {
+	function string
+	// frame is how far the function has moved the stack pointer by then, and args the size of its arguments.
+	frame, args uint64
+}
+
+// at looks up an address as linked.
+func (f *functions) at(file io.ReaderAt, pc uint64) site {
+	if pc < f.minPC || pc >= f.maxPC {
+		return site{}
+	}
+	s, known := f.sites[pc]
+	if !known {
+		if len(f.sites) >= maxSites {
+			clear(f.sites)
+		}
+		s = f.lookUp(file, pc)
+		f.sites[pc] = s
+	}
+	return s
+}
+
+// lookUp does what runtime.findfunc does.
+func (f *functions) lookUp(file io.ReaderAt, pc uint64) site {
+	const bucketCovers, subBucketCovers = 4096, 256
+	u32 := func(b []byte) uint64 { return uint64(binary.LittleEndian.Uint32(b)) }
+	var bucket [4 + bucketCovers/subBucketCovers]byte
+	var entries [8 * 32]byte
+	var record [20]byte
+
+	x := pc - f.minPC
+	if !read(file, f.buckets+x/bucketCovers*uint64(len(bucket)), bucket[:]) ||
+		!read(file, f.entries+8*(u32(bucket[:])+uint64(bucket[4+x%bucketCovers/subBucketCovers])), entries[:]) {
+		return site{}
+	}
+	entry := entries[:]
+	for len(entry) > 8 && f.text+u32(entry[8:]) <= pc {
+		entry = entry[8:]
+	}
+	if !read(file, f.records+u32(entry[4:]), record[:]) || u32(record[:]) != u32(entry) {
+		return site{}
+	}
+	frame, ok := f.valueAt(file, u32(record[16:]), pc-f.text-u32(entry))
+	if !ok {
+		return site{}
+	}
+	args := max(int32(u32(record[8:])), 0) // negative if it is not known
+	return site{function: cString(file, f.names+u32(record[4:]), maxFunctionName), frame: frame, args: uint64(args)}
+}
+
+// valueAt does what runtime.pcvalue does: a table is pairs of a change in the value and a distance in the code.
+func (f *functions) valueAt(file io.ReaderAt, table, offset uint64) (uint64, bool) {
+	var buf [maxStackTable]byte
+	n, _ := file.ReadAt(buf[:], int64(f.pcTables+table))
+	value, end := int64(-1), uint64(0)
+	for rest := buf[:n]; ; {
+		change, a := binary.Varint(rest)
+		if a <= 0 || change == 0 {
+			return 0, false
+		}
+		distance, b := binary.Uvarint(rest[a:])
+		if b <= 0 {
+			return 0, false
+		}
+		if value, end, rest = value+change, end+distance*f.quantum, rest[a+b:]; offset < end {
+			return uint64(value), value >= 0 && value <= maxStack
 		}
 	}
 }

@@ -5,16 +5,19 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/waitfor"
 )
 
-// The functions in this file and the next say what any process of the node waits for. They are the node's waitfor.Source.
+// The functions in this file and in descriptors.go say what any process of the node waits for. They are the node's waitfor.Source.
 
 // maxEdges bounds a process's children and connections that are followed, and a file's holders.
 const maxEdges = 8
@@ -169,4 +172,170 @@ func (ins *inspection) reapers(ctx context.Context, init *process) (parents []wa
 		}
 	}
 	return parents
+}
+
+// The functions below find the parties from which waits are followed.
+
+const (
+	maxParties = 128 // on the paths of one pod
+	maxAgents  = 8
+)
+
+// awaited reports whether one of the pod's steps can be waiting for the process. A hook waits for its descendants only
+// through its own process, while a stop waits for each.
+func (ins *inspection) awaited(uid string, p evidence.Process) bool {
+	if p.Role != evidence.InContainer {
+		return p.Head && p.Role != evidence.AsShim
+	}
+	return p.HoldsExecOutput || slices.ContainsFunc(ins.steps, func(s evidence.Snapshot) bool {
+		return s.Pod.UID == uid && s.Awaits(p) && (p.Head || s.Stopping())
+	})
+}
+
+// blockedThreads has the threads of the runtime and the kubelet that have been asleep in one call on a file.
+func (ins *inspection) blockedThreads(seen evidence.NodeHost) (roots []waitfor.Key) {
+	for _, daemon := range []evidence.Process{seen.Runtime, seen.Kubelet} {
+		for i, t := range daemon.Threads {
+			if p := ins.table[daemon.PID]; p != nil && p.seen.threads[i].located && len(roots) < maxParties {
+				roots = append(roots, ins.parties.Add(t.Key(), func(ctx context.Context) (waitfor.Node, []waitfor.Edge) {
+					node := waitfor.Node{Name: daemon.Name, PID: p.PID, Owner: ins.ownerOf(ctx, p), For: t.Asleep, File: t.File, Stack: t.Frames()}
+					return node, ins.threadWaits(ctx, p, p.seen.threads[i], t)
+				}))
+			}
+		}
+	}
+	return roots
+}
+
+// inspectPlugins gives each plugin its process and its pod. It follows a survey.
+func (ins *inspection) inspectPlugins(ctx context.Context, plugins []evidence.Plugin) (roots []waitfor.Key) {
+	for i, plugin := range plugins {
+		if p := ins.table[plugin.PID]; p != nil && !p.Dead() {
+			owner := ins.ownerOf(ctx, p)
+			plugins[i].Pod = evidence.PodRef{Namespace: owner.Namespace, Name: owner.Pod, UID: owner.UID}
+			plugins[i].Process = ins.inspectAny(ctx, p)
+			roots = append(roots, ins.party(p))
+		}
+	}
+	return roots
+}
+
+// unreadyAgents has the pods that are not Ready and can write to the node, as what a step lacks may be theirs to make.
+func (ins *inspection) unreadyAgents() (roots []waitfor.Key) {
+	for _, uid := range slices.Sorted(maps.Keys(ins.node.Pods)) {
+		pod := ins.node.Pods[uid].API
+		if evidence.Ready(pod) || len(evidence.HostPaths(pod)) == 0 || len(ins.roots[uid]) == 0 || len(roots) == maxAgents {
+			continue
+		}
+		roots = append(roots, ins.parties.Add(waitfor.Key{Kind: waitfor.Pod, ID: uid}, func(ctx context.Context) (_ waitfor.Node, edges []waitfor.Edge) {
+			members, _ := ins.members(ctx, uid)
+			for _, m := range members {
+				if name := ins.ownerOf(ctx, m.process).Container; m.evidence.Head && m.evidence.Main && name != "" && !evidence.StatusOf(pod, name).Ready {
+					edges = append(edges, waitfor.Edge{To: ins.party(m.process), Verb: waitfor.WaitsFor, Proof: waitfor.Record})
+				}
+			}
+			return waitfor.Node{}, edges
+		}))
+	}
+	return roots
+}
+
+// ownConnections joins a step to a connection of the daemon that works on it, by the port that its call is known to use:
+// that of an HTTP hook, or of the image's registry.
+func (ins *inspection) ownConnections(uid string) (roots []waitfor.Key) {
+	for _, s := range ins.steps {
+		daemon, address := ins.runtime, s.Dials()
+		if s.Step.Is(step.Hook) {
+			daemon = ins.kubelet
+		}
+		if s.Pod.UID != uid || daemon == nil || address == "" {
+			continue
+		}
+		roots = append(roots, ins.parties.Add(s.CallKey(), func(ctx context.Context) (waitfor.Node, []waitfor.Edge) {
+			return waitfor.Node{Name: ins.name(ctx, daemon), PID: daemon.PID, Began: s.Since}, ins.connectionTo(ctx, daemon, address, uid)
+		}))
+	}
+	return roots
+}
+
+// loop is what the looks at a process have shown of one that tries again and again, and so has no one wait.
+type loop struct {
+	// child is its youngest child at the last look, and ran names the few latest. again is set once one has run twice.
+	child key
+	ran   []string
+	again bool
+	// traffic is that of its network namespace at the last look, or nil.
+	traffic *proc.Traffic
+	// peer is how its latest attempt to connect ended, which was seen at triedAt.
+	peer    waitfor.Node
+	triedAt time.Time
+}
+
+// repeats names the programs that a process keeps running, if it does.
+func (ins *inspection) repeats(ctx context.Context, p *process) string {
+	l := &p.loop
+	if n := len(p.children); n > 0 && p.children[n-1].key() != l.child {
+		name := ins.name(ctx, p.children[n-1])
+		if ins.inspectAny(ctx, p.children[n-1]).Pauses() {
+			name = ins.name(ctx, p) // the pause between turns says nothing of what they do
+		}
+		if l.again = l.again || slices.Contains(l.ran, name) && ins.table[l.child.pid] == nil; !slices.Contains(l.ran, name) {
+			l.ran = append(l.ran[max(0, len(l.ran)-3):], name)
+		}
+		l.child = p.children[n-1].key()
+	}
+	// A child that has lasted longer than all the turns before it is a wait after all.
+	if child := ins.table[l.child.pid]; !l.again || p.Threads > 1 || child != nil && ins.age(child) > child.Start-p.Start {
+		return ""
+	}
+	// A shell's subshells and builtins go by its own name.
+	others := slices.DeleteFunc(slices.Clone(l.ran), func(name string) bool { return name == ins.name(ctx, p) })
+	return cmp.Or(strings.Join(others, ", "), waitfor.UnnamedLoop)
+}
+
+// tries says how a process's attempts to connect end. They are too short to be caught, but for those that get no answer,
+// so it goes by the counters of the pod's network namespace. One attempt stands for those that follow, for a while.
+func (ins *inspection) tries(ctx context.Context, p *process, node waitfor.Node) []waitfor.Edge {
+	if node.Owner.UID == "" || ins.runtime == nil || ctx.Err() != nil {
+		return nil
+	}
+	l, ownNetwork := &p.loop, ins.view.Link(p.PID, "ns/net") != ins.view.Link(ins.runtime.PID, "ns/net")
+	saw := func(name string, state waitfor.State, detail string) {
+		l.peer, l.triedAt = waitfor.Node{Name: name, State: state, Detail: detail}, time.Now()
+	}
+	if now, read := ins.view.Traffic(p.PID); read && ownNetwork {
+		switch before := *cmp.Or(l.traffic, &now); {
+		case now.Resent > before.Resent: // no answer, which the sockets show
+		case now.Refused > before.Refused:
+			dialled, answered := ins.view.Reset(p.PID)
+			if saw(dialled, waitfor.Refusing, ""); answered != dialled {
+				l.peer.Detail = "a rule in the pod redirects it to " + answered
+			}
+		case now.Dialled > before.Dialled && l.peer.State != waitfor.Silent: // a short timeout resends nothing
+			l.triedAt = time.Time{}
+		case now.Queries > before.Queries && now.Answers > before.Answers && time.Since(l.triedAt) > synSentFor:
+			saw("", waitfor.Unresolved, "its queries are answered, and no connection follows")
+		case now.Queries > before.Queries && now.Answers == 0:
+			saw("", waitfor.Unresolved, "none of its queries is answered")
+		}
+		l.traffic = &now
+	}
+	own := ins.targets(ctx, p, maxOwnDescriptors)
+	if loops := ownNetwork && node.State == waitfor.Looping; loops || slices.ContainsFunc(own, func(target string) bool { return strings.HasPrefix(target, "socket:") }) {
+		for _, s := range ins.view.IPSockets(p.PID) {
+			if s.Unanswered && (loops || slices.Contains(own, s.Name)) {
+				saw(s.Remote.String(), waitfor.Silent, "")
+			}
+		}
+	}
+	if time.Since(l.triedAt) > synSentFor {
+		return nil
+	}
+	edge := waitfor.Edge{To: waitfor.Key{Kind: waitfor.Peer, ID: cmp.Or(l.peer.Name, node.Owner.UID) + " " + string(l.peer.State)}, Verb: waitfor.Tries, Proof: waitfor.Kernel}
+	// The counters are those of all the pod's containers, and do not tell a query for DNS from other datagrams.
+	if l.peer.State == waitfor.Unresolved || l.peer.State == waitfor.Refusing && ins.node.Runtime.Pods[node.Owner.UID].Running() > 1 {
+		edge.Proof = waitfor.Guess
+	}
+	ins.parties.Known(edge.To, l.peer)
+	return []waitfor.Edge{edge}
 }

@@ -2,10 +2,16 @@ package proc
 
 import (
 	"cmp"
+	"fmt"
+	"os"
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
+
+	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
 // Cgroups is a process's place in the hierarchies that can freeze or limit it. Any path may be empty.
@@ -103,4 +109,131 @@ func cgroupDir(m Mount, cgroup string) string {
 		return ""
 	}
 	return path.Join(m.Point, cgroup[len(m.Root):])
+}
+
+// Schedule is how long a thread has run, and how long it has waited to. A wait is counted only once it is over.
+type Schedule struct {
+	Ran, Waited time.Duration
+}
+
+// Schedules reads up to limit threads of a process, by their IDs. It is empty on a kernel that keeps no such figures.
+func (fs FS) Schedules(pid, limit int) map[int]Schedule {
+	tids, all := numbered(fs.Path(pid, "task")), map[int]Schedule{}
+	for _, tid := range tids[:min(len(tids), limit)] {
+		var s Schedule
+		if _, err := fmt.Sscan(read(fs.Path(pid, "task/"+strconv.Itoa(tid)+"/schedstat")), &s.Ran, &s.Waited); err == nil && s != (Schedule{}) {
+			all[tid] = s
+		}
+	}
+	return all
+}
+
+// Quotas returns the limits on the members of c, by the file that sets each.
+func (h Hierarchies) Quotas(c Cgroups) map[string]evidence.Quota {
+	m, cgroup, file := h.unified, c.Unified, "cpu.max"
+	if h.cpu.Point != "" {
+		m, cgroup, file = h.cpu, c.CPU, "cpu.cfs_quota_us"
+	}
+	quotas := map[string]evidence.Quota{}
+	for dir := cgroupDir(m, cgroup); Within(dir, m.Point) && dir != "/"; dir = path.Dir(dir) {
+		// No limit is "max" or -1. Only cpu.max has the period too.
+		var quota, period int64
+		if _, _ = fmt.Sscan(read(path.Join(dir, file)), &quota, &period); quota <= 0 {
+			continue
+		}
+		if period == 0 {
+			period, _ = Number(dir, "cpu.cfs_period_us")
+		}
+		if stat := counters(dir, "cpu.stat"); period > 0 {
+			quotas[path.Join(dir, file)] = evidence.Quota{Millicores: 1000 * quota / period, Periods: stat["nr_periods"], Throttled: stat["nr_throttled"]}
+		}
+	}
+	return quotas
+}
+
+// Number reads the first of a directory's files that holds one number.
+func Number(dir string, files ...string) (int64, bool) {
+	for _, file := range files {
+		if n, err := strconv.ParseInt(Text(path.Join(dir, file)), 10, 64); err == nil {
+			return n, true
+		}
+	}
+	return 0, false
+}
+
+// counters reads a cgroup's file that has a name and a number on each line.
+func counters(dir, file string) map[string]int64 {
+	all := map[string]int64{}
+	for line := range strings.Lines(read(path.Join(dir, file))) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		all[name], _ = strconv.ParseInt(value, 10, 64)
+	}
+	return all
+}
+
+// MemoryRoot is the top directory of the hierarchy that limits memory; empty if there is none.
+func (h Hierarchies) MemoryRoot() string { return cmp.Or(h.memory.Point, h.unified.Point) }
+
+// PIDsRoot is MemoryRoot for the number of tasks.
+func (h Hierarchies) PIDsRoot() string { return cmp.Or(h.pids.Point, h.unified.Point) }
+
+// PIDsDir is the directory below PIDsRoot that has the members of c; empty if there is none.
+func (h Hierarchies) PIDsDir(c Cgroups) string {
+	return cmp.Or(cgroupDir(h.pids, c.PIDs), cgroupDir(h.unified, c.Unified))
+}
+
+// MemoryLimit reads a cgroup of either version; nil if there is none, or it has no such controller.
+func MemoryLimit(dir string) *evidence.Limit {
+	l := readLimit(dir, []string{"memory.current", "memory.usage_in_bytes"}, []string{"memory.max", "memory.limit_in_bytes"})
+	if l == nil {
+		return nil
+	}
+	l.Peak, _ = Number(dir, "memory.peak", "memory.max_usage_in_bytes")
+	if events := counters(dir, "memory.events"); len(events) > 0 {
+		l.Counted, l.Refusals, l.Kills = true, events["oom"], events["oom_kill"]
+		return l
+	}
+	for _, child := range Subdirs(dir) {
+		usage, _ := Number(child, "memory.usage_in_bytes")
+		l.Held += usage
+	}
+	return l
+}
+
+// PIDLimit is MemoryLimit for the number of tasks.
+func PIDLimit(dir string) *evidence.Limit {
+	l := readLimit(dir, []string{"pids.current"}, []string{"pids.max"})
+	if l == nil {
+		return nil
+	}
+	l.Peak, _ = Number(dir, "pids.peak")
+	// Without this file, a refused fork is counted only in the cgroup of the task that tried it.
+	if l.Counted = len(counters(dir, "pids.events.local")) > 0; l.Counted {
+		l.Refusals = counters(dir, "pids.events")["max"]
+	}
+	return l
+}
+
+func readLimit(dir string, current, limit []string) *evidence.Limit {
+	used, ok := Number(dir, current...)
+	if dir == "" || !ok {
+		return nil
+	}
+	l := &evidence.Limit{Dir: dir, Current: used}
+	// For no limit the kernel writes "max", or the largest multiple of a page.
+	if l.Max, ok = Number(dir, limit...); !ok || l.Max > evidence.Unlimited/2 {
+		l.Max = evidence.Unlimited
+	}
+	return l
+}
+
+// Subdirs lists the directories in one. Those of a cgroup are the cgroups directly below it.
+func Subdirs(dir string) (dirs []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			dirs = append(dirs, path.Join(dir, entry.Name()))
+		}
+	}
+	return dirs
 }

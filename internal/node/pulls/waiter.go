@@ -3,9 +3,11 @@ package pulls
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
+	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -173,4 +175,196 @@ func (w *waiter) unseenPull(why string) evidence.Pull {
 		ID:  fmt.Sprintf("pull/%s/%d", w.pod.UID, w.since.UnixNano()),
 		Pod: w.pod, Image: w.certainImage(), Phase: evidence.PullUnseen, Since: w.since, Unseen: why,
 	}
+}
+
+// A need is an image that the kubelet ensures before it creates a pod's next container.
+type need struct {
+	image string
+	// always is set when the kubelet pulls the image even if the node has it, and lacking when the node has not.
+	always, lacking bool
+	// optional is set for a volume that the container does not mount. The kubelet waits for its pull, but goes on if
+	// that fails.
+	optional bool
+}
+
+// needsOf lists the images in the kubelet's order: those of all the pod's image volumes, and then the container's.
+func needsOf(s evidence.Subject) []need {
+	if s.Image == "" {
+		return nil
+	}
+	container := evidence.SpecOf(s.API, s.Container)
+	var needs []need
+	add := func(image string, policy corev1.PullPolicy, optional bool) {
+		if policy != corev1.PullNever {
+			needs = append(needs, need{image: image, always: policy == corev1.PullAlways, optional: optional})
+		}
+	}
+	// Between two attempts of a call that was seen, the image is known.
+	if s.API != nil && (s.Step != step.PullImage || s.MayHide(step.PullImage)) {
+		for _, v := range s.API.Spec.Volumes {
+			if v.Image != nil {
+				add(v.Image.Reference, v.Image.PullPolicy, !evidence.Uses(container, v.Name))
+			}
+		}
+	}
+	add(s.Image, container.ImagePullPolicy, false)
+	return needs
+}
+
+// pickImage picks the need that the pod waits for, and reports whether it has any that takes a pull.
+func (w *waiter) pickImage(transfers []*transfer) bool {
+	unmet := slices.DeleteFunc(slices.Clone(w.needs), func(n need) bool { return !n.lacking && !n.always })
+	if w.kind == maybeInCall && len(unmet) > 1 {
+		// The kubelet does not get past an image that it lacks unless that pull fails, so a transfer of a later one
+		// is another pod's.
+		for _, n := range unmet {
+			if n.underWay(w, transfers) {
+				w.image, w.lacking = n.image, n.lacking
+				return true
+			}
+			if n.lacking && !n.optional && !w.retry {
+				break
+			}
+		}
+	}
+	if w.retry {
+		unmet = slices.DeleteFunc(unmet, func(n need) bool { return n.optional })
+	}
+	if len(unmet) == 0 {
+		return false
+	}
+	// Nothing shows whether an image that the node has was already pulled again.
+	first := unmet[0]
+	w.image, w.lacking = first.image, first.lacking
+	w.ambiguous = !first.lacking && slices.ContainsFunc(unmet, func(n need) bool { return n.image != first.image })
+	return true
+}
+
+// underWay reports whether a transfer that can be w's is known to be of the image's repository.
+func (n need) underWay(w *waiter, transfers []*transfer) bool {
+	source := sourceOf(n.image)
+	return slices.ContainsFunc(transfers, func(t *transfer) bool {
+		return len(t.repositories) > 0 && !t.Since.Before(w.since) && source.fits(t)
+	})
+}
+
+// match gives each transfer to the waiter that it serves. Nothing in containerd names the pod or the tag, so it goes
+// by what a transfer's manifest says of its repository, by when the transfer began and by the images that the runtime's
+// goroutines are pulling, and marks the matches that are guesses.
+func match(waiters []*waiter, transfers []*transfer, pulling []string) {
+	if len(transfers) == 0 {
+		return
+	}
+	for _, w := range waiters {
+		w.source, w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
+	}
+	candidates := func(t *transfer) []*waiter {
+		var named, doubtful, sandboxes []*waiter
+		for _, w := range waiters {
+			switch {
+			case w.transfer != nil && !w.guessed, w.kind == beforeCall, t.Since.Before(w.since):
+			case w.kind == inSandbox:
+				if w.lacking || slices.ContainsFunc(t.repositories, namedPause) {
+					sandboxes = append(sandboxes, w)
+				}
+			case !w.source.fits(t), !w.seenPulling && len(pulling) >= len(transfers):
+			case w.mayBackOff && !w.seenPulling:
+				doubtful = append(doubtful, w)
+			default:
+				named = append(named, w)
+			}
+		}
+		switch {
+		case len(t.repositories) == 0:
+			return append(named, sandboxes...)
+		case len(named) > 0:
+			return named
+		case len(doubtful) > 0:
+			return doubtful
+		}
+		return sandboxes
+	}
+
+	// First all that can be proven; each proof may leave a single candidate for another transfer.
+	for again := true; again; {
+		again = false
+		for _, t := range transfers {
+			if t.owner != nil {
+				continue
+			}
+			fitting := candidates(t)
+			// A transfer that names no repository yet must not take a waiter from one that does.
+			if len(fitting) == 1 && (len(t.repositories) > 0 || !fitsAnother(fitting[0], t, transfers)) {
+				t.owner, fitting[0].transfer, again = fitting[0], t, true
+			}
+		}
+	}
+	for _, named := range []bool{true, false} {
+		for _, t := range transfers {
+			if t.owner != nil || len(t.repositories) > 0 != named {
+				continue
+			}
+			fitting := candidates(t)
+			if at := slices.IndexFunc(fitting, func(w *waiter) bool { return w.transfer == nil }); at >= 0 {
+				w := fitting[at]
+				t.owner, w.transfer = w, t
+				// Pulls of one image need the same layers, so it does not matter which is whose.
+				w.guessed = slices.ContainsFunc(fitting, func(other *waiter) bool { return other.image != w.image })
+			}
+		}
+	}
+	// A waiter that is left over may be the true owner, and the one that got the transfer only queued.
+	for _, t := range transfers {
+		if t.owner == nil || !t.owner.guessed || t.owner.seenPulling {
+			continue
+		}
+		for _, rival := range candidates(t) {
+			if rival.transfer == nil && rival.kind == maybeInCall {
+				t.owner.contested, rival.contested = t, t
+			}
+		}
+	}
+}
+
+// fitsAnother reports whether a transfer other than t, and of a known repository, fits w.
+func fitsAnother(w *waiter, t *transfer, transfers []*transfer) bool {
+	return slices.ContainsFunc(transfers, func(other *transfer) bool {
+		return other != t && other.owner == nil && len(other.repositories) > 0 && !other.Since.Before(w.since) && w.source.fits(other)
+	})
+}
+
+// source is what containerd records of an image's name: its repository without the port, and any digest.
+type source struct{ repository, digest string }
+
+func sourceOf(image string) source {
+	named, err := reference.ParseDockerRef(image)
+	if err != nil {
+		return source{}
+	}
+	host := url.URL{Host: reference.Domain(named)}
+	s := source{repository: host.Hostname() + "/" + reference.Path(named)}
+	if digested, ok := named.(reference.Digested); ok {
+		s.digest = digested.Digest().String()
+	}
+	return s
+}
+
+func (s source) fits(t *transfer) bool {
+	if len(t.repositories) == 0 {
+		return s.repository != ""
+	}
+	return slices.Contains(t.repositories, s.repository) && (s.digest == "" || slices.Contains(t.blobs, s.digest))
+}
+
+// sharedPause returns the sandbox image's pull if another pod was given it. Without the calls there is no telling which
+// of the pods that have no sandbox began it, and all of them need it.
+func sharedPause(w *waiter, transfers []*transfer) evidence.Pull {
+	for _, t := range transfers {
+		if t.owner != nil && t.owner.kind == inSandbox && !t.Since.Before(w.since) {
+			pull := t.owner.pull()
+			pull.Pod = w.pod
+			return pull
+		}
+	}
+	return evidence.Pull{}
 }

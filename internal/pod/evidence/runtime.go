@@ -1,8 +1,11 @@
 package evidence
 
 import (
+	"math"
 	"slices"
 	"time"
+
+	"github.com/distribution/reference"
 )
 
 // Runtime is what the runtime says of itself over the CRI.
@@ -109,4 +112,139 @@ func (p RuntimePod) IDs() (ids []string) {
 		ids = append(ids, c.ID)
 	}
 	return ids
+}
+
+// Owners returns the pod's UID for the ID of each sandbox and container that the runtime lists, or that one of the
+// steps names.
+func (r Runtime) Owners(steps ...Snapshot) map[string]string {
+	owners := map[string]string{}
+	for uid, pod := range r.Pods {
+		for _, id := range pod.IDs() {
+			owners[id] = uid
+		}
+	}
+	for _, s := range steps {
+		if s.Pod.UID != "" {
+			owners[s.SandboxID], owners[s.ContainerID] = s.Pod.UID, s.Pod.UID
+		}
+	}
+	delete(owners, "")
+	return owners
+}
+
+// Downloads tells for how long the node's pulls have stood still. Each inspection gets the previous one's value, also
+// across a reload.
+type Downloads struct {
+	// Fingerprint stands for the offsets of all downloads, and for the layers being unpacked.
+	Fingerprint string `json:"fingerprint"`
+	// Since is the first inspection that found it.
+	Since time.Time `json:"since"`
+}
+
+// PullLimit is how many pulls the kubelet runs at once.
+type PullLimit int32
+
+// The limits that are no number.
+const (
+	UnknownPullLimit PullLimit = 0
+	NoPullLimit      PullLimit = math.MaxInt32
+)
+
+// PullPhase is what a pull is busy with.
+type PullPhase string
+
+// The phases of a pull.
+const (
+	// PullUnseen is a pull into which the runtime gives no view.
+	PullUnseen PullPhase = "pulling"
+	// PullInQueue is a pull that the kubelet has not yet asked for, while it runs as many as its settings allow.
+	PullInQueue PullPhase = "queued"
+	// PullResolving lasts until the manifest has arrived.
+	PullResolving PullPhase = "resolving"
+	// PullAwaitingSlot is a pull that the runtime holds back, because others use all of its download slots.
+	PullAwaitingSlot PullPhase = "waiting"
+	// PullPreparing is a pull that has its manifest and config, and is neither downloading nor unpacking a layer. The
+	// runtime has the snapshotter prepare each layer before it does either.
+	PullPreparing   PullPhase = "preparing"
+	PullDownloading PullPhase = "downloading"
+	// PullUnpacking is a pull that unpacks a layer, and has no download open.
+	PullUnpacking PullPhase = "unpacking"
+)
+
+// Pull is what the runtime's content store shows of the image that a pod is waiting for. It is zero for a pod that
+// waits for none. While the kubelet backs off, at most Image is set: it tells an image volume from the container.
+type Pull struct {
+	// ID is the same for one pull wherever it is seen.
+	ID string
+	// Pod is zero for a pull whose pod is not known.
+	Pod PodRef
+	// Image may be a repository only, or empty, for a pull that the kubelet did not ask for. It is also empty if it
+	// cannot be told which of the pod's images this is.
+	Image string
+	// Sandbox is set for the pause image, which the runtime pulls inside RunPodSandbox.
+	Sandbox bool
+	Phase   PullPhase
+	// Since is when this attempt began; zero in the queue.
+	Since time.Time
+	// Unseen says why the phase is PullUnseen.
+	Unseen string
+	// Guessed is set when the downloads could also be those of another pull that began at the same time.
+	Guessed bool
+	// Contested is set when the pod may as well be queued behind the pull. Pod is then zero, and Image the repository.
+	Contested bool
+
+	// Layers are those that the node did not have already.
+	Layers []Layer
+	// Snapshotter is the one that has a layer of the pull already, if any does.
+	Snapshotter string
+	// Rate is in bytes per second, over the last half minute.
+	Rate float64
+	// Idle is for how long none of its downloads has moved and, while it is preparing, no layer was done.
+	Idle time.Duration
+	// NodeIdle is for how long no download on the node was seen to move, and no pull to go on to unpack another layer.
+	NodeIdle time.Duration
+
+	// Ahead are the pulls that this one waits for, oldest first.
+	Ahead []Pull
+	// In the queue, NotBefore is the earliest that the pod can have joined it. Retry is set if the pod's last pull
+	// failed, so that the kubelet may only be backing off.
+	NotBefore time.Time
+	Retry     bool
+}
+
+// Layer is one layer of an image on its way to the node.
+type Layer struct {
+	Digest     string
+	Done, Size int64
+	// Held is set while this pull, and not another that needs the same layer, is downloading it.
+	Held bool
+	// Inherited is set while all its bytes are from an earlier pull. If the registry cannot resume, containerd reads
+	// them again and drops them, and shows nothing of that.
+	Inherited bool
+	// Unpacking is set from when the layer is downloaded and its turn has come, until it is unpacked.
+	Unpacking bool
+}
+
+// Partial reports whether the layer's download has begun and not ended.
+func (l Layer) Partial() bool { return l.Done > 0 && l.Done < l.Size }
+
+// Bytes returns how much has been downloaded, and how much there is to download.
+func (p Pull) Bytes() (done, total int64) {
+	for _, l := range p.Layers {
+		done += l.Done
+		total += l.Size
+	}
+	return done, total
+}
+
+// RegistryOf returns the host from which an image is pulled; empty if its name is not valid.
+func RegistryOf(image string) string {
+	named, err := reference.ParseNormalizedNamed(image)
+	if err != nil {
+		return ""
+	}
+	if domain := reference.Domain(named); domain != "docker.io" {
+		return domain
+	}
+	return "registry-1.docker.io"
 }

@@ -4,14 +4,20 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 )
+
+// The functions in this file make the commands and the parts of sentences that all rules use.
 
 func command(argv ...string) string { return shellescape.QuoteCommand(argv) }
 
@@ -81,4 +87,50 @@ const heavyWriters = "grep -s ^write_bytes /proc/[0-9]*/io | sort -k2 -n | tail 
 // connections lists a process's sockets, from its own network namespace.
 func connections(pid int) string {
 	return fmt.Sprintf("nsenter --net --target %d ss --tcp --udp --numeric --processes | grep -F pid=%[1]d,", pid)
+}
+
+// when is a part of a sentence that is there only if it is true.
+func when(holds bool, text string) string {
+	if holds {
+		return text
+	}
+	return ""
+}
+
+// clauses joins those that are not empty.
+func clauses(all ...string) string {
+	return strings.Join(filter(all, func(clause string) bool { return clause != "" }), ", ")
+}
+
+// asFacts leaves out the empty texts.
+func asFacts(texts ...string) (facts []Fact) {
+	for _, text := range texts {
+		if text != "" {
+			facts = append(facts, Fact{Text: text})
+		}
+	}
+	return facts
+}
+
+// withDetail adds the detail in parentheses, if there is one.
+func withDetail(text, detail string) string {
+	return strings.TrimSuffix(text+" ("+detail+")", " ()")
+}
+
+// listOf writes "container a", "containers a, b", or a few and how many more.
+func listOf(noun string, names []string) string {
+	return english.PluralWord(len(names), noun, "") + " " + safetext.Some(names, 3)
+}
+
+// find returns the first element that fits, or else a zero one.
+func find[T any](list []T, fits func(T) bool) (first T, found bool) {
+	if i := slices.IndexFunc(list, fits); i >= 0 {
+		return list[i], true
+	}
+	return first, false
+}
+
+// filter returns the elements that fit, and leaves the list as it is.
+func filter[T any](list []T, fits func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(element T) bool { return !fits(element) })
 }
