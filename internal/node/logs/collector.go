@@ -267,8 +267,9 @@ func (l *line) quote() evidence.Quote {
 	reason := redact.Reported(cmp.Or(l.failure, l.message))
 	if l.Whole, l.Text = redact.Error(safetext.Abridge(whole)), redact.Logged(reason); ownOutput.MatchString(l.message + l.failure) {
 		l.Text = redact.Output(cmp.Or(l.failure, l.message))
+	} else {
+		l.Busy = evidence.BusyPath(l.message + ": " + l.failure)
 	}
-	l.Busy = evidence.BusyPath(l.message + ": " + l.failure)
 	if l.Fails = l.failing > 0; l.Fails {
 		known, _ := errtable.Match(reason)
 		l.Row, l.Volume = known.Name, evidence.FailedVolume(l.failure)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -69,7 +70,10 @@ func wantedBy(s evidence.Snapshot) (paths []wanted) {
 			paths = append(paths, wanted{kubelet, q.Busy})
 		}
 	}
-	return slices.DeleteFunc(append(paths, wanted{runtime, evidence.BusyPath(s.Failure.Error)}), func(w wanted) bool { return w.path == "" })
+	if !s.Failure.Step.Is(step.Hook) { // a hook's paths are its container's
+		paths = append(paths, wanted{runtime, evidence.BusyPath(s.Failure.Error)})
+	}
+	return slices.DeleteFunc(paths, func(w wanted) bool { return w.path == "" })
 }
 
 // usersOf leaves out a process in another mount namespace than the daemon's, as its paths mean other files.

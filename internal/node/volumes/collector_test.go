@@ -337,4 +337,9 @@ func TestPathInABusyErrorIsLookedUp(t *testing.T) {
 	if got := k.busy(failed); got.Path != rootfs || len(got.Holders) != 1 || got.Holders[0].PID != 8 {
 		t.Errorf("got %+v", got)
 	}
+	for _, f := range []evidence.Failure{{Step: step.PreStopHook, Error: failed.Failure.Error}, {Error: "umount: /run: target is busy"}} {
+		if paths := wantedBy(evidence.Snapshot{Node: &k.node, Subject: evidence.Subject{Failure: f}}); len(paths) > 0 {
+			t.Errorf("%+v has %v looked up", f, paths)
+		}
+	}
 }

@@ -90,9 +90,10 @@ type Busy struct {
 	Copy    string
 }
 
-var busyPath = regexp.MustCompile(`(?:/var(/run/[^\s:"]+)|(/[^\s:"]+))"?: (?:[Dd]evice or resource|target is) busy`)
+var busyPath = regexp.MustCompile(`(?:^|[\s"])(?:/var(/run(?:/[^\s:"/]+){2,})|((?:/[^\s:"/]+){3,}))"?: (?:[Dd]evice or resource|target is) busy`)
 
-// BusyPath returns the path that an error calls busy, if any. /var/run is a link to /run.
+// BusyPath returns the path that an error calls busy, if any. /var/run is a link to /run. A path as short as /run or
+// /var/lib is no pod's mount, and is in use on every node.
 func BusyPath(text string) string {
 	if m := busyPath.FindStringSubmatch(text); m != nil {
 		return m[1] + m[2]
