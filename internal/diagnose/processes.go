@@ -324,6 +324,9 @@ func unresponsive(s evidence.Snapshot, shim evidence.Shim) bool {
 	if shim.Silent < hangsAfter || p.Runnable() && shim.Silent < starvedFor {
 		return false
 	}
+	if shim.Unanswered == "State" && len(s.Busy.Holders) > 0 {
+		return false // it holds the task's lock for the seconds in which it retries an unmount
+	}
 	// While runc runs, a shim holds the task's lock, which State needs. That of containerd 1.6 also holds its own during
 	// a create, and then answers nothing. For the pod that is runc's fault, and statistics need only the shim's lock.
 	if s.Pod == (evidence.PodRef{}) {

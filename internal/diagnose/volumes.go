@@ -214,7 +214,7 @@ func proveVolumeOwnership(seen evidence.Snapshot) (Cause, bool) {
 	return Cause{
 		Summary:  summary,
 		Advice:   "let it finish, as no command speeds it up; with fsGroupChangePolicy: OnRootMismatch in the pod's securityContext the next start skips this, unless fsGroup or the volume's top folder changes",
-		Evidence: volumeFacts([]evidence.Volume{w.Volume}),
+		Evidence: []Fact{{Text: "the kubelet is changing the files under " + w.Path, PID: seen.Node.Kubelet.PID, Path: w.Path}},
 		Progress: progress,
 		Step:     step.VolumeSetup,
 		Since:    seen.Volumes.Began,

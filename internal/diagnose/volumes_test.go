@@ -95,6 +95,7 @@ func TestWhatHoldsABusyMountIsNamed(t *testing.T) {
 	holders := []evidence.ProcessRef{{PID: 1732, Name: "gofer"}}
 	stop := inCall(step.StopContainer, func(s *evidence.Snapshot) {
 		s.Busy = evidence.Busy{Path: "/run/rootfs", Holders: holders}
+		s.Host.Shims = []evidence.Shim{{Unanswered: "State", Silent: 2 * time.Second}} // it is retrying the unmount
 		s.Work = []evidence.Goroutine{{Role: evidence.AsRuntime, Wait: "select", Still: time.Minute, Frames: []evidence.Frame{
 			{Function: "containerd.io/server.(*criService).waitContainerStop"}, {Function: "containerd.io/server.(*criService).StopContainer"},
 		}}}
