@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -68,8 +70,7 @@ func kubeletTrails(s evidence.Snapshot) []trail {
 		return nil
 	}
 	all := trails(s, s.Work, evidence.AsKubelet)
-	_, busy := busyWorker(s)
-	needsLoop := len(s.Work) == 0 && s.Step.Is(step.Assumed) || !busy && (unadmitted(s) || stopNotBegun(s))
+	needsLoop := len(s.Work) == 0 && s.Step.Is(step.Assumed) || !syncing(s) && (unadmitted(s) || stopNotBegun(s))
 	for _, t := range trails(s, s.Node.Stacks.MainLoop, evidence.AsKubelet) {
 		if needsLoop && t.stands() {
 			all = append(all, trail{behind: t.all(), shared: "the kubelet's main loop", loop: true})
@@ -120,7 +121,7 @@ func (t trail) path(s evidence.Snapshot) (path waitfor.Path) {
 	end := t.all().last()
 	for _, b := range s.Host.Blocked {
 		if end.Wait == "syscall" && b.Of == end.Of && b.Asleep >= hangsAfter {
-			return threadPath(s, path, waitfor.Edge{To: b.Key(), Verb: waitfor.WaitsFor, Proof: waitfor.Kernel})
+			return s.Node.Host.Waits.Follow(path, waitfor.Edge{To: b.Key(), Verb: waitfor.WaitsFor, Proof: waitfor.Kernel})
 		}
 	}
 	// Go does not tell a goroutine's thread. If only one has long been asleep in a call on a file, it is likely that one.
@@ -128,7 +129,7 @@ func (t trail) path(s evidence.Snapshot) (path waitfor.Path) {
 		return v.Key.Kind != waitfor.Thread || v.Node.PID != end.Of.PID || v.Node.For < hangsAfter
 	})
 	if end.Wait == "syscall" && !end.In("os/exec.") && len(threads) == 1 {
-		return threadPath(s, path, waitfor.Edge{To: threads[0].Key, Verb: waitfor.WaitsFor, Proof: waitfor.Guess})
+		return s.Node.Host.Waits.Follow(path, waitfor.Edge{To: threads[0].Key, Verb: waitfor.WaitsFor, Proof: waitfor.Guess})
 	}
 	return path
 }
@@ -140,11 +141,7 @@ func inLockOrSyscall(g evidence.Goroutine) bool {
 
 // criCall returns the CRI method that the kubelet's goroutine is calling, if any.
 func criCall(g evidence.Goroutine) step.Name {
-	f, calls := g.FrameIn("v1.(*runtimeServiceClient).", "v1.(*imageServiceClient).")
-	if !calls {
-		return ""
-	}
-	return step.Name(f.Function[strings.LastIndexByte(f.Function, '.')+1:])
+	return step.Name(methodOf(g, "v1.(*runtimeServiceClient).", "v1.(*imageServiceClient)."))
 }
 
 // blockedIn words a trail that stands still, for the program that it starts in.
@@ -174,10 +171,7 @@ func blockedIn(s evidence.Snapshot, program string, t trail) Cause {
 }
 
 func whoseWork(s evidence.Snapshot, g evidence.Goroutine) string {
-	if g.Pod != "" && g.Pod != s.Pod.UID {
-		return "another pod"
-	}
-	return "other work"
+	return cmp.Or(when(g.Pod != "" && g.Pod != s.Pod.UID, "another pod"), "other work")
 }
 
 // functionOf returns the innermost frame of the program's own code.
@@ -192,13 +186,7 @@ func goroutineTitle(s evidence.Snapshot, g evidence.Goroutine) string {
 }
 
 func goroutineFact(s evidence.Snapshot, g evidence.Goroutine) Fact {
-	text := goroutineTitle(s, g)
-	if !moving(g) {
-		text += " has not moved for " + safetext.Duration(g.Still)
-	}
-	if g.Holds {
-		text += "; it appears to hold the lock"
-	}
+	text := goroutineTitle(s, g) + when(!moving(g), " has not moved for "+safetext.Duration(g.Still)) + when(g.Holds, "; it appears to hold the lock")
 	return Fact{Text: text, PID: g.Of.PID}
 }
 
@@ -237,8 +225,8 @@ func stackFacts(s evidence.Snapshot) (facts []Fact) {
 func while(t goroutines) string {
 	for _, g := range slices.Backward(t) {
 		for _, f := range g.Frames {
-			if i := slices.IndexFunc(places, func(p place) bool { return strings.Contains(f.Function, p.function) }); i >= 0 {
-				return " while " + places[i].words
+			if p, listed := find(places, func(p place) bool { return f.In(p.function) }); listed {
+				return " while " + p.words
 			}
 		}
 	}
@@ -272,4 +260,93 @@ func awaited(g evidence.Goroutine) (what, advice string) {
 		return "a socket or a pipe", ""
 	}
 	return "another part of itself", ""
+}
+
+// Parts of the names of the runtime's functions.
+const (
+	snapshotRecords = "/metadata.(*snapshotter)."
+	databaseWrite   = "/metadata.(*DB).Update"
+	nriAdaptation   = "/nri/pkg/adaptation.(*Adaptation)."
+)
+
+// sharedWaits are the locks and loops for which a pod's goroutine waits without a pointer that leads to their holder.
+var sharedWaits = []struct {
+	name string
+	loop bool
+	// waits tells the goroutine that needs it, and holds the one that keeps it from that.
+	waits func(s evidence.Snapshot, g evidence.Goroutine) bool
+	holds func(s evidence.Snapshot, waiter, g evidence.Goroutine) bool
+}{
+	{"the node's one NRI lock", false, queuesIn(nriAdaptation, "/nri.(*local)."),
+		func(_ evidence.Snapshot, _, g evidence.Goroutine) bool { return callTo(evidence.NRIPlugin, g) != "" }},
+	{"the lock on containerd's database", false, queuesIn("bbolt.(*DB).beginRWTx", databaseWrite),
+		func(_ evidence.Snapshot, waiter, g evidence.Goroutine) bool {
+			return callTo(evidence.Snapshotter, g) != "" && g.In(databaseWrite) && waiter.In(databaseWrite)
+		}},
+	{"containerd's lock on the snapshotter", false, queuesIn(snapshotRecords), keepsSnapshotter},
+	// Every sync waits for the next relist, so two looks can find two such waits. It is one only if the relist stands too.
+	{"the kubelet's relist (PLEG)", true, func(_ evidence.Snapshot, g evidence.Goroutine) bool { return g.In(").GetNewerThan") }, runs("PLEG).Relist")},
+	{"the volume manager's one populator", true, awaitsVolumeManager, runs("Populator).populatorLoop")},
+	{"the volume manager's one reconciler", true, awaitsVolumeManager, runs("reconciler).reconcile")},
+}
+
+// withSharedWait leads the trail on to the holder of one of those, if that stands still.
+func (t trail) withSharedWait(s evidence.Snapshot) trail {
+	waiter, others := t.own.last(), s.Node.Stacks.Kubelet
+	if waiter.Role == evidence.AsRuntime {
+		others = s.Node.Stacks.Runtime
+	}
+	for _, shared := range sharedWaits {
+		if !shared.waits(s, waiter) {
+			continue
+		}
+		var holder evidence.Goroutine
+		for _, g := range others {
+			if g.Still > holder.Still && shared.holds(s, waiter, g) {
+				holder = g
+			}
+		}
+		if !moving(holder) {
+			return trail{t.own, goroutines{holder}, shared.name, shared.loop}
+		}
+	}
+	return t
+}
+
+// queuesIn tells a goroutine that waits for a lock which a function with one of these parts in its name wants.
+func queuesIn(parts ...string) func(evidence.Snapshot, evidence.Goroutine) bool {
+	return func(_ evidence.Snapshot, g evidence.Goroutine) bool {
+		return g.In("sync.(*Mutex).Lock", "sync.(*Mutex).lockSlow", "sync.(*RWMutex).", "sync.runtime_Semacquire") &&
+			functionOf(g).In(parts...)
+	}
+}
+
+func runs(function string) func(evidence.Snapshot, evidence.Goroutine, evidence.Goroutine) bool {
+	return func(_ evidence.Snapshot, _, g evidence.Goroutine) bool { return g.In(function) }
+}
+
+// keepsSnapshotter goes by the garbage collector: it takes this lock alone, and all wait behind it while it waits for any other call.
+func keepsSnapshotter(s evidence.Snapshot, waiter, g evidence.Goroutine) bool {
+	call := callTo(evidence.Snapshotter, g)
+	if call == "" || call == "Cleanup" || !g.In(snapshotRecords+"createSnapshot", snapshotRecords+"Commit", snapshotRecords+"Update", snapshotRecords+"garbageCollect") {
+		return false
+	}
+	plugin := calledBy(s, evidence.Snapshotter, g)
+	wanted, _ := waiter.FrameIn(snapshotRecords)
+	return slices.Contains(wanted.Names, plugin.Name) || usesSnapshotter(s, plugin)
+}
+
+// awaitsVolumeManager tells the worker of a pod whose volumes the kubelet has not turned to: none is there, and none has failed.
+func awaitsVolumeManager(s evidence.Snapshot, g evidence.Goroutine) bool {
+	if _, failed := loggedFailure(s); failed || s.API == nil || !g.In(").WaitForAttachAndMount") {
+		return false
+	}
+	return !slices.ContainsFunc(evidence.NeededVolumes(s.API), func(v *corev1.Volume) bool {
+		return v.HostPath == nil && !slices.ContainsFunc(s.Volumes.Unready, func(u evidence.Volume) bool { return u.Name == v.Name && u.State == evidence.VolumeAbsent })
+	})
+}
+
+// behindLoop reports whether the pod waits for one of the kubelet's loops, and that stands still.
+func behindLoop(s evidence.Snapshot) bool {
+	return slices.ContainsFunc(trails(s, s.Work, evidence.AsKubelet), func(t trail) bool { return t.loop })
 }

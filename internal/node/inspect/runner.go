@@ -2,14 +2,26 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/internal/node/cri"
+	"github.com/crilens/crilens/internal/node/goroutines"
+	"github.com/crilens/crilens/internal/node/host"
+	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/logs"
+	"github.com/crilens/crilens/internal/node/plugins"
 	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/pulls"
+	"github.com/crilens/crilens/internal/node/resources"
 	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/node/volumes"
 	"github.com/crilens/crilens/internal/pod/evidence"
 )
 
@@ -20,6 +32,7 @@ const overrun = 3 * time.Second
 type Collector interface {
 	// Gather reads, and changes nothing, not even in. It returns what it has when ctx ends. add, if not nil, writes that
 	// into the inspection. An error says that some evidence is missing. All collectors of an inspection share the view.
+	// add does no I/O, and is not called beside Gather unless the collector runs in the background.
 	Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error)
 }
 
@@ -158,4 +171,77 @@ func cpuTime() time.Duration {
 	var used unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // It fails only for an unknown clock.
 	return time.Duration(used.Nano())
+}
+
+// staleAfter is how long a background collector's evidence stands in for later evidence that has not come.
+const staleAfter = 15 * time.Second
+
+// A background collector does not watch its time, as any of its reads can block. Its latest evidence serves until it
+// has more, so that must go by pods and not by the order of the steps.
+type background struct {
+	try.One[gathered]
+	inner Collector
+	// gap is the least time from one costly Gather to the next. One that adds nothing has cost nothing.
+	gap time.Duration
+}
+
+func inBackground(gap time.Duration, co Collector) Collector { return &background{inner: co, gap: gap} }
+
+// Gather implements Collector.
+func (b *background) Gather(ctx context.Context, view *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
+	if last, ended := b.Latest(); last.add == nil || time.Since(ended) >= b.gap {
+		b.Start(nil, func() (g gathered) {
+			g.add, g.err = b.inner.Gather(ctx, view, in)
+			return g
+		})
+	}
+	b.Wait(ctx)
+	if last, ended := b.Latest(); time.Since(ended) <= staleAfter {
+		return last.add, last.err
+	}
+	return nil, errors.New("it has not ended in time")
+}
+
+// Each stage has a part of the inspection's time.
+const (
+	listLimit, stackLimit = 400 * time.Millisecond, 500 * time.Millisecond
+	readLimit             = (evidence.InspectionLimit - listLimit - stackLimit) / 2
+)
+
+// searchGap spaces the collectors that search all processes, or connect to each plugin.
+const searchGap = 5 * time.Second
+
+// Stages has all the collectors. The first stage lists what the node should have, the second reads how that is doing, and
+// the third looks into the processes that the second has found. The last needs their stacks to tell whose a pull is,
+// and the logs for the paths that are busy.
+// What a collector has left outstanding ends with ctx.
+func Stages(ctx context.Context, cfg *config.Config, api volumes.API, nodeLease kubelet.LeaseLookup) []Stage {
+	return []Stage{
+		{listLimit, []Named{
+			{"runtime", cri.New(cfg.RuntimeEndpoint)},
+			{"snapshotters", plugins.NewSnapshotters(cfg.RuntimeEndpoint)},
+			{"nri", inBackground(searchGap, &plugins.NRI{Endpoint: cfg.RuntimeEndpoint})},
+			{"lease", &kubelet.LeaseCollector{Lookup: nodeLease}},
+			{"credential-providers", inBackground(0, &plugins.Credentials{})},
+			{"device-plugins", inBackground(2*searchGap, plugins.Devices{})},
+			{"claims", volumes.NewClaims(api)},
+			{"drivers", inBackground(0, &plugins.Drivers{})},
+		}},
+		{readLimit, []Named{
+			{"processes", host.New(ctx)},
+			{"ports", host.NewPorts()},
+			{"volumes", volumes.New(ctx)},
+			{"limits", inBackground(0, &resources.Limits{})},
+			{"systemd", host.NewSystemd(ctx)},
+		}},
+		{stackLimit, []Named{
+			{"goroutines", goroutines.New(cfg.Probes.Goroutines)},
+			{"resources", resources.New()},
+			{"logs", logs.New(cfg.Probes.Logs)},
+		}},
+		{readLimit, []Named{
+			{"pulls", pulls.New(cfg.RuntimeEndpoint, cmp.Or(cfg.ImageEndpoint, cfg.RuntimeEndpoint))},
+			{"busy-mounts", inBackground(searchGap, volumes.Busy{})},
+		}},
+	}
 }

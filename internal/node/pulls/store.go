@@ -1,10 +1,11 @@
 package pulls
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
+	_ "crypto/sha256" // digests are computed with whichever hashes are linked in
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,8 @@ import (
 
 	content "github.com/containerd/containerd/api/services/content/v1"
 	leases "github.com/containerd/containerd/api/services/leases/v1"
+	"github.com/opencontainers/image-spec/identity"
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -112,10 +115,7 @@ func (s *store) read(ctx context.Context, conn grpc.ClientConnInterface, socket 
 	}
 	var held []*lease
 	for _, listed := range listed.GetLeases() {
-		l := s.leases[listed.GetID()]
-		if l == nil {
-			l = &lease{id: listed.GetID(), created: listed.GetCreatedAt().AsTime(), blobs: map[string]*content.Info{}, manifests: map[string]*manifest{}}
-		}
+		l := cmp.Or(s.leases[listed.GetID()], &lease{id: listed.GetID(), created: listed.GetCreatedAt().AsTime(), blobs: map[string]*content.Info{}, manifests: map[string]*manifest{}})
 		if !l.created.Before(started) {
 			held = append(held, l)
 		}
@@ -224,17 +224,15 @@ func readBlob(ctx context.Context, contentService content.ContentClient, info *c
 	if err != nil {
 		return nil, err
 	}
-	var blob bytes.Buffer
-	for {
-		part, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return blob.Bytes(), nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		blob.Write(part.GetData())
+	var blob []byte
+	part, err := stream.Recv()
+	for ; err == nil; part, err = stream.Recv() {
+		blob = append(blob, part.GetData()...)
 	}
+	if errors.Is(err, io.EOF) {
+		return blob, nil
+	}
+	return nil, err
 }
 
 // digestOf takes the digest from a ref such as "layer-sha256:…" or "layer-name@sha256:…".
@@ -268,8 +266,7 @@ func fingerprint(held []*lease, ingests map[string]*content.Status) string {
 		lines = append(lines, fmt.Sprintf("%q is at %d", ingest.GetRef(), ingest.GetOffset()))
 	}
 	slices.Sort(lines)
-	sum := sha256.Sum256([]byte(strings.Join(lines, "\n")))
-	return hex.EncodeToString(sum[:16])
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
 }
 
 // nextDownloads follows the previous inspection's value with this one's. Counting from an inspection, rather than from
@@ -281,4 +278,50 @@ func nextDownloads(previous evidence.Downloads, fingerprint string, now time.Tim
 		next.Since = now.Add(previous.Since.Sub(now))
 	}
 	return next
+}
+
+const (
+	// maxLayers is far more than any snapshotter can stack.
+	maxLayers = 1024
+	// maxLayerSize keeps the sum of the sizes that a manifest claims from overflowing.
+	maxLayerSize = 1 << 44
+)
+
+// manifest is the layers of an image, lowest first.
+type manifest struct {
+	layers     []layer
+	configured bool
+}
+
+type layer struct {
+	Digest string `json:"digest"`
+	Size   int64  `json:"size"`
+	// chain names the snapshot that the layer is unpacked into. It comes from the image's config.
+	chain string
+}
+
+// parseManifest returns an empty manifest for a document that is none, or that is past the limits.
+func parseManifest(document []byte) *manifest {
+	var parsed struct {
+		Layers []layer `json:"layers"`
+	}
+	badSize := func(l layer) bool { return l.Size < 0 || l.Size > maxLayerSize }
+	if json.Unmarshal(document, &parsed) != nil || len(parsed.Layers) > maxLayers || slices.ContainsFunc(parsed.Layers, badSize) {
+		return &manifest{}
+	}
+	return &manifest{layers: parsed.Layers}
+}
+
+// configure takes the layers' chain IDs from the image's config, and nothing else: it also holds the environment.
+func (m *manifest) configure(document []byte) {
+	m.configured = true
+	var parsed struct {
+		RootFS oci.RootFS `json:"rootfs"`
+	}
+	if json.Unmarshal(document, &parsed) != nil || len(parsed.RootFS.DiffIDs) != len(m.layers) {
+		return
+	}
+	for i, chain := range identity.ChainIDs(parsed.RootFS.DiffIDs) {
+		m.layers[i].chain = chain.String()
+	}
 }

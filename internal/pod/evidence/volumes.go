@@ -1,6 +1,8 @@
 package evidence
 
 import (
+	"regexp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,8 +79,26 @@ type Volume struct {
 	Filesystem string
 	// Silent is for how long it has been in the state VolumeSilent.
 	Silent time.Duration
-	// Users are processes of the node that have something in it open, and so keep a deleted pod's mount busy.
-	Users []ProcessRef
+}
+
+// Busy is what keeps a mount from being removed. It is zero if nothing was found.
+type Busy struct {
+	Path string
+	// Holders have a file or a directory of the mount in use. If Copy is set, nothing is mounted at Path any more, and the
+	// one holder has the mount at Copy in its mount namespace.
+	Holders []ProcessRef
+	Copy    string
+}
+
+var busyPath = regexp.MustCompile(`(?:^|[\s"])(?:/var(/run(?:/[^\s:"/]+){2,})|((?:/[^\s:"/]+){3,}))"?: (?:[Dd]evice or resource|target is) busy`)
+
+// BusyPath returns the path that an error calls busy, if any. /var/run is a link to /run. A path as short as /run or
+// /var/lib is no pod's mount, and is in use on every node.
+func BusyPath(text string) string {
+	if m := busyPath.FindStringSubmatch(text); m != nil {
+		return m[1] + m[2]
+	}
+	return ""
 }
 
 // OwnershipWalk is the kubelet's pass over every file of a volume.
@@ -88,9 +108,7 @@ type OwnershipWalk struct {
 	// Share is an estimate of how much is done, from 0 to 1, and Left of the time to go; zero if there is none.
 	Share float64
 	Left  time.Duration
-	// At is the file or directory that the kubelet has reached, relative to Path.
-	At string
-	// Idle is for how long it has been there.
+	// Idle is for how long the kubelet has changed no file.
 	Idle time.Duration
 }
 
@@ -101,23 +119,20 @@ func Finished(pod *corev1.Pod) bool {
 }
 
 // NeededVolumes returns the volumes that a container uses. The kubelet sets up no others.
-func NeededVolumes(pod *corev1.Pod) []*corev1.Volume {
-	used := map[string]bool{}
-	for _, c := range Containers(pod) {
-		for _, mount := range c.VolumeMounts {
-			used[mount.Name] = true
-		}
-		for _, device := range c.VolumeDevices {
-			used[device.Name] = true
-		}
-	}
-	var volumes []*corev1.Volume
+func NeededVolumes(pod *corev1.Pod) (volumes []*corev1.Volume) {
+	containers := Containers(pod)
 	for i := range pod.Spec.Volumes {
-		if used[pod.Spec.Volumes[i].Name] {
-			volumes = append(volumes, &pod.Spec.Volumes[i])
+		if v := &pod.Spec.Volumes[i]; slices.ContainsFunc(containers, func(c corev1.Container) bool { return Uses(c, v.Name) }) {
+			volumes = append(volumes, v)
 		}
 	}
 	return volumes
+}
+
+// Uses reports whether the container has the volume, as a mount or as a device.
+func Uses(c corev1.Container, volume string) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume }) ||
+		slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume })
 }
 
 // VolumeOf names a volume, and reports whether the volume needs a mount to be ready, as opposed to just its directory. Kind is empty
