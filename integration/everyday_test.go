@@ -149,6 +149,23 @@ func TestEverydayFaultsAreNamedAboveThePod(t *testing.T) {
 		})
 	}
 	c.waitSays(c.tenant, []string{"status"}, "quota (Deployment) has 1 of 3 pods Ready", "evicted:", "late (Job) has failed (DeadlineExceeded)")
+	n.Eventually("the faults that waiting will not mend are marked, and no others", func() error {
+		lasting := map[string]bool{}
+		for _, group := range pluginJSON[pluginStatus](c, c.tenant, "status").Causes {
+			for _, owner := range group.Owners {
+				lasting[owner.Name] = group.Lasting
+			}
+		}
+		for name, want := range map[string]bool{
+			"no-config": true, "no-key": true, "no-image": true, "no-program": true, "no-class": true, "privileged": true, "crashing": true,
+			"quota": false, "selector": false, "unready": false, "no-provisioner": false,
+		} {
+			if lasting[name] != want {
+				return fmt.Errorf("%s is wrong in %v", name, lasting)
+			}
+		}
+		return nil
+	})
 	for _, pod := range pluginJSON[pluginStatus](c, c.tenant, "status").Pods {
 		if slices.Contains([]string{"wrong-port", "sidecar", "failing", "refused", "bad-hook"}, pod.Owner.Name) {
 			ref := n.Pod(pod.Pod.Name)

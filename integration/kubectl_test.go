@@ -32,6 +32,7 @@ type (
 	}
 	pluginGroup struct {
 		Code, Node string
+		Lasting    bool
 		Pods       []struct{ Name string }
 		Owners     []pluginOwner
 		Nodes      []string

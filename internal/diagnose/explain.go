@@ -18,7 +18,14 @@ const maxEvidence = 12
 // Explain returns the deepest cause that the snapshot proves, or Unknown with what was seen. A pod that runs is in no
 // step, and only its status is judged.
 func Explain(s evidence.Snapshot) Cause {
-	if cause, unready := ExplainAtRest(s); unready {
+	atRest := s
+	if s.Step == step.Readiness {
+		atRest.Step = ""
+	}
+	if cause, unready := ExplainAtRest(atRest); unready {
+		if s.Step == step.Readiness {
+			cause.Traits &^= Silent | Benign // it has a budget, so the operator wants to hear of it
+		}
 		return cause
 	}
 	cause, proven := firstProven(kinds, withoutUnwitnessedPull(s))

@@ -173,6 +173,8 @@ func withAdvice(s evidence.Snapshot, cause Cause, known errtable.Error) Cause {
 	cause.Advice, cause.Command = known.Advice, cmp.Or(commandFor(s, known), podEvents(s))
 	if known.OnNode {
 		cause.Advice, cause.OperatorAdvice = "ask the node's operator to "+known.Advice, known.Advice
+	} else if !known.Passes {
+		cause.Traits |= Lasting
 	}
 	return cause
 }

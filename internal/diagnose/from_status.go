@@ -3,10 +3,12 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -34,6 +36,15 @@ func ExplainAtRest(s evidence.Snapshot) (Cause, bool) {
 // FromStatus returns a cause that the API server proves by itself, for those who cannot see the pod's node. It makes the
 // evidence that the node would have, and tries the same rules. The pod must be trimmed as the observer's is.
 func FromStatus(pod *corev1.Pod, events []evidence.Event, now time.Time) (Cause, bool) {
+	cause, ok := fromStatus(pod, events, now)
+	// A program may fail once or twice only because what it needs is still starting.
+	if cause.Is(Silent) && !cause.Is(Benign) && evidence.StatusOf(pod, cause.Container).RestartCount >= evidence.LoopsAfter {
+		cause.Traits |= Lasting
+	}
+	return cause, ok
+}
+
+func fromStatus(pod *corev1.Pod, events []evidence.Event, now time.Time) (Cause, bool) {
 	ref := evidence.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}
 	held := &evidence.RuntimePod{}
 	for _, c := range evidence.Containers(pod) {
@@ -128,6 +139,11 @@ func fromLastEvent(s evidence.Snapshot) (Cause, bool) {
 		}
 	}
 	cause, ok := firstProven(only("network-not-ready", "volume-not-attached", "volume-not-ready", "retry-loop", "step-failed"), s)
+	if _, reason, _ := strings.Cut(e.Error, " : "); failed == step.VolumeSetup {
+		if known, isKnown := errtable.Match(reason); isKnown && !known.OnNode {
+			cause.Traits |= Lasting
+		}
+	}
 	cause.Evidence, cause.Quotes = nil, s.Quotes // the rule's own speaks of the node
 	return cause, ok
 }

@@ -204,7 +204,8 @@ func proveCNIHung(s evidence.Snapshot) (Cause, bool) {
 	path := pathFrom(s, head)
 	cause.Summary = fmt.Sprintf("CNI plugin %s (%s) %s", head.Name, head.Verb, waitOf(s, path))
 	cause.Advice = "ask the node's operator to check the network plugin; the pod's spec is not at fault"
-	cause.Culprit, cause.Step = "cni:"+cmp.Or(head.Plugin, head.Name), step.RunPodSandbox
+	cause.Part = "CNI plugin " + safetext.Name(cmp.Or(head.Plugin, head.Name))
+	cause.Culprit, cause.Step = cause.Part, step.RunPodSandbox
 	// A DEL also cleans up after a failed ADD, within RunPodSandbox.
 	if head.Verb == "DEL" && (s.Deleting || len(s.InRuntime().Sandboxes) > 0) {
 		cause.Step = step.StopPodSandbox

@@ -59,6 +59,9 @@ func pullCause(p evidence.Pull, summary, advice string) Cause {
 		Progress: &Progress{Phase: string(p.Phase), Done: done, Total: total, Unit: "bytes"},
 		Step:     step.PullImage, Since: p.Since,
 	}
+	if p.Phase != evidence.PullUnseen && p.Phase != evidence.PullInQueue {
+		c.Part = string(p.Phase)
+	}
 	if p.Sandbox {
 		c.Step = step.RunPodSandbox
 	}

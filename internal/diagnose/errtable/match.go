@@ -21,6 +21,8 @@ type Row struct {
 	Vague bool
 	// OnNode is set if only the node's operator can follow Advice.
 	OnNode bool
+	// Passes is set if waiting may mend an error that is not OnNode. The others take a change of the pod or of what it names.
+	Passes bool
 	// Agent is set if the error is likely that of the network's own pod on the node.
 	Agent bool
 	// Command only looks. It is for a shell, once {namespace}, {pod}, {node}, {host} and {hostname} are filled in.

@@ -51,7 +51,7 @@ var table = []Row{
 		Means:  "the registry denies access, as some also do for a repository that does not exist",
 		Advice: "check the image's name, and that the pod has a pull secret with a valid login for this registry", Command: showSecrets,
 	}, {
-		Name: "registry-limit", during: pulling, pattern: status + `429 `,
+		Name: "registry-limit", during: pulling, pattern: status + `429 `, Passes: true,
 		Means: "the registry limits the rate of pulls, and has answered 429 Too Many Requests",
 		Advice: "wait for the limit to pass, or pull through a mirror; a login often has a higher limit, " +
 			"so see whether the pod has a pull secret", Command: showSecrets,
