@@ -57,7 +57,7 @@ type Config struct {
 // Tracing says where spans go. Where a field is empty, the standard OTEL_* variables decide.
 type Tracing struct {
 	Endpoint string
-	Protocol string // "grpc" or "http/protobuf"
+	Protocol string // "grpc", "http/protobuf" or "http/json"
 }
 
 // Events says what is written to the API server.

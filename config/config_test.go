@@ -175,7 +175,7 @@ var mistakes = map[string]string{
 	"metricsAddress: 9464":                            `is not HOST:PORT`,
 	"tracing: {endpoint: 'ftp://x'}":                  `is not HOST:PORT or an http`,
 	"tracing: {endpoint: 'http://a:hunter2@x'}":       `must not hold credentials`,
-	"tracing: {protocol: udp}":                        `neither grpc nor`,
+	"tracing: {protocol: udp}":                        `none of grpc,`,
 	`nodeName: "a\e[2Jb"`:                             `"a?[2Jb" has characters that cannot be printed`,
 	"overrides: [{budgets: {Status: 1s}}]":            `overrides[0]: an override needs a match`,
 	"overrides: [{match: {namespaces: ['a[']}}]":      `overrides[0].match.namespaces[0]: "a[" is not the name of one namespace`,

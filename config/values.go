@@ -102,12 +102,12 @@ func collectorAddress(s string) (string, error) {
 
 func otlpProtocol(s string) (string, error) {
 	switch strings.ToLower(s) {
-	case "grpc":
-		return "grpc", nil
+	case "grpc", "http/json":
+		return strings.ToLower(s), nil
 	case "http", "http/protobuf":
 		return "http/protobuf", nil
 	}
-	return "", fmt.Errorf("%s is neither grpc nor http/protobuf", quote(s))
+	return "", fmt.Errorf("%s is none of grpc, http/protobuf and http/json", quote(s))
 }
 
 func parseBool(s string) (bool, error) {

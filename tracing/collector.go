@@ -48,8 +48,8 @@ func otlpEnv(suffix string, overrides ...string) string {
 
 // A collector is where spans go. The URL's scheme says whether to use TLS, for gRPC too.
 type collector struct {
-	url  string
-	grpc bool
+	url        string
+	grpc, json bool
 	// ignored is set if the endpoint had a login or a query, which url lacks.
 	ignored bool
 }
@@ -80,10 +80,12 @@ func findCollector(endpoint, protocol string) (collector, error) {
 	case "grpc":
 		c.grpc = true
 	case "http", "http/protobuf":
+	case "http/json":
+		c.json = true
 	case "":
 		c.grpc = base == "" && (u.Port() == grpcPort || bare && u.Port() != httpPort)
 	default:
-		return collector{}, fmt.Errorf("the OTLP protocol %q is neither grpc nor http/protobuf", protocol)
+		return collector{}, fmt.Errorf("the OTLP protocol %q is none of grpc, http/protobuf and http/json", protocol)
 	}
 
 	port := httpPort
@@ -110,7 +112,11 @@ func (c collector) dial(ctx context.Context) (sdk.SpanExporter, error) {
 		Enabled: true, InitialInterval: 500 * time.Millisecond, MaxInterval: 2 * time.Second, MaxElapsedTime: exportTimeout / 2,
 	}
 	if !c.grpc {
-		return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(c.url), otlptracehttp.WithRetry(otlptracehttp.RetryConfig(retry)))
+		encoding := otlptracehttp.EncodingProtobuf
+		if c.json {
+			encoding = otlptracehttp.EncodingJSON
+		}
+		return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(c.url), otlptracehttp.WithEncoding(encoding), otlptracehttp.WithRetry(otlptracehttp.RetryConfig(retry)))
 	}
 	// By default gRPC would ignore a collector that has come back for up to two minutes.
 	redial := backoff.DefaultConfig

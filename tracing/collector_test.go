@@ -93,7 +93,7 @@ func TestEndpointsAsPeopleWriteThem(t *testing.T) {
 
 func TestBadCollector(t *testing.T) {
 	setEnv(t, "")
-	for _, o := range []Options{{Endpoint: "ftp://me:hunter2@x"}, {Endpoint: "http://me:1/hunter2@x"}, {Endpoint: "x:y"}, {Endpoint: "x", Protocol: "http/json"}} {
+	for _, o := range []Options{{Endpoint: "ftp://me:hunter2@x"}, {Endpoint: "http://me:1/hunter2@x"}, {Endpoint: "x:y"}, {Endpoint: "x", Protocol: "thrift"}} {
 		if _, err := New(o); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%+v: error = %v", o, err)
 		}

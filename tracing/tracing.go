@@ -30,7 +30,7 @@ const (
 type Options struct {
 	// Endpoint is HOST[:PORT], which is plain text, or an http:// or https:// URL.
 	Endpoint string
-	// Protocol is "grpc" or "http/protobuf". If nothing says which, the endpoint's port and form decide.
+	// Protocol is "grpc", "http/protobuf" or "http/json". If nothing says which, the endpoint's port and form decide.
 	Protocol string
 	// Node and Version describe the sender.
 	Node, Version string

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
 )
 
@@ -91,7 +90,7 @@ func (r *Route) takesNewCalls(pid int, t *timeline.Timeline, now time.Time) bool
 	}
 	// A runtime that answers nothing leaves the kubelet no new call to make.
 	for s := range t.Calls() {
-		if s.Call.Method == "Status" || s.Call.Method == step.ListPodSandbox {
+		if s.Call.Method == "Status" || s.Call.Method.Relists() {
 			return true
 		}
 	}

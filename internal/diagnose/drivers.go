@@ -228,12 +228,16 @@ func workerIsElsewhere(s evidence.Snapshot) bool {
 
 // unprepared returns the claims that the kubelet has asked for in vain. It records none while a driver is missing.
 func unprepared(s evidence.Snapshot) []evidence.DeviceClaim {
-	if len(s.Recorded) > 0 {
-		return slices.DeleteFunc(slices.Clone(s.Recorded), func(c evidence.DeviceClaim) bool { return c.Prepared })
+	// A driver may prepare a claim and return no device, so the lack of one counts only if something else has gone wrong.
+	_, failed := loggedFailure(s)
+	claims := s.Recorded
+	if len(claims) == 0 {
+		claims, failed = s.Allocated, false
 	}
-	return slices.DeleteFunc(slices.Clone(s.Allocated), func(c evidence.DeviceClaim) bool {
+	return filter(claims, func(c evidence.DeviceClaim) bool {
 		_, missing := missingDriver(s, evidence.DRADriver, c.Driver, "")
-		return !missing
+		driver, _ := s.Node.Plugin(evidence.DRADriver, c.Driver)
+		return !c.Prepared && (failed || missing || driver.Process.Halted())
 	})
 }
 

@@ -46,6 +46,9 @@ func csiCall(method string, names ...string) []evidence.Goroutine {
 }
 
 func TestCausesOfDrivers(t *testing.T) {
+	failing := func(s *evidence.Snapshot) {
+		s.Quotes = []evidence.Quote{{Source: evidence.KubeletLog, Fails: true, Count: 1, Last: s.Node.Now}}
+	}
 	type snapshot = evidence.Snapshot
 	calling := func(method string, names ...string) func(*snapshot) {
 		return func(s *snapshot) { s.Node.Stacks.Kubelet = csiCall(method, names...) }
@@ -105,10 +108,11 @@ func TestCausesOfDrivers(t *testing.T) {
 		{"not attached", []func(*snapshot){func(s *snapshot) {
 			s.Claims["data"], s.Node.Plugins[0].Process.Stopped = evidence.PersistentVolume{Unattached: true}, true
 		}}, "volume-not-attached", "volume data"},
-		{"claim fails", []func(*snapshot){claiming("gpu")}, "device-not-prepared", "DRA driver gpu has not prepared ResourceClaim c"},
+		{"claim got no device", []func(*snapshot){claiming("gpu")}, "", ""},
+		{"claim fails", []func(*snapshot){claiming("gpu"), failing}, "device-not-prepared", "DRA driver gpu has not prepared ResourceClaim c"},
 		{"claim is prepared", []func(*snapshot){claiming("gpu"), func(s *snapshot) { s.Recorded[0].Prepared = true }}, "", ""},
 		{"claim needed no device", []func(*snapshot){claiming("gpu"), working("kuberuntime.createPodSandbox")}, "", ""},
-		{"one of two fails", []func(*snapshot){claiming("gpu", "nic")}, "device-not-prepared", "one of their DRA drivers"},
+		{"one of two fails", []func(*snapshot){claiming("gpu", "nic"), failing}, "device-not-prepared", "one of their DRA drivers"},
 		{"one of two hangs", []func(*snapshot){claiming("gpu", "nic"), working("cm/dra/plugin.(*DRAPlugin).NodePrepareResources", "nic", "gpu")}, "device-not-prepared", "nic has not answered"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

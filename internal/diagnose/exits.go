@@ -111,7 +111,7 @@ func backingOff(s evidence.Snapshot) (string, bool) {
 	}
 	reason, ok := waitingFor(s, "CrashLoopBackOff", "RunContainerError", "PostStartHookError")
 	// Between syncs the kubelet leaves the status at the exit itself.
-	if !ok && (status.State.Terminated == nil || status.RestartCount == 0) {
+	if exit := status.State.Terminated; !ok && (exit == nil || status.RestartCount == 0 || !evidence.Restarts(s.API, s.Container, cmp.Or(exit.ExitCode, exitKilled))) {
 		return "", false
 	}
 	exit := lastExit(s)
@@ -176,7 +176,7 @@ func proveSidecarRunning(s evidence.Snapshot) (Cause, bool) {
 	cause := Cause{WaitsFor: "a container to end"}
 	var ended, running []string
 	for _, c := range s.API.Status.ContainerStatuses {
-		if exit := c.State.Terminated; exit != nil && exit.ExitCode == 0 {
+		if exit := c.State.Terminated; exit != nil && exit.ExitCode == 0 && !evidence.Restarts(s.API, c.Name, 0) {
 			ended, cause.Since = append(ended, c.Name), exit.FinishedAt.Time
 		} else if c.State.Running != nil {
 			running = append(running, c.Name)
@@ -206,8 +206,8 @@ func proveContainerFailed(s evidence.Snapshot) (Cause, bool) {
 		s.Container = c.Name
 		exit := evidence.StatusOf(s.API, c.Name).State.Terminated
 		// The kubelet makes up an exit for a container that it has lost track of, and itself kills a sidecar.
-		if exit == nil || exit.ExitCode == 0 && !oomKilled(s) || exit.Reason == "ContainerStatusUnknown" || evidence.Sidecar(&c) ||
-			s.API.Spec.RestartPolicy != corev1.RestartPolicyNever {
+		if exit == nil || exit.ExitCode == 0 && !oomKilled(s) || exit.Reason == "ContainerStatusUnknown" ||
+			evidence.Restarts(s.API, c.Name, cmp.Or(exit.ExitCode, exitKilled)) {
 			continue
 		}
 		cause := Cause{

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -185,7 +186,7 @@ func commandFor(s evidence.Snapshot, known errtable.Error) string {
 		return showSpec(s, s.Container, known.Field)
 	}
 	host, node := cmp.Or(known.Host, evidence.RegistryOf(cmp.Or(s.Failure.Image, s.Image))), ""
-	hostname, _, _ := strings.Cut(host, ":")
+	hostname := (&url.URL{Host: host}).Hostname()
 	if s.API != nil {
 		node = s.API.Spec.NodeName
 	}

@@ -3,12 +3,10 @@ package diagnose
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 )
@@ -85,7 +83,7 @@ func fromContainer(s evidence.Snapshot, c corev1.Container) (Cause, bool) {
 		}
 		return firstProven(only("crash-loop", "init-running"), s)
 	case state.Terminated == nil && state.Waiting == nil,
-		state.Terminated != nil && state.Terminated.ExitCode == 0 && !evidence.Sidecar(&c) && (evidence.IsInit(s.API, c.Name) || s.API.Spec.RestartPolicy != corev1.RestartPolicyAlways):
+		state.Terminated != nil && state.Terminated.ExitCode == 0 && !evidence.Restarts(s.API, c.Name, 0):
 		return Cause{}, false // it runs, or has done its work
 	}
 	// The status names the hook only until the kubelet's next sync. From then on, the event of that run is the witness.
@@ -139,11 +137,6 @@ func fromLastEvent(s evidence.Snapshot) (Cause, bool) {
 		}
 	}
 	cause, ok := firstProven(only("network-not-ready", "volume-not-attached", "volume-not-ready", "retry-loop", "step-failed"), s)
-	if _, reason, _ := strings.Cut(e.Error, " : "); failed == step.VolumeSetup {
-		if known, isKnown := errtable.Match(reason); isKnown && !known.OnNode {
-			cause.Traits |= Lasting
-		}
-	}
 	cause.Evidence, cause.Quotes = nil, s.Quotes // the rule's own speaks of the node
 	return cause, ok
 }

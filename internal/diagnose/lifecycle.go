@@ -47,8 +47,8 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 		switch {
 		case s.Deleting:
 		case len(after) > 0:
-			summary += fmt.Sprintf("; it holds up %s and would hold up the pod's deletion", listOf("container", after))
-		default:
+			summary += "; it holds up " + listOf("container", after) + when(!s.Node.Kubelet.CancelsOnDelete(), " and would hold up the pod's deletion")
+		case !s.Node.Kubelet.CancelsOnDelete():
 			summary += "; it would hold up the pod's deletion"
 		}
 	}
@@ -165,8 +165,8 @@ func hookTitle(s evidence.Snapshot) string {
 	return withDetail("the "+kind+" hook of container "+s.Container, does)
 }
 
-// The exit codes of a process that a signal has ended.
-const exitKilled, exitTerminated = 137, 143
+// The exit codes of a container that could not be started, and of a process that a signal has ended.
+const exitStartError, exitKilled, exitTerminated = 128, 137, 143
 
 // execWithoutContainer matches the errors of an exec whose container has ended, or whose runtime has.
 var execWithoutContainer = regexp.MustCompile(`(?i)stopped|exited state|no running task|not running|setns|ttrpc: closed|EOF|connection (refused|reset)`)

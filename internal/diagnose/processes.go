@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -183,7 +181,7 @@ func hungProgram(s evidence.Snapshot, role evidence.Role) (cause Cause, head evi
 			continue
 		}
 		path, then := pathFrom(s, tree[0]), "the call fails and the kubelet tries again"
-		if at == step.StartContainer && s.API != nil && s.API.Spec.RestartPolicy == corev1.RestartPolicyNever {
+		if at == step.StartContainer && s.API != nil && !evidence.Restarts(s.API, cmp.Or(s.ContainerName(tree[0].ContainerID), s.Container), exitStartError) {
 			then = "the container fails for good, as its restartPolicy is Never"
 		}
 		return Cause{

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -58,6 +59,9 @@ func (c Cause) whyNot(s evidence.Snapshot) Cause {
 	}
 	if q, ok := loggedFailure(s); ok {
 		c.Summary += "; the kubelet says: " + q.Text
+		if known, ok := errtable.Named(q.Row); ok {
+			return withAdvice(s, c, known)
+		}
 	}
 	return c
 }
@@ -97,7 +101,7 @@ func proveVolumeNotReady(seen evidence.Snapshot) (Cause, bool) {
 	case v.Kind == evidence.SecretVolume || v.Kind == evidence.ConfigMapVolume:
 		advice = fmt.Sprintf("check that %s %s exists in the pod's namespace and has the keys that the volume names", v.Kind, source)
 	case v.Kind == evidence.ProjectedVolume:
-		advice = "check that each Secret, ConfigMap and service account that the volume projects exists"
+		advice = "check that each Secret, ConfigMap and service account that the volume projects exists, and that the signer of any podCertificate runs"
 	case v.Kind == evidence.FlexVolume:
 		problem, advice = "has not been mounted by its driver", "check that the driver is installed on this node, succeeds, and prints nothing but its JSON answer"
 	case v.Kind == evidence.HostPathVolume:
@@ -175,13 +179,13 @@ func volumeNamedTwice(s evidence.Snapshot) (Cause, bool) {
 		}
 		cause := Cause{
 			Summary:  fmt.Sprintf("volumes %s and %s both name claim %s, and the kubelet sets up only one of them", other.Name, v.Name, claim),
-			Advice:   "declare the claim as one volume, and mount that at each path",
+			Advice:   "declare the claim as one volume, and mount that at each path; kubelet 1.35 no longer needs that",
 			Command:  kubectl(s, "get", "pod", s.Pod.Name, "-o", "jsonpath={.spec.volumes}"),
 			Evidence: slices.Concat(volumeFacts(s.Volumes.Unready), workFacts(s)),
 			Volume:   v.Name, Step: step.VolumeSetup, Since: s.Volumes.Began,
 		}
 		if other.PersistentVolumeClaim.ClaimName == claim {
-			return cause, len(s.Volumes.Unready) == 0 && goroutines(s.Work).in(").WaitForAttachAndMount")
+			return cause, !s.Node.Kubelet.AtLeast(35) && len(s.Volumes.Unready) == 0 && goroutines(s.Work).in(").WaitForAttachAndMount")
 		}
 		volumes := []string{s.Claims[other.Name].Name, bound.Name}
 		cause.Summary = fmt.Sprintf("volumes %s and %s are PersistentVolumes %s and %s, which have one volumeHandle, and the kubelet sets up only one of them",

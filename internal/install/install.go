@@ -89,6 +89,7 @@ func (o Options) installProxy(ctx context.Context, h host, r *record, fresh bool
 	o.say("start    %s, or reload it", systemd.Service)
 	if restart {
 		o.say("restart  %s, unless its calls come through crilens already", kubeletUnit)
+		o.say("         up to Kubernetes 1.34, each pod with a readiness probe is then unready for a moment")
 	}
 	if o.say(""); o.DryRun {
 		o.say("This was a dry run; nothing was changed.")

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +39,8 @@ type Identity struct {
 type Client struct {
 	rest *rest.RESTClient
 	node string
+	// kubeletMinor is from the latest read of the Node.
+	kubeletMinor atomic.Uint32
 }
 
 // Connect reads the kubeconfig. It makes no request.

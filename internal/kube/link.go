@@ -165,10 +165,8 @@ func (l *Link) session(ctx context.Context, id Identity, pods Pods) error {
 		return fmt.Errorf("listing the node's pods: %w", err)
 	}
 	// Under a wrong name the list is merely empty, and every pod on the node would seem to have been deleted.
-	if len(list.Items) == 0 {
-		if _, err := client.Condition(ctx, corev1.NodeReady); apierrors.IsNotFound(err) {
-			return fmt.Errorf("%w; if the name is wrong, set nodeName", err)
-		}
+	if _, err := client.Node(ctx); len(list.Items) == 0 && apierrors.IsNotFound(err) {
+		return fmt.Errorf("%w; if the name is wrong, set nodeName", err)
 	}
 	l.version = list.ResourceVersion
 	l.set(client, nil)

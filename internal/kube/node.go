@@ -13,7 +13,20 @@ import (
 // Node reads the client's own Node.
 func (c *Client) Node(ctx context.Context) (*corev1.Node, error) {
 	var node corev1.Node
-	return &node, c.rest.Get().Resource("nodes").Name(c.node).Timeout(requestLimit).Do(ctx).Into(&node)
+	err := c.rest.Get().Resource("nodes").Name(c.node).Timeout(requestLimit).Do(ctx).Into(&node)
+	var minor uint32
+	if _, err := fmt.Sscanf(node.Status.NodeInfo.KubeletVersion, "v1.%d", &minor); err == nil {
+		c.kubeletMinor.Store(minor)
+	}
+	return &node, err
+}
+
+// KubeletMinor is the 35 of a kubelet 1.35, or zero if that is not known.
+func (l *Link) KubeletMinor() uint {
+	if client, err := l.Client(); err == nil {
+		return uint(client.kubeletMinor.Load())
+	}
+	return 0
 }
 
 // Condition returns the node's condition of that type, which is zero if there is none.

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/crilens/crilens/internal/diagnose/errtable"
+	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
@@ -35,6 +36,14 @@ func Trim(pod *corev1.Pod) *corev1.Pod {
 			InitContainerStatuses: trimStatuses(pod.Status.InitContainerStatuses),
 			ContainerStatuses:     trimStatuses(pod.Status.ContainerStatuses),
 		},
+	}
+	// While a resize is deferred, the status has the memory limit that is in force.
+	for _, containers := range [][]corev1.Container{trimmed.Spec.InitContainers, trimmed.Spec.Containers} {
+		for i, c := range containers {
+			if now := evidence.StatusOf(pod, c.Name).Resources; now != nil && now.Limits.Memory().Value() != c.Resources.Limits.Memory().Value() {
+				containers[i].Resources.Limits = now.Limits
+			}
+		}
 	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled || c.Type == corev1.PodReady || c.Type == corev1.ContainersReady || c.Type == corev1.DisruptionTarget ||
@@ -67,7 +76,7 @@ func trimContainers(containers []corev1.Container) []corev1.Container {
 	trimmed := make([]corev1.Container, len(containers))
 	for i, c := range containers {
 		trimmed[i] = corev1.Container{
-			Name: c.Name, Image: redact.Image(c.Image), ImagePullPolicy: c.ImagePullPolicy, RestartPolicy: c.RestartPolicy,
+			Name: c.Name, Image: redact.Image(c.Image), ImagePullPolicy: c.ImagePullPolicy, RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules,
 			VolumeMounts: c.VolumeMounts, VolumeDevices: c.VolumeDevices, Resources: corev1.ResourceRequirements{Limits: c.Resources.Limits},
 		}
 		trimmed[i].StartupProbe, trimmed[i].ReadinessProbe, trimmed[i].Ports = trimProbe(c.StartupProbe), trimProbe(c.ReadinessProbe), c.Ports

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/diagnose"
+	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/logtext"
@@ -37,7 +38,8 @@ func quoteEvent(pod *corev1.Pod, e *corev1.Event) evidence.Event {
 		Source: evidence.LogSource("event " + safetext.Name(e.Reason)), Whole: redact.Error(message, values...), Count: max(1, int(e.Count)), Last: LastSeen(e),
 		Fails: true, Volume: evidence.FailedVolume(message),
 	}}
-	if q.Text = redact.Logged(q.Error); slices.Contains(outputReasons, e.Reason) {
+	known, _ := errtable.Match(q.Error)
+	if q.Text, q.Row = redact.Logged(q.Error), known.Name; slices.Contains(outputReasons, e.Reason) {
 		status := probeStatus.FindString(message)
 		q.Text, q.Fails = cmp.Or(status, redact.Output(message)), status != "" || len(redact.Reasons(message)) > 0
 	}

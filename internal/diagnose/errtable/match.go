@@ -8,6 +8,7 @@ package errtable
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -55,7 +56,7 @@ const (
 const (
 	// name is an image, a URL, an ID or an address, none of which has a space in it.
 	name = `\S+`
-	host = `(?P<host>[a-z0-9][a-z0-9.-]*(?::\d+)?)`
+	host = `(?P<host>(?:[a-z0-9][a-z0-9.-]*|\[[0-9a-f:.]+\])(?::\d+)?)`
 	url  = `"?https?://` + host + `/\S*`
 	// hidden is what redact.Outline leaves of a command or a path, with any reasons that it found in there. The true
 	// reason comes last.
@@ -74,7 +75,8 @@ var wrappers = []struct {
 	{anything, `httpReadSeeker: failed open: |(?:Head|Get|Post|Put|Patch|Delete) ` + url + `:? `},
 	{addingNetwork, `failed to setup network for sandbox ` + name + `: `},
 	{removingNetwork, `failed to destroy network for sandbox ` + name + `: `},
-	{anything, `plugin type=` + name + `(?: name=` + name + `)? failed \((?:add|delete)\): |error getting ClusterInformation: `},
+	{anything, `plugin type=` + name + `(?: name=` + name + `)? failed \((?:add|delete)\): |failed to delegate add: |error getting ClusterInformation: `},
+	{anything, `Error processing volume: |MountVolume\.\w+ failed for volume ` + name + ` ?: `},
 	{specifying, `failed to (?:generate (?:container ` + name + ` )?spec(?: opts)?|apply OCI options|create containerd container|get container spec opts): `},
 	{anything, `failed to (?:create (?:containerd|shim) task|create shim|start shim|exec in container|start exec ` + name + `): `},
 	{starting, `OCI runtime (?:create|start|exec) failed: |container create failed: `},
@@ -97,8 +99,28 @@ var compiled = sync.OnceValue(func() (p patterns) {
 // endings are what containerd puts after the OCI runtime's error, and CRI-O after a pull's.
 var endings = regexp.MustCompile(`(?:: unknown|; artifact err: .*)?\s*$`)
 
-// Match finds the row for an error, as package redact has left it.
+// The kubelet tries a pull with each login that fits, and reports their errors as a list.
+var (
+	pullList = regexp.MustCompile(`^(?:Back-off pulling image \S+: ErrImagePull: )?\[(.*)\]$`)
+	nextPull = regexp.MustCompile(`, (rpc error: |failed to pull and unpack |unable to pull |initializing source )`)
+)
+
+// Match finds the row for an error, as package redact has left it. Of a list of pulls it takes the first whose login
+// was accepted, as the others, such as one that is anonymous, say nothing of the image.
 func Match(text string) (found Error, ok bool) {
+	list := pullList.FindStringSubmatch(text)
+	if list == nil {
+		return matchOne(text)
+	}
+	for _, one := range strings.Split(nextPull.ReplaceAllString(list[1], "\n$1"), "\n") {
+		if found, ok = matchOne(one); found.Name != "registry-login" {
+			break
+		}
+	}
+	return found, ok
+}
+
+func matchOne(text string) (found Error, ok bool) {
 	rest, during := endings.ReplaceAllString(text, ""), anything
 	take := func(pattern *regexp.Regexp) bool {
 		m := pattern.FindStringSubmatch(rest)

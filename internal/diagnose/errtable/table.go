@@ -7,7 +7,7 @@ const (
 	dial   = `(?:proxyconnect tcp: )?dial tcp`
 	lookup = dial + `: lookup (?:` + host + `|` + name + `)(?: on ` + name + `)?: `
 	// program begins what runc and crun say of a program that they cannot run.
-	program = `(?:exec:? |(?:open )?executable\b)`
+	program = `(?:exec:? |(?:open )?executable\b|the path )`
 	// mounting begins what they say of a mount.
 	mounting = `(?:error mounting|mount|mkdir|creat\w+|open(?:at2)?) `
 	denied   = `(?:connection is unauthorized: )?(?:Unauthorized|the server has asked for the client to provide credentials.*)$`
@@ -36,8 +36,8 @@ var table = []Row{
 		Advice: "write it as REGISTRY/REPOSITORY:TAG, with the repository in lower case and no scheme, space or login", Field: "image",
 	}, {
 		Name: "image-never", pattern: `Container image ` + name + ` is not present with pull policy of Never`,
-		Means:  "the image is not on the node, and imagePullPolicy is Never",
-		Advice: "load the image onto the node, or change the policy", Field: "imagePullPolicy",
+		Means:  "imagePullPolicy is Never, and the image is not on the node, or only with another pod's pull secret",
+		Advice: "load the image onto the node, give the pod that secret, or change the policy", Field: "imagePullPolicy",
 	}, {
 		Name: "image-platform", during: pulling, pattern: `no match for platform in manifest`,
 		Means:  "the image has no variant for the node's architecture and operating system",
@@ -82,7 +82,7 @@ var table = []Row{
 		Means:  "the registry speaks plain HTTP, and the runtime expects HTTPS",
 		Advice: "give the registry a certificate, or list it with http:// in the runtime's registry settings", Command: tryRegistry,
 	}, {
-		Name: "sandbox-image", pattern: `failed to get sandbox image `, Vague: true, OnNode: true,
+		Name: "sandbox-image", pattern: `failed to get sandbox image |(?-i:failed to pull image )`, Vague: true, OnNode: true,
 		Means:   "the runtime cannot pull its own sandbox (pause) image",
 		Advice:  "check that the node can pull the image that the runtime is set to use; the pod's pull secrets do not apply to it",
 		Command: `containerd config dump | grep -E 'sandbox(_image)? ='`,
@@ -90,9 +90,11 @@ var table = []Row{
 
 	// CNI.
 	{
-		Name: "cni-addresses", during: addingNetwork, pattern: `failed to allocate for range \d+: no IP addresses available in range set`, OnNode: true,
+		Name: "cni-addresses", during: addingNetwork, OnNode: true,
+		pattern: `failed to allocate for range \d+: no IP addresses available in range set|(?:add cmd: )?failed to assign an IP address to container|` +
+			`unable to allocate IP via local cilium agent: .*(?:range is full|No more IPs available|all CIDR ranges are exhausted)`,
 		Means:  "the CNI plugin has no IP addresses available in the node's range",
-		Advice: "compare the node's pods with the size of its range", Command: listNodesPods,
+		Advice: "compare the node's pods with the size of its range or subnet", Command: listNodesPods,
 	}, {
 		Name: "cni-bridge", during: addingNetwork, OnNode: true,
 		pattern: `failed to set bridge addr: ` + name + ` already has an IP address different from `,
@@ -142,6 +144,14 @@ var table = []Row{
 
 	// Volumes.
 	{
+		Name: "selinux-conflict", pattern: `conflicting SELinux labels of volume `,
+		Means:  "another pod on the node has the volume mounted with a different SELinux label",
+		Advice: "give both pods the same seLinuxOptions, or set seLinuxChangePolicy: Recursive in both", Command: showSecurity,
+	}, {
+		Name: "pod-certificate", pattern: `\[?credential bundle is not issued yet`, Passes: true,
+		Means:  "the signer of the volume's podCertificate has not issued it yet",
+		Advice: "check that a controller for its signerName runs", Command: `kubectl -n {namespace} get podcertificaterequests`,
+	}, {
 		Name: "subpath", pattern: `failed to (?:prepare subPath|create subPath directory) for volumeMount `,
 		Means:  "the kubelet cannot prepare a volume's subPath",
 		Advice: "check that the subPath stays inside the volume, and exists if the volume is read-only; the kubelet's log has the reason", Field: "volumeMounts",
@@ -169,7 +179,7 @@ var table = []Row{
 		Means:  "its executable file was not found in the image",
 		Advice: "correct the command; its first word must be a program alone, and the image may have no shell", Field: "command",
 	}, {
-		Name: "program-denied", during: starting, pattern: program + hidden + `(?:permission denied|is a directory|operation not permitted)$`,
+		Name: "program-denied", during: starting, pattern: program + hidden + `(?:permission denied|is a directory|operation not permitted|not executable|not a regular file)$`,
 		Means:  "its command is not a file that the container's user may execute",
 		Advice: "correct the command, or make the file executable in the image or with its volume's defaultMode", Field: "command",
 	}, {

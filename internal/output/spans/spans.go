@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	"google.golang.org/genproto/googleapis/rpc/code"
 
 	"github.com/crilens/crilens/internal/decide"
 	"github.com/crilens/crilens/internal/diagnose"
@@ -114,11 +115,14 @@ func (sp Spans) stepSpan(s *timeline.Step, cause *diagnose.Cause) tracing.Span {
 		return span
 	}
 
+	// Semantic conventions 1.45 renamed two of these. Queries may use either name.
 	set("rpc.system", "grpc")
+	set("rpc.system.name", "grpc")
 	set("rpc.method", string(s.Call.Method))
 	set("crilens.full_method", s.Call.FullMethod)
 	if s.Call.End != nil && !s.Lost {
 		span.Attributes = append(span.Attributes, attribute.Int("rpc.grpc.status_code", int(s.Call.End.Code)))
+		set("rpc.status_code", code.Code(s.Call.End.Code).String()) //nolint:gosec // a small number
 	}
 	if t := s.Call.Target; t != nil {
 		set("process.executable.name", t.Executable)

@@ -54,6 +54,24 @@ func Sidecar(init *corev1.Container) bool {
 	return init.RestartPolicy != nil && *init.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
+// Restarts reports whether the kubelet runs the container again after that exit code. The container's own rules come
+// first, then its policy, and then the pod's.
+func Restarts(pod *corev1.Pod, container string, exitCode int32) bool {
+	spec := SpecOf(pod, container)
+	if slices.ContainsFunc(spec.RestartPolicyRules, func(r corev1.ContainerRestartRule) bool {
+		return r.ExitCodes != nil && slices.Contains(r.ExitCodes.Values, exitCode) == (r.ExitCodes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn)
+	}) {
+		return true
+	}
+	switch policy := cmp.Or(corev1.RestartPolicy(*cmp.Or(spec.RestartPolicy, new(corev1.ContainerRestartPolicy))), pod.Spec.RestartPolicy); {
+	case policy == corev1.RestartPolicyNever:
+		return false
+	case policy == corev1.RestartPolicyOnFailure, IsInit(pod, container) && !Sidecar(&spec):
+		return exitCode != 0
+	}
+	return true
+}
+
 // Initializing reports whether the API shows the pod as waiting for an init container, as kubectl's "Init:0/1" does.
 func Initializing(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.InitContainers, func(init corev1.Container) bool {

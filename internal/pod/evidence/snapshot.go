@@ -220,6 +220,8 @@ type PullCall struct {
 type Kubelet struct {
 	PID     int
 	RootDir string
+	// Minor is the 35 of version 1.35, or zero if that is not known.
+	Minor uint
 	// PullLimit is what its flags and config files say.
 	PullLimit PullLimit
 	// ProviderConfig describes its image credential providers, and ProviderDir has their programs. Both may be empty.
@@ -228,6 +230,12 @@ type Kubelet struct {
 	// while the kubelet does not come through one.
 	LastRelist time.Time
 }
+
+// AtLeast reports whether the kubelet is known to be of version 1.minor, or newer.
+func (k Kubelet) AtLeast(minor uint) bool { return k.Minor >= minor }
+
+// CancelsOnDelete reports whether the kubelet ends the calls of a pod's start when that is deleted.
+func (k Kubelet) CancelsOnDelete() bool { return k.AtLeast(38) }
 
 // InRuntime returns what the runtime holds of the pod, which may be nothing.
 func (s Snapshot) InRuntime() RuntimePod {

@@ -56,6 +56,9 @@ func Known() []Name {
 	return names
 }
 
+// Relists reports whether the call is that with which the kubelet lists the sandboxes every second.
+func (n Name) Relists() bool { return n == ListPodSandbox || n == "StreamPodSandboxes" }
+
 // AsksEveryShim reports whether the call, made for the whole node, waits for the shim of each pod.
 func (n Name) AsksEveryShim() bool {
 	return strings.HasSuffix(string(n), "Stats") || strings.HasSuffix(string(n), "Metrics")

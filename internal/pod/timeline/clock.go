@@ -39,6 +39,8 @@ type Clock struct {
 	// repeats counts the latest attempts that failed alike, of which the first began at failingSince.
 	repeats      int
 	failingSince time.Time
+	// pullErrors are those of the latest calls that came one right after another. The kubelet makes one for each login.
+	pullErrors []string
 	// between is the time from the end of each attempt to the start of the next.
 	between time.Duration
 	// uncountedTime is the time of those attempts that no longer count.
@@ -245,6 +247,12 @@ func (t *Timeline) endAttempt(s *Step) {
 			c.Since = c.Open[0].Start
 		}
 		return
+	}
+	if c.pullErrors == nil || s.Start.Sub(c.Failed.End) > queueDelay {
+		c.pullErrors = nil
+	}
+	if s.Name == step.PullImage && s.Outcome == step.Error {
+		c.pullErrors = append(c.pullErrors[:min(len(c.pullErrors), keptRepeats)], s.Error)
 	}
 	if c.Failed == nil || volatile.ReplaceAllString(c.Failed.Error, "") != volatile.ReplaceAllString(s.Error, "") {
 		c.repeats, c.failingSince = 0, s.Start

@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -56,5 +57,9 @@ func (c *Clock) failure() evidence.Failure {
 	if s == nil {
 		return evidence.Failure{}
 	}
-	return evidence.Failure{Step: s.Name, Image: s.Image, Outcome: s.Outcome, Error: s.Error, ExitCode: s.Call.End.ExitCode, At: s.End, Took: s.End.Sub(s.Start)}
+	text := s.Error
+	if all := s.Clock.pullErrors; len(all) > 1 && s.Outcome == step.Error {
+		text = "[" + strings.Join(all, ", ") + "]" // as the kubelet reports them
+	}
+	return evidence.Failure{Step: s.Name, Image: s.Image, Outcome: s.Outcome, Error: text, ExitCode: s.Call.End.ExitCode, At: s.End, Took: s.End.Sub(s.Start)}
 }

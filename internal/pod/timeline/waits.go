@@ -177,17 +177,7 @@ func (p *Pod) waitForInit(spec *corev1.Container) wait {
 // done reports whether, by the API, the container has exited and will not run again.
 func (p *Pod) done(spec *corev1.Container) bool {
 	exit := evidence.StatusOf(p.API, spec.Name).State.Terminated
-	if exit == nil || evidence.Sidecar(spec) {
-		return false
-	}
-	policy := p.API.Spec.RestartPolicy
-	if spec.RestartPolicy != nil {
-		policy = corev1.RestartPolicy(*spec.RestartPolicy)
-	}
-	if evidence.IsInit(p.API, spec.Name) || policy == corev1.RestartPolicyOnFailure {
-		return exit.ExitCode == 0
-	}
-	return policy == corev1.RestartPolicyNever
+	return exit != nil && !evidence.Restarts(p.API, spec.Name, exit.ExitCode) && (exit.ExitCode == 0 || !evidence.IsInit(p.API, spec.Name))
 }
 
 // waitForPostStart finds a hook that the kubelet runs without a call that can be seen. Only the API shows its end.

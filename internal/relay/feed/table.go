@@ -136,7 +136,7 @@ func (t *Table) Begin(c step.Call, cut func(message string)) *Flight {
 	t.cursor.Begun++
 	f.call.ID, f.call.Start = t.cursor.Begun, time.Since(t.epoch)
 	t.flights = append(t.flights, f)
-	if c.Method == step.ListPodSandbox || c.Method == "StreamPodSandboxes" {
+	if c.Method.Relists() {
 		t.relist = f.call.Start
 	}
 	return f
