@@ -22,8 +22,9 @@ type hold struct {
 	proven, missed, missedAgain time.Time
 	// awaitsRetry is set once the attempt that showed the cause is over.
 	awaitsRetry bool
-	// done is the step's progress at the latest inspection.
-	done int64
+	// done is the step's progress at the latest inspection, and advanced when that last was more than before.
+	done     int64
+	advanced time.Time
 }
 
 // weigh sets what an inspection found against the cause that stands, and returns the one that stands from now on.
@@ -34,6 +35,9 @@ func (h *hold) weigh(c *timeline.Clock, standing *diagnose.Cause, found diagnose
 	advanced := false
 	if found.Progress != nil {
 		advanced, h.done = found.Progress.Done > h.done, found.Progress.Done
+	}
+	if advanced {
+		h.advanced = at
 	}
 	switch {
 	case standing == nil || standing.Code == diagnose.Unknown || standing.Code == found.Code:
@@ -46,7 +50,7 @@ func (h *hold) weigh(c *timeline.Clock, standing *diagnose.Cause, found diagnose
 	case standing.DeeperThan(found) && !standing.Is(diagnose.Silent) && h.outlastsMiss(at):
 		return *standing
 	}
-	*h = hold{proven: at, done: h.done}
+	*h = hold{proven: at, done: h.done, advanced: h.advanced}
 	return found
 }
 

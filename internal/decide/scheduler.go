@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/pod/timeline"
@@ -27,6 +26,8 @@ const (
 
 	// Fresh is the age up to which an inspection of a step with progress still shows its present state.
 	Fresh = progressGap + evidence.InspectionLimit
+	// A step may be busy once more than a crowd of pods are in it. Only the oldest few of them are inspected then.
+	crowd, oldestFew = 10, 3
 )
 
 // Priority says how much an inspection is needed.
@@ -51,6 +52,38 @@ type Scheduler struct {
 	running   bool
 	began     time.Time
 	cost      time.Duration
+	// passed is when a pod last got through each step.
+	passed map[step.Name]time.Time
+}
+
+// StepEnded notes a pod that has got through a step.
+func (s *Scheduler) StepEnded(ended *timeline.Step) {
+	if s.passed == nil {
+		s.passed = map[step.Name]time.Time{}
+	}
+	if ended.Outcome == step.OK && ended.Name.Is(step.Lifecycle) {
+		s.passed[ended.Name] = ended.End
+	}
+}
+
+// queued returns, for each step that many pods are in while others keep getting through it, how many are ahead of each.
+// The node is busy there, and not stuck. Inspections would only add to its load.
+func (s *Scheduler) queued(live []*timeline.Clock, now time.Time) map[*timeline.Clock]int {
+	steps, ahead := map[step.Name][]*timeline.Clock{}, map[*timeline.Clock]int{}
+	for _, c := range live {
+		if now.Sub(s.passed[c.Step]) < FirstAfter && !c.Expected() {
+			steps[c.Step] = append(steps[c.Step], c)
+		}
+	}
+	for _, clocks := range steps {
+		slices.SortFunc(clocks, func(a, b *timeline.Clock) int { return a.Since.Compare(b.Since) })
+		for i, c := range clocks {
+			if len(clocks) > crowd {
+				ahead[c] = i
+			}
+		}
+	}
+	return ahead
 }
 
 // Request asks for an inspection although no step may be due for one.
@@ -73,13 +106,15 @@ func (s *Scheduler) Begin(t *timeline.Timeline, findings *Findings, unhealthy bo
 	if since >= idleGap || unhealthy && since >= progressGap {
 		priority = max(priority, Routine)
 	}
-	for c := range t.Clocks() {
-		if !c.Live(now) {
-			continue
-		}
+	live := slices.DeleteFunc(slices.Collect(t.Clocks()), func(c *timeline.Clock) bool { return !c.Live(now) })
+	ahead := s.queued(live, now)
+	for _, c := range live {
 		f := findings.Of(c)
-		own := priorityOf(c, f, now)
-		if own != None || !f.At.IsZero() || s.requested == Asked && (c.Step.Is(step.Lifecycle) || now.Sub(c.Since) > time.Second) {
+		own, ridesAlong := priorityOf(c, f, now), !f.At.IsZero()
+		if place, busy := ahead[c]; busy && (c.Step != step.PullImage || c.Pod.Policy().PullStall == 0) {
+			own, ridesAlong = busyPriority(c, f, place, now), false
+		}
+		if own != None || ridesAlong || s.requested == Asked && (c.Step.Is(step.Lifecycle) || now.Sub(c.Since) > time.Second) {
 			priority, clocks = max(priority, own), append(clocks, c)
 		}
 	}
@@ -107,7 +142,7 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	age := now.Sub(c.Since)
 	gap := min(now.Sub(f.first)/4, maxGap)
 	// Only a fresh inspection lets a pull be cut for standing still.
-	if c.Progressing() || f.Cause != nil && f.Cause.Progress != nil && !f.Cause.Is(diagnose.Stalled) || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
+	if c.Progressing() || now.Sub(f.hold.advanced) < maxGap || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
 		gap = progressGap
 	} else if c.Expected() && c.Pod.API == f.Seen.API {
 		gap = idleGap
@@ -123,6 +158,19 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 		return None
 	}
 	return Routine
+}
+
+// busyPriority is priorityOf for a step in which that many pods are ahead. One that passes its budget is warned of at
+// once, and gets the inspections for its cause after that.
+func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priority {
+	budget, budgeted := c.Budget()
+	switch over := c.Counted(now) - budget; {
+	case budgeted && over >= 0 && f.At.Before(now.Add(-over+Lead+followUp)):
+		return Urgent
+	case now.Sub(f.At) >= maxGap && (budgeted && over >= 0 || ahead < oldestFew && now.Sub(c.Since) >= 2*maxGap):
+		return Routine
+	}
+	return None
 }
 
 // milestones are the moments at which something may have to be said or done about the step.

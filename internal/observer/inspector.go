@@ -70,6 +70,9 @@ func (o *observer) awaitPods(ctx context.Context) {
 
 // inspect starts an inspection, if it is time for one. The scheduler allows one at a time.
 func (o *observer) inspect(ctx context.Context, now time.Time) {
+	for c := range o.timeline.Clocks() {
+		o.tryStatus(c, now)
+	}
 	clocks, ok := o.scheduler.Begin(o.timeline, o.findings, o.health.Unhealthy(now), now)
 	if !ok {
 		return
@@ -99,6 +102,22 @@ func (o *observer) inspect(ctx context.Context, now time.Time) {
 		in.run(ctx, o.runner)
 		o.results <- in
 	})
+}
+
+// tryStatus explains the back-off of a container that keeps exiting by itself, for which its status is enough. One that
+// was killed or could not start may have a deeper cause on the node.
+func (o *observer) tryStatus(c *timeline.Clock, now time.Time) {
+	if !c.IsWait() || c.Last.Granted != evidence.BackOff || len(c.Open) == 0 || c.Pod.API == o.findings.Of(c).Seen.API {
+		return
+	}
+	seen := evidence.Snapshot{Subject: o.timeline.Subject(c), Node: &evidence.Node{Now: now, APIStale: o.apiErr != nil, Runtime: o.health.Runtime}}
+	status := evidence.StatusOf(seen.API, c.Container)
+	if exit := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); exit == nil || exit.ExitCode >= 128 || exit.Reason == "OOMKilled" {
+		return
+	}
+	if cause := diagnose.Explain(seen); cause.Code == "crash-loop" {
+		o.timeline.Observe(c, o.findings.Note(c, seen, cause, now).Activity(), now)
+	}
 }
 
 // nodePods has each pod with what is known to hold it up, for another pod's wait that leads to it.

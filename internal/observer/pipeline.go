@@ -128,6 +128,7 @@ func (p *pipeline) StepEnded(s *timeline.Step) {
 	if s.Replayed || s.Name.Is(step.Endless) {
 		return
 	}
+	p.scheduler.StepEnded(s)
 	if s.Outcome == step.Cut {
 		p.reportCut(decide.DeadlineEnforced, s, cause, s.Error, s.End)
 	}

@@ -64,7 +64,7 @@ func (n *node) measureStuck(period time.Duration) []target {
 	own, kubelet := n.watch(name, period)
 	quarter := len(own.pss) / 4
 	return []target{
-		{name + ": CPU", "the kubelet", 0.5, compare(own.cpu, kubelet.cpu)},
+		{name + ": CPU", "the kubelet", 0.25, compare(own.cpu, kubelet.cpu)},
 		{name + ": memory in the last quarter", "the second quarter", 1.05, compare(own.pss[len(own.pss)-quarter:], own.pss[quarter:2*quarter])},
 	}
 }

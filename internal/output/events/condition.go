@@ -32,7 +32,7 @@ func (c *Condition) Set(v decide.Verdict) { c.verdict.Store(&v) }
 func (c *Condition) Run(ctx context.Context, link *kube.Link) {
 	var written *decide.Verdict
 	var next time.Time
-	for try.Sleep(ctx, conditionTick) {
+	for try.Pause(ctx, conditionTick); ctx.Err() == nil; try.Pause(ctx, conditionTick) {
 		v := c.verdict.Load()
 		client, err := link.Client()
 		changed := written != nil && v != nil && (v.Absent != written.Absent || v.Cause != written.Cause)
