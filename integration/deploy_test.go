@@ -14,6 +14,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/crilens/crilens/config"
@@ -65,6 +66,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 		leastValues + ",envFrom[0].secret.name=a":                                     "/envFrom/0",
 		leastValues + ",affinity.nodeaffinity.a=b":                                    "nodeaffinity",
 		leastValues + ",podLabels.a=true":                                             "/podLabels/a",
+		leastValues + ",scc=true":                                                     "/scc",
 		leastValues + ",mode=watch":                                                   "/mode",
 		leastValues + ",mode=observe,config.enforce.cancelOnDelete=true":              "can cut no call",
 		leastValues + ",maxUnavailable=0":                                             "/maxUnavailable",
@@ -117,7 +119,7 @@ func TestChartPassesValuesToItsPod(t *testing.T) {
 		}
 	}
 	// "helm upgrade --reuse-values" gives a release none of the values that are newer than it.
-	renderPod(t, leastValues+",env=null,envFrom=null,affinity=null,podLabels=null,podAnnotations=null,resources=null")
+	renderPod(t, leastValues+",env=null,envFrom=null,affinity=null,podLabels=null,podAnnotations=null,resources=null,scc=null")
 }
 
 func TestChartKeepsOffVirtualNodes(t *testing.T) {
@@ -206,6 +208,36 @@ func TestChartBringsAQuotaToGKE(t *testing.T) {
 		if err != nil || strings.Contains(out, "kind: ResourceQuota") != want {
 			t.Errorf("in %s: %v\n%s", namespace, err, out)
 		}
+	}
+}
+
+func TestChartGrantsOneSCCToItsPodAlone(t *testing.T) {
+	t.Parallel()
+	out, err := renderChart(t, leastValues+",mode=observe,scc=privileged", "--namespace", "lens")
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	var (
+		set     appsv1.DaemonSet
+		account corev1.ServiceAccount
+		role    rbacv1.Role
+		binding rbacv1.RoleBinding
+	)
+	for kind, object := range map[string]any{"DaemonSet": &set, "ServiceAccount": &account, "Role": &role, "RoleBinding": &binding} {
+		documents := strings.Split(out, "\n---\n")
+		i := slices.IndexFunc(documents, func(d string) bool { return strings.Contains(d, "\nkind: "+kind+"\n") })
+		if i < 0 || yaml.UnmarshalStrict([]byte(documents[i]), object) != nil {
+			t.Fatalf("no valid %s in\n%s", kind, out)
+		}
+	}
+	rules := []rbacv1.PolicyRule{{
+		APIGroups: []string{"security.openshift.io"}, Resources: []string{"securitycontextconstraints"},
+		ResourceNames: []string{"privileged"}, Verbs: []string{"use"},
+	}}
+	subjects := []rbacv1.Subject{{Kind: "ServiceAccount", Name: account.Name, Namespace: "lens"}}
+	if pod := set.Spec.Template.Spec; pod.ServiceAccountName != account.Name || *pod.AutomountServiceAccountToken ||
+		!reflect.DeepEqual(role.Rules, rules) || binding.RoleRef.Name != role.Name || !slices.Equal(binding.Subjects, subjects) {
+		t.Errorf("want the use of one SCC for the pod's account, and no token:\n%s", out)
 	}
 }
 

@@ -28,6 +28,10 @@ uninstall: false
 # The folder whose bin gets the binary, for nodes with a read-only /usr. Empty means /usr/local.
 prefix: ""
 
+# On OpenShift, the SecurityContextConstraints that the pod may use: privileged, or one of your own that admits it.
+# The chart then adds a service account with that one right.
+scc: ""
+
 # How many nodes a change reaches at a time, and for how long each must stay Ready before it goes on.
 maxUnavailable: 1
 minReadySeconds: 10

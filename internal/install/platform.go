@@ -50,7 +50,7 @@ var sealedSystems = map[string]string{"bottlerocket": "Bottlerocket", "talos": "
 
 const (
 	openShiftMarker = "/etc/machine-config-daemon/currentconfig"
-	useSnapshots    = `"crilens status" and "crilens explain" need no install: run them as root on the node, or in the chart's pod`
+	useChart        = `The Helm chart with mode=observe needs no install, and "crilens status" and "crilens explain" work in its pod`
 )
 
 // host is what tells one platform from another.
@@ -76,7 +76,7 @@ func readHost() host {
 // checkService refuses a node that cannot run the service.
 func (h host) checkService() error {
 	if name, sealed := sealedSystems[h.system]; sealed {
-		return fmt.Errorf("%s has no shell, and keeps no service that is added to it, so nothing was changed. %s", name, useSnapshots)
+		return fmt.Errorf("%s has no shell, and keeps no service that is added to it, so nothing was changed. %s", name, useChart)
 	}
 	return nil
 }
@@ -85,7 +85,7 @@ func (h host) checkService() error {
 func (h host) checkRedirect() error {
 	if h.exists(openShiftMarker) {
 		return errors.New("OpenShift's Machine Config Operator owns the kubelet's files, and marks a node on which they change as degraded, " +
-			"so nothing was changed. " + useSnapshots)
+			"so nothing was changed. " + useChart)
 	}
 	if h.kubelet.Unit == kubeletUnit {
 		return nil // any marker is left over, or belongs to another cluster

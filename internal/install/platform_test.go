@@ -22,9 +22,9 @@ func TestPlatformsThatAreRefused(t *testing.T) {
 		"RKE2 where k3s once was":    {path: "/var/lib/rancher/k3s/agent", running: kubelet.Process{Unit: "rke2-agent.service"}, want: []string{"/etc/rancher/rke2/config.yaml.d/"}},
 		"MicroK8s":                   {path: kubelet.KubeliteArgsFile, want: []string{"args/kubelet", "daemon-kubelite"}},
 		"k0s":                        {path: "/var/lib/k0s/kubelet.conf", want: []string{"--kubelet-extra-args", "Do not use --cri-socket"}},
-		"OpenShift":                  {path: openShiftMarker, running: kubelet.Process{Unit: kubeletUnit}, want: []string{"degraded", "crilens status"}},
-		"Bottlerocket":               {system: "bottlerocket", running: kubelet.Process{Unit: kubeletUnit}, want: []string{"Bottlerocket", "crilens status"}},
-		"Talos":                      {system: "talos", want: []string{"Talos", "crilens status"}},
+		"OpenShift":                  {path: openShiftMarker, running: kubelet.Process{Unit: kubeletUnit}, want: []string{"degraded", "mode=observe"}},
+		"Bottlerocket":               {system: "bottlerocket", running: kubelet.Process{Unit: kubeletUnit}, want: []string{"Bottlerocket", "mode=observe"}},
+		"Talos":                      {system: "talos", want: []string{"Talos", "mode=observe"}},
 	} {
 		h := host{system: c.system, kubelet: c.running, exists: func(path string) bool { return path == c.path }}
 		err := cmp.Or(h.checkService(), h.checkRedirect())

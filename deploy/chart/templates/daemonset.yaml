@@ -51,6 +51,9 @@ spec:
       hostPID: true
       # So that the pod starts, and can be asked, while the CNI plugin hangs.
       hostNetwork: true
+      {{- if .Values.scc }}
+      serviceAccountName: {{ .Release.Name | quote }}
+      {{- end }}
       automountServiceAccountToken: false
       # A Service named crilens would add CRILENS_* variables.
       enableServiceLinks: false
