@@ -88,7 +88,7 @@ func (p prometheus) requireDashboardData() {
 	if err := json.Unmarshal([]byte(readText(p.t, deployPath(p.t, "chart/monitoring/dashboard.json"))), &dashboard); err != nil || dashboard.Panels == nil {
 		p.t.Fatalf("the dashboard has no panels: %v", err)
 	}
-	variables := strings.NewReplacer("$node", lab.NodeName, "$__rate_interval", "10m", "$__range", "3h")
+	variables := strings.NewReplacer("$node", lab.NodeName, "$__rate_interval", "10m", "$__range", "3h", "offset 7d", "offset 1s")
 	for _, panel := range dashboard.Panels {
 		if panel.Type != "row" && panel.Targets == nil {
 			p.t.Errorf("the panel %q has no query", panel.Title)

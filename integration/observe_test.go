@@ -52,7 +52,7 @@ func TestObserveMode(t *testing.T) {
 	n := lab.Start(t, lab.Options{Mode: config.Observe, Config: lab.ShortBudgets, Jaeger: true, ParallelPulls: true})
 	healthy := n.RunPod("healthy")
 	gate, image := n.NewGate(), n.StalledImage("big")
-	hook := n.Create(n.Pod("hook", lab.PostStart(lab.Exec(gate.Command()...)), gate.Mount))
+	hook := n.Create(n.Pod("hook", lab.PostStart(gate.HTTP())))
 	pull := n.Create(n.Pod("pull", lab.Image(image.Ref)))
 	network := n.Pod("network")
 	hang := n.HangCNI(network, lab.CNIHang{Lock: true})

@@ -28,7 +28,7 @@ func (o allOutputs) addReports(t *testing.T, n *lab.Node) {
 		t.Fatal(err)
 	}
 	o["events"], o["the log"], o["metrics"] = string(events), n.Log(lab.Crilens), n.Metrics().Text
-	o["the history"] = n.Run("crilens", "history", "-ojson") + n.Run("sh", "-c", "cat "+historyDir+"/*")
+	o["the history"] = n.Run("crilens", "history", "-ojson") + n.Run("sh", "-c", "find "+historyDir+" -type f | xargs cat")
 	var spans strings.Builder
 	for _, span := range n.Spans("crilens").From("crilens") {
 		spans.WriteString(span.JSON + "\n")

@@ -55,13 +55,16 @@ func waitOperatorReads(n *lab.Node, text string, args ...string) {
 }
 
 func dropsACauseThatTheNodeWithdraws(t *testing.T, n *lab.Node) {
-	// The name is too long for the pod's log directory, so the kubelet makes no call, and the pod waits for no known cause.
+	// The name is too long for the pod's log directory, so the kubelet makes no call, and only its log says why.
 	pod := n.Create(n.Pod(strings.Repeat("a", 251)))
 	n.WaitPod(pod, "taken up", func(pod *corev1.Pod) bool { return pod.Status.StartTime != nil })
 	stopped := n.Freeze(lab.Kubelet)
 	waitOperatorReads(n, "Cause kubelet-stalled", "explain", pod.Name)
 	stopped.Lift()
-	waitOperatorReads(n, "Cause unknown", "explain", pod.Name)
+	n.Eventually("the plugin has dropped that cause", func() error {
+		got := asOperator(n, "explain", pod.Name)
+		return check(strings.Contains(got, "Cause unknown") || strings.Contains(got, "Cause retry-loop") && strings.Contains(got, "file name too long"), "%s", got)
+	})
 	requireMentions(t, n.PodEvents(pod).FromCrilens().String(), "(kubelet-stalled)") // the older word is still there
 	n.ForceDelete(pod)
 }

@@ -117,7 +117,7 @@ func (a *Said) overBudget(c *timeline.Clock, f Finding, now time.Time) []Notific
 	case now.Sub(a.Warned) >= Refresh:
 	case cause.Deleting && !a.Deleting:
 		// It now holds up a deletion, which the summary says.
-	case grounds > a.Grounds && !strings.Contains(a.Warning.ForPod, cause.Summary):
+	case grounds > a.Grounds && len(cause.Summary) > len(a.Warning.Overrun.Summary):
 		// The wait has been followed further, or a log has told more.
 	default:
 		return nil
