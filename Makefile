@@ -174,6 +174,11 @@ lab: lab-programs
 demo: lab-programs
 	@$(RUN_LAB) demo
 
+.PHONY: pictures
+pictures: lab-programs
+	@mkdir -p docs/pictures
+	@$(RUN_LAB) pictures $(CURDIR)/docs/pictures
+
 critest: lab-programs
 	@tools/fetch critest >/dev/null
 	@$(RUN_LAB) critest

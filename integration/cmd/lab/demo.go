@@ -27,6 +27,10 @@ func demo(r *run, _ []string) {
 	n.Namespace = n.NewNamespace("shop")
 	n.InstallPlugin()
 
+	say("In place of kubectl rollout status, wait shows how far each pod has come. This image comes from a slow registry.")
+	deploySlowly(n)
+	show(r, n, "kubectl crilens wait -n shop deploy/catalog")
+
 	say("Creating pods. One is healthy; the others meet a postStart hook that never returns, a registry that stops\n" +
 		"half-way through a layer, and a CNI plugin that waits for a lock.")
 	image := n.Registry.Add("shop/search", oci.ImageConfig{}, n.Busybox, registry.RandomLayer(24<<20))
@@ -69,11 +73,20 @@ func demo(r *run, _ []string) {
 	cni = proxied.HangCNI(api, lab.CNIHang{Lock: true})
 	proxied.WaitPodEvent(proxied.Create(api), "StepOverBudget")
 	show(r, proxied, "crilens status")
+	show(r, proxied, "crilens explain shop/api")
 	say("Releasing the lock.")
 	cni.Lift()
-	proxied.WaitRunning(api)
-	show(r, proxied, "crilens explain shop/api")
+	show(r, n, "kubectl crilens wait -n shop api")
+	say("Each node has recorded where the time of its starts went:")
+	show(r, n, "crilens starts")
 	say("Ending the cluster. To look around on a node yourself: make lab")
+}
+
+// deploySlowly makes the Deployment catalog, whose image takes 16 s to pull.
+func deploySlowly(n *lab.Node) {
+	image := n.Registry.Add("shop/catalog", oci.ImageConfig{}, n.Busybox, registry.RandomLayer(48<<20))
+	image.Throttle(3 << 20)
+	n.Deploy(n.Pod("catalog", lab.Image(image.Ref)), 2)
 }
 
 func say(text string) {

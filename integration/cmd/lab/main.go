@@ -13,10 +13,10 @@ import (
 
 func main() {
 	commands := map[string]func(*run, []string){
-		"shell": shell, "demo": demo, "critest": critest, "bench": benchmark, "bench-kubectl": benchKubectl, "measure": measure,
+		"shell": shell, "demo": demo, "pictures": pictures, "critest": critest, "bench": benchmark, "bench-kubectl": benchKubectl, "measure": measure,
 	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: lab shell [FLAG...] [COMMAND...] | demo | critest | bench [FLAG...] [PART...] | bench-kubectl")
+		fmt.Fprintln(os.Stderr, "usage: lab shell [FLAG...] [COMMAND...] | demo | pictures DIR | critest | bench [FLAG...] [PART...] | bench-kubectl")
 		os.Exit(2)
 	}
 	r := &run{name: os.Args[1]}
