@@ -326,7 +326,7 @@ func (c twoNodes) completes() {
 		"explain deploy/web":       "deploy/web-lab deploy/web-lab-2",
 		"status --node lab-":       "lab-2",
 		"status --namespace defau": "default",
-		"stat":                      "status",
+		"stat":                     "status",
 	} {
 		cmd := c.Command(context.Background(), append([]string{"env", "KUBECONFIG=" + c.admin, "kubectl", "__complete", "crilens"}, strings.Fields(typed)...)...)
 		out, err := cmd.Output()

@@ -4,7 +4,6 @@ package decide
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/diagnose"

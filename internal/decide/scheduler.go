@@ -26,7 +26,7 @@ const (
 
 	// Fresh is the age up to which an inspection of a step with progress still shows its present state.
 	Fresh = progressGap + evidence.InspectionLimit
-	// A step may be busy once more than a crowd of pods are in it. Only the oldest few of them are inspected then.
+	// A node may be busy once more than a crowd of pods are in a step. Only the oldest few of them are inspected then.
 	crowd, oldestFew = 10, 3
 )
 
@@ -62,28 +62,25 @@ func (s *Scheduler) StepEnded(ended *timeline.Step) {
 		s.passed = map[step.Name]time.Time{}
 	}
 	if ended.Outcome == step.OK && ended.Name.Is(step.Lifecycle) {
-		s.passed[ended.Name] = ended.End
+		s.passed[ended.Name], s.passed[""] = ended.End, ended.End
 	}
 }
 
-// queued returns, for each step that many pods are in while others keep getting through it, how many are ahead of each.
-// The node is busy there, and not stuck. Inspections would only add to its load.
-func (s *Scheduler) queued(live []*timeline.Clock, now time.Time) map[*timeline.Clock]int {
-	steps, ahead := map[step.Name][]*timeline.Clock{}, map[*timeline.Clock]int{}
+// busy reports whether many pods are in steps that are in time, while others keep getting through theirs. The node is
+// then not stuck, and inspections would only add to its load.
+func (s *Scheduler) busy(live []*timeline.Clock, now time.Time) bool {
+	inTime := 0
 	for _, c := range live {
-		if now.Sub(s.passed[c.Step]) < FirstAfter && !c.Expected() {
-			steps[c.Step] = append(steps[c.Step], c)
+		if c.Step.Is(step.Lifecycle) && !c.Expected() && !c.Over(now) {
+			inTime++
 		}
 	}
-	for _, clocks := range steps {
-		slices.SortFunc(clocks, func(a, b *timeline.Clock) int { return a.Since.Compare(b.Since) })
-		for i, c := range clocks {
-			if len(clocks) > crowd {
-				ahead[c] = i
-			}
-		}
-	}
-	return ahead
+	return s.passes("", now) && inTime > crowd
+}
+
+// passes reports whether a pod has just got through the step, or for no name through any.
+func (s *Scheduler) passes(name step.Name, now time.Time) bool {
+	return now.Sub(s.passed[name]) < FirstAfter
 }
 
 // Request asks for an inspection although no step may be due for one.
@@ -107,12 +104,20 @@ func (s *Scheduler) Begin(t *timeline.Timeline, findings *Findings, unhealthy bo
 		priority = max(priority, Routine)
 	}
 	live := slices.DeleteFunc(slices.Collect(t.Clocks()), func(c *timeline.Clock) bool { return !c.Live(now) })
-	ahead := s.queued(live, now)
+	busy := s.busy(live, now)
+	if busy {
+		slices.SortFunc(live, func(a, b *timeline.Clock) int { return a.Since.Compare(b.Since) })
+	}
+	ahead := 0
 	for _, c := range live {
 		f := findings.Of(c)
 		own, ridesAlong := priorityOf(c, f, now), !f.At.IsZero()
-		if place, busy := ahead[c]; busy && (c.Step != step.PullImage || c.Pod.Policy().PullStall == 0) {
-			own, ridesAlong = busyPriority(c, f, place, now), false
+		// A step that nobody gets through keeps the inspections before its budget, and a pull those for its progress.
+		if busy && !c.Expected() && (s.passes(c.Step, now) || own != Urgent) && !c.Step.Is(step.HasProgress) {
+			own, ridesAlong = busyPriority(c, f, ahead, now), false
+			if !c.Over(now) {
+				ahead++
+			}
 		}
 		if own != None || ridesAlong || s.requested == Asked && (c.Step.Is(step.Lifecycle) || now.Sub(c.Since) > time.Second) {
 			priority, clocks = max(priority, own), append(clocks, c)
@@ -160,7 +165,7 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	return Routine
 }
 
-// busyPriority is priorityOf for a step in which that many pods are ahead. One that passes its budget is warned of at
+// busyPriority is priorityOf on a busy node, for a step that has that many older ones ahead. One that passes its budget is warned of at
 // once, and gets the inspections for its cause after that.
 func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priority {
 	budget, budgeted := c.Budget()
