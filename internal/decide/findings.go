@@ -84,6 +84,14 @@ func (f Finding) OfAttempt(s *timeline.Step) *diagnose.Cause {
 // Current reports whether the latest inspection proved the cause, which otherwise stands on an earlier one.
 func (f Finding) Current() bool { return f.hold.proven.Equal(f.At) }
 
+// settled is for how long inspections have kept proving one fault; zero if the latest did not.
+func (f Finding) settled() time.Duration {
+	if f.Cause == nil || !f.Current() || !f.Cause.IsFault() || f.Cause.Is(diagnose.Provisional) {
+		return 0
+	}
+	return f.At.Sub(f.hold.since)
+}
+
 // Fading reports whether the cause will clear unless one of the next inspections proves it again.
 func (f Finding) Fading() bool { return f.hold.fading() }
 

@@ -20,6 +20,8 @@ type hold struct {
 	// proven is the latest inspection that proved the cause, and missed and missedAgain the first two that could have
 	// since, and did not.
 	proven, missed, missedAgain time.Time
+	// since is the first inspection that proved it.
+	since time.Time
 	// awaitsRetry is set once the attempt that showed the cause is over.
 	awaitsRetry bool
 	// done is the step's progress at the latest inspection, and advanced when that last was more than before.
@@ -50,7 +52,10 @@ func (h *hold) weigh(c *timeline.Clock, standing *diagnose.Cause, found diagnose
 	case standing.DeeperThan(found) && !standing.Is(diagnose.Silent) && h.outlastsMiss(at):
 		return *standing
 	}
-	*h = hold{proven: at, done: h.done, advanced: h.advanced}
+	if standing == nil || standing.Code != found.Code || standing.Culprit != found.Culprit {
+		h.since = at
+	}
+	*h = hold{proven: at, since: h.since, done: h.done, advanced: h.advanced}
 	return found
 }
 

@@ -12,7 +12,7 @@ import (
 const (
 	// MinGap is the least time from one inspection to the next, unless somebody is asking.
 	MinGap = 900 * time.Millisecond
-	// maxGap is the most that a step goes without one. What a collector has seen twice must still be recent.
+	// maxGap is the most that a step goes without one, until its fault is known. What a collector has seen twice must still be recent.
 	maxGap = 10 * time.Second
 	// FirstAfter is the age from which a step is inspected. Healthy steps are over by then, and cost nothing.
 	FirstAfter = 5 * time.Second
@@ -145,7 +145,11 @@ func InTime(c *timeline.Clock, now time.Time) bool {
 // priorityOf has a step inspected less often as it ages, and in time for each report.
 func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	age := now.Sub(c.Since)
-	gap := min(now.Sub(f.first)/4, maxGap)
+	// A fault that is known only has to be checked: once before each report, and less often the longer it stands.
+	gap, lead, until := max(min(now.Sub(f.first)/4, maxGap), min(f.settled(), idleGap)), Lead, followUp
+	if f.settled() >= Lead {
+		lead, until = MinGap, -MinGap
+	}
 	// Only a fresh inspection lets a pull be cut for standing still.
 	if c.Progressing() || now.Sub(f.hold.advanced) < maxGap || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
 		gap = progressGap
@@ -156,7 +160,7 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	case age < MinGap:
 		return None
 	case slices.ContainsFunc(milestones(c, f.At.IsZero(), now), func(at time.Time) bool {
-		return !now.Before(at.Add(-Lead)) && f.At.Before(at.Add(followUp))
+		return !now.Before(at.Add(-lead)) && f.At.Before(at.Add(until))
 	}):
 		return Urgent
 	case f.At.IsZero() && age < FirstAfter, !c.Step.Is(step.Lifecycle) && age < c.Last.Granted, now.Sub(f.At) < gap:

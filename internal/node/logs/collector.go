@@ -171,6 +171,8 @@ type line struct {
 	// raw is all of it. message and failure are what the program was doing and the error, and pod is its field of that name.
 	raw, message, failure, pod string
 	shape                      string
+	// names are what may tie a line of the kernel to a pod.
+	names []string
 	// failing is higher the nearer the line is to what keeps the pod from getting on, and zero if it does not say that.
 	failing int
 }

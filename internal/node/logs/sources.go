@@ -143,13 +143,17 @@ func readKernel() (lines []line) {
 	buffer := make([]byte, 32<<10)
 	n, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, buffer)
 	var up unix.Timespec
-	if err != nil || unix.ClockGettime(unix.CLOCK_MONOTONIC, &up) != nil {
+	if err != nil || n == 0 || unix.ClockGettime(unix.CLOCK_MONOTONIC, &up) != nil {
 		return nil
 	}
+	lines = []line{}
 	boot := time.Now().Add(-time.Duration(up.Nano()))
 	for _, m := range kernelLine.FindAllStringSubmatch(string(buffer[:n]), -1) {
 		since, _ := time.ParseDuration(m[1] + "s") // the pattern has made sure of it
-		lines = append(lines, line{Quote: evidence.Quote{Source: evidence.KernelLog, Last: boot.Add(since)}, raw: m[2], message: m[2]})
+		if l := (line{Quote: evidence.Quote{Source: evidence.KernelLog, Last: boot.Add(since)}, raw: m[2], message: m[2]}); time.Since(l.Last) <= evidence.BackOff {
+			l.names = slices.Concat(kernelName.FindAllString(l.raw, -1), podID.FindAllString(strings.ReplaceAll(l.raw, "_", "-"), -1))
+			lines = append(lines, l)
+		}
 	}
 	return lines
 }
@@ -174,11 +178,7 @@ func kernelLinesOf(s evidence.Snapshot, said []*line, kernel []line) (lines []*l
 		own[fmt.Sprintf(":%d blocked", b.TID)], own[b.Mount.Server] = true, true
 	}
 	for _, l := range kernel {
-		if s.Node.Now.Sub(l.Last) > evidence.BackOff {
-			continue
-		}
-		names := slices.Concat(kernelName.FindAllString(l.raw, -1), podID.FindAllString(strings.ReplaceAll(l.raw, "_", "-"), -1))
-		if slices.ContainsFunc(names, func(name string) bool { return own[name] }) {
+		if s.Node.Now.Sub(l.Last) <= evidence.BackOff && slices.ContainsFunc(l.names, func(name string) bool { return own[name] }) {
 			lines = tally(lines, l)
 		}
 	}

@@ -6,6 +6,7 @@
 package proc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -223,7 +224,7 @@ type View struct {
 	stats   memo[int, Stat]
 	links   memo[string, string]
 	cgroups memo[int, Cgroups]
-	mounts  memo[int, Mounts]
+	mounts  memo[string, Mounts]
 	fds     memo[int, []int]
 	targets memo[[2]int, map[int]string] // by the PID and the number of descriptors
 	locks   memo[string, Locks]
@@ -267,7 +268,9 @@ func (v *View) Cgroups(pid int) Cgroups {
 
 // Mounts is FS.Mounts, read once. Callers must not change the table.
 func (v *View) Mounts(pid int) Mounts {
-	return v.mounts.get(pid, func() Mounts { return v.FS.Mounts(pid) })
+	// Processes with one mount namespace and one root see the same table, which on a full node is long.
+	sight := cmp.Or(v.FS.Link(pid, "ns/mnt"), strconv.Itoa(pid)) + v.FS.Link(pid, "root")
+	return v.mounts.get(sight, func() Mounts { return v.FS.Mounts(pid) })
 }
 
 // Hierarchies returns where the cgroup filesystems are mounted for the calling process.
