@@ -54,6 +54,8 @@ type Scheduler struct {
 	cost      time.Duration
 	// passed is when a pod last got through each step.
 	passed map[step.Name]time.Time
+	// crowded is when more than a crowd were last in steps that are in time.
+	crowded time.Time
 }
 
 // StepEnded notes a pod that has got through a step.
@@ -75,7 +77,10 @@ func (s *Scheduler) busy(live []*timeline.Clock, now time.Time) bool {
 			inTime++
 		}
 	}
-	return s.passes("", now) && inTime > crowd
+	if inTime > crowd {
+		s.crowded = now
+	}
+	return s.passes("", now) && now.Sub(s.crowded) < FirstAfter // the last few are as slow as the rest
 }
 
 // passes reports whether a pod has just got through the step, or for no name through any.

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -16,7 +17,7 @@ func (c *testCall) inspect(s *Scheduler, findings *Findings, cost time.Duration)
 	if clocks, ok = s.Begin(c.Timeline, findings, false, c.Now); ok {
 		began := s.End(cost)
 		for _, clock := range clocks {
-			findings.Note(clock, evidence.Snapshot{Subject: c.Timeline.Subject(clock)}, diagnose.Cause{Code: diagnose.Unknown}, began)
+			findings.Note(clock, evidence.Snapshot{Subject: c.Timeline.Subject(clock)}, diagnose.Cause{Code: diagnose.Unknown, Traits: diagnose.Symptom}, began)
 		}
 	}
 	return clocks, ok
@@ -133,5 +134,44 @@ func TestPollLetsTheObserverRestUntilOneReadBeforeItsFirstInspection(t *testing.
 	}
 	if call := beginCall(t, "", step.StartContainer); InTime(call.Clock, call.Now) {
 		t.Error("it rests while a pod starts")
+	}
+}
+
+func TestKnownFaultIsOnlyChecked(t *testing.T) {
+	call := beginCall(t, "budgets: {RunPodSandbox: 2m}", step.RunPodSandbox)
+	s, findings := Scheduler{began: call.Now}, NewFindings()
+	var ages []time.Duration
+	for ; call.Now.Sub(call.Began) < 10*time.Minute; call.Pass(100 * time.Millisecond) {
+		if _, ok := s.Begin(call.Timeline, findings, false, call.Now); ok {
+			findings.Note(call.Clock, evidence.Snapshot{}, diagnose.Cause{Code: "cni-hung"}, s.End(0))
+			ages = append(ages, call.Now.Sub(call.Began))
+		}
+	}
+	if between(ages, 2*time.Minute-Lead, 2*time.Minute+Lead) != 1 || len(ages) > 36 {
+		t.Errorf("it is inspected at %v", ages)
+	}
+}
+
+func TestBusyNodeIsLeftAloneUntilAPodPassesItsBudget(t *testing.T) {
+	for _, othersPass := range []bool{true, false} {
+		call := beginCall(t, "", step.RunPodSandbox)
+		for id := uint64(100); id < 150; id++ {
+			target := &step.Target{Namespace: "shop", Pod: fmt.Sprint(id), UID: fmt.Sprint(id)}
+			call.Timeline.Apply(step.Change{Key: step.CallKey{ID: id}, Call: step.Call{ID: id, Method: step.RunPodSandbox, Target: target}, At: call.Now.Add(15 * time.Second)})
+		}
+		s, findings, others := Scheduler{began: call.Now}, NewFindings(), 0
+		var ages []time.Duration
+		for call.Pass(15 * time.Second); call.Now.Sub(call.Began) < 40*time.Second; call.Pass(100 * time.Millisecond) {
+			if othersPass {
+				s.StepEnded(&timeline.Step{Name: step.RunPodSandbox, Outcome: step.OK, End: call.Now})
+			}
+			clocks, _ := call.inspect(&s, findings, 0)
+			if others += len(clocks); slices.Contains(clocks, call.Clock) {
+				ages, others = append(ages, call.Now.Sub(call.Began)), others-1
+			}
+		}
+		if between(ages, 30*time.Second, 36*time.Second) < 3 && othersPass || (others <= oldestFew) != othersPass || (between(ages, 0, 30*time.Second-1) <= 1) != othersPass {
+			t.Errorf("others pass: %t; the pod that hangs is inspected at %v, and the others %d times", othersPass, ages, others)
+		}
 	}
 }

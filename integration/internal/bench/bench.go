@@ -24,9 +24,11 @@ const (
 	ordinary part = "ordinary"
 	stuck    part = "stuck"
 	tenfold  part = "tenfold"
+	hang     part = "hang"
+	commands part = "commands"
 )
 
-var parts = []part{calls, crowd, ready, start, ordinary, stuck, tenfold}
+var parts = []part{calls, crowd, ready, start, ordinary, stuck, tenfold, hang, commands}
 
 type settings struct {
 	parts                       []part
@@ -80,10 +82,16 @@ func Run(t lab.T, args []string) {
 	if s.wants(ready) {
 		targets = append(targets, measureReady(t, s))
 	}
-	if s.wants(start, ordinary, stuck, tenfold) {
-		for _, m := range s.modes {
+	for _, m := range s.modes {
+		if s.wants(start, ordinary, stuck, tenfold) {
 			within(t, func(t lab.T) { targets = append(targets, measureNode(t, s, m)...) })
 		}
+		if s.wants(hang) {
+			within(t, func(t lab.T) { targets = append(targets, measureHang(t, s, m)) })
+		}
+	}
+	if s.wants(commands) {
+		within(t, func(t lab.T) { targets = append(targets, measureCommands(t, s)...) })
 	}
 }
 

@@ -45,9 +45,9 @@ type node struct {
 	pods []*corev1.Pod
 }
 
-func bootNode(t lab.T, m mode, pods int) *node {
+func bootNode(t lab.T, m mode, pods int, configText string) *node {
 	options := lab.Options{
-		WithoutCrilens: m == noCrilens, Kubelet: fmt.Sprint("maxPods: ", pods+stuckPods+timedPods),
+		WithoutCrilens: m == noCrilens, Config: configText, Kubelet: fmt.Sprint("maxPods: ", pods+stuckPods+timedPods),
 		Env: []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + collector},
 	}
 	if m == observeMode {
@@ -59,7 +59,7 @@ func bootNode(t lab.T, m mode, pods int) *node {
 
 // measureNode takes all the wanted rows of one mode on the same node.
 func measureNode(t lab.T, s settings, m mode) (targets []target) {
-	n := bootNode(t, m, s.pods)
+	n := bootNode(t, m, s.pods, "")
 	if s.wants(start) {
 		targets = append(targets, n.measureStarts(s))
 	} else {

@@ -53,13 +53,27 @@ func (n *node) checkStartSeen() {
 	})
 }
 
+// measureHang has one pod hang in CNI as the others start, and returns how long after its budget it gets its cause.
+func measureHang(t lab.T, s settings, m mode) target {
+	const budget, limit = 10 * time.Second, 10 * time.Second
+	n := bootNode(t, m, s.pods, "budgets: {RunPodSandbox: "+budget.String()+"}")
+	hung := n.Pod("hung")
+	n.HangCNI(hung, lab.CNIHang{Lock: true})
+	began := time.Now()
+	hung = n.Create(hung)
+	n.fill(s.pods)
+	late := n.WaitPodEvent(hung, "StepOverBudget", "cni-hung").CreationTimestamp.Add(time.Second).Sub(began.Add(budget))
+	name := fmt.Sprintf("one pod hangs amid %d, %s mode: time from its budget to its cause", s.pods, m)
+	return target{name, limit.String(), 1, compare([]time.Duration{late}, []time.Duration{limit})}
+}
+
 // measureReady boots a fresh node for each start. The order is direct, proxy, proxy, direct, which cancels a drift.
 func measureReady(t lab.T, s settings) target {
 	times := map[mode][]time.Duration{}
 	for run := range 2 * s.pairs {
 		m := []mode{noCrilens, proxyMode, proxyMode, noCrilens}[run%4]
 		within(t, func(t lab.T) {
-			n := bootNode(t, m, s.pods)
+			n := bootNode(t, m, s.pods, "")
 			if times[m] = append(times[m], n.fill(s.pods)); m == proxyMode {
 				n.checkStartSeen()
 			}

@@ -65,7 +65,7 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 	kernel, _ := co.kernel.Latest()
 	co.takeIn(&logs, evidence.KubeletLog, &co.kubelet, in)
 	co.takeIn(&logs, evidence.RuntimeLog, &co.runtime, in)
-	if len(kernel) == 0 && in.NeedsExplaining() {
+	if kernel == nil && in.NeedsExplaining() {
 		logs.Unread = append(logs.Unread, "the kernel's log is not read: it is empty, or crilens lacks CAP_SYSLOG")
 	}
 	quotes := make([][]evidence.Quote, len(in.Steps))

@@ -173,7 +173,7 @@ func TestKernelLineNeedsANameOfThePods(t *testing.T) {
 		"INFO: task ls:4121 blocked for more than 120 seconds.": true,
 		"oom-kill:oom_memcg=/kubepods-pod" + strings.ReplaceAll(webUID, "-", "_") + ".slice,task=worker": true,
 	} {
-		if got := kernelLinesOf(s, said, []line{{Quote: evidence.Quote{Last: now}, raw: text, message: text}}); len(got) > 0 != want {
+		if got := kernelLinesOf(s, said, []line{ofKernel(text, now)}); len(got) > 0 != want {
 			t.Errorf("%s: got %+v", text, got)
 		}
 	}

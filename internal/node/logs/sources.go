@@ -150,9 +150,8 @@ func readKernel() (lines []line) {
 	boot := time.Now().Add(-time.Duration(up.Nano()))
 	for _, m := range kernelLine.FindAllStringSubmatch(string(buffer[:n]), -1) {
 		since, _ := time.ParseDuration(m[1] + "s") // the pattern has made sure of it
-		if l := (line{Quote: evidence.Quote{Source: evidence.KernelLog, Last: boot.Add(since)}, raw: m[2], message: m[2]}); time.Since(l.Last) <= evidence.BackOff {
-			l.names = slices.Concat(kernelName.FindAllString(l.raw, -1), podID.FindAllString(strings.ReplaceAll(l.raw, "_", "-"), -1))
-			lines = append(lines, l)
+		if at := boot.Add(since); time.Since(at) <= evidence.BackOff {
+			lines = append(lines, ofKernel(m[2], at))
 		}
 	}
 	return lines
@@ -240,4 +239,10 @@ func readContainers(logs map[string]containerLog) map[string]evidence.Quote {
 		}
 	}
 	return quotes
+}
+
+// ofKernel finds a line's names once, for all pods.
+func ofKernel(text string, at time.Time) line {
+	names := slices.Concat(kernelName.FindAllString(text, -1), podID.FindAllString(strings.ReplaceAll(text, "_", "-"), -1))
+	return line{Quote: evidence.Quote{Source: evidence.KernelLog, Last: at}, raw: text, message: text, names: names}
 }
