@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -52,7 +53,7 @@ type Scheduler struct {
 	running   bool
 	began     time.Time
 	cost      time.Duration
-	// passed is when a pod last got through each step.
+	// passed is when a pod last got through each step, and under no name through any.
 	passed map[step.Name]time.Time
 	// crowded is when more than a crowd were last in steps that are in time.
 	crowded time.Time
@@ -80,12 +81,8 @@ func (s *Scheduler) busy(live []*timeline.Clock, now time.Time) bool {
 	if inTime > crowd {
 		s.crowded = now
 	}
-	return s.passes("", now) && now.Sub(s.crowded) < FirstAfter // the last few are as slow as the rest
-}
-
-// passes reports whether a pod has just got through the step, or for no name through any.
-func (s *Scheduler) passes(name step.Name, now time.Time) bool {
-	return now.Sub(s.passed[name]) < FirstAfter
+	// The first of a crowd take a while to get through anything, and the last few are as slow as the rest.
+	return now.Sub(s.passed[""]) < maxGap && now.Sub(s.crowded) < FirstAfter
 }
 
 // Request asks for an inspection although no step may be due for one.
@@ -111,14 +108,14 @@ func (s *Scheduler) Begin(t *timeline.Timeline, findings *Findings, unhealthy bo
 	live := slices.DeleteFunc(slices.Collect(t.Clocks()), func(c *timeline.Clock) bool { return !c.Live(now) })
 	busy := s.busy(live, now)
 	if busy {
-		slices.SortFunc(live, func(a, b *timeline.Clock) int { return a.Since.Compare(b.Since) })
+		slices.SortFunc(live, func(a, b *timeline.Clock) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.ID, b.ID)) })
 	}
 	ahead := 0
 	for _, c := range live {
 		f := findings.Of(c)
 		own, ridesAlong := priorityOf(c, f, now), !f.At.IsZero()
 		// A step that nobody gets through keeps the inspections before its budget, and a pull those for its progress.
-		if busy && !c.Expected() && (s.passes(c.Step, now) || own != Urgent) && !c.Step.Is(step.HasProgress) {
+		if busy && !c.Expected() && (now.Sub(s.passed[c.Step]) < FirstAfter || own != Urgent) && !c.Step.Is(step.HasProgress) {
 			own, ridesAlong = busyPriority(c, f, ahead, now), false
 			if !c.Over(now) {
 				ahead++

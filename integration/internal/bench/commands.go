@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/crilens/crilens/integration/internal/lab"
@@ -35,7 +36,7 @@ func measureCommands(t lab.T, s settings) []target {
 		for range rounds {
 			for _, line := range commandLines {
 				began, took := time.Now(), times[line]
-				n.Run("sh", "-c", line)
+				n.Run("sh", "-c", strings.Replace(line, "kubectl crilens", "kubectl crilens -n "+n.Namespace, 1))
 				took[size] = append(took[size], time.Since(began))
 				times[line] = took
 			}

@@ -22,9 +22,9 @@ import (
 // A missing heartbeat is counted in ticks, not by the wall clock: if the relay itself was frozen or starved of CPU, the
 // observer must not be killed for that time.
 const (
-	tick          = 500 * time.Millisecond
-	silentTicks   = 10
-	startingTicks = 60
+	tick          = time.Second
+	silentTicks   = 5
+	startingTicks = 30
 )
 
 const (
