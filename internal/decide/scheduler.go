@@ -64,7 +64,7 @@ func (s *Scheduler) StepEnded(ended *timeline.Step) {
 	if s.passed == nil {
 		s.passed = map[step.Name]time.Time{}
 	}
-	if ended.Outcome == step.OK && ended.Name.Is(step.Lifecycle) {
+	if ended.Outcome == step.OK && ended.Name.Is(step.Lifecycle) && ended.End.After(s.passed[""]) {
 		s.passed[ended.Name], s.passed[""] = ended.End, ended.End
 	}
 }
@@ -117,7 +117,7 @@ func (s *Scheduler) Begin(t *timeline.Timeline, findings *Findings, unhealthy bo
 		// A step that nobody gets through keeps the inspections before its budget, and a pull those for its progress.
 		if busy && !c.Expected() && (now.Sub(s.passed[c.Step]) < FirstAfter || own != Urgent) && !c.Step.Is(step.HasProgress) {
 			own, ridesAlong = busyPriority(c, f, ahead, now), false
-			if !c.Over(now) {
+			if f.settled() == 0 {
 				ahead++
 			}
 		}
@@ -171,14 +171,14 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	return Routine
 }
 
-// busyPriority is priorityOf on a busy node, for a step that has that many older ones ahead. One that passes its budget is warned of at
-// once, and gets the inspections for its cause after that.
+// busyPriority is priorityOf on a busy node, for a step that has that many older ones ahead. One that passes its budget is
+// warned of at once. Most of those soon get through, so the inspections for its cause come a little later.
 func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priority {
 	budget, budgeted := c.Budget()
-	switch over := c.Counted(now) - budget; {
-	case budgeted && over >= 0 && f.At.Before(now.Add(-over+Lead+followUp)):
+	switch late := c.Counted(now) - budget - FirstAfter; {
+	case budgeted && late >= 0 && f.At.Before(now.Add(Lead-late-followUp)):
 		return Urgent
-	case now.Sub(f.At) >= maxGap && (budgeted && over >= 0 || ahead < oldestFew && now.Sub(c.Since) >= 2*maxGap):
+	case now.Sub(f.At) >= maxGap && (budgeted && late >= 0 || ahead < oldestFew && now.Sub(c.Since) >= max(idleGap, budget/2)):
 		return Routine
 	}
 	return None

@@ -170,7 +170,7 @@ func TestBusyNodeIsLeftAloneUntilAPodPassesItsBudget(t *testing.T) {
 				ages, others = append(ages, call.Now.Sub(call.Began)), others-1
 			}
 		}
-		if between(ages, 30*time.Second, 36*time.Second) < 3 && othersPass || (others <= oldestFew) != othersPass || (between(ages, 0, 30*time.Second-1) <= 1) != othersPass {
+		if between(ages, 30*time.Second, 39*time.Second) < 3 && othersPass || (others <= oldestFew) != othersPass || (between(ages, 0, 30*time.Second-1) <= 1) != othersPass {
 			t.Errorf("others pass: %t; the pod that hangs is inspected at %v, and the others %d times", othersPass, ages, others)
 		}
 	}

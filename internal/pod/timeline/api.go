@@ -32,6 +32,9 @@ func (t *Timeline) SetPod(pod *corev1.Pod, at time.Time) {
 		return
 	}
 	before := p.API
+	if before == nil && !isMirror(pod) {
+		p.scheduled = scheduledAt(pod)
+	}
 	p.API, p.labels, p.policy, p.removed, p.forceDeleted = pod, pod.Labels, nil, false, false
 	// Deleting a mirror pod does nothing to the static pod.
 	if pod.DeletionTimestamp == nil || isMirror(pod) {

@@ -31,6 +31,8 @@ type Pod struct {
 	forceDeleted bool // it was removed while it still had volumes in use, and they have not been seen to be gone
 	started      bool // it has been Ready, or has succeeded
 	gone         bool // it has left the node, and is in Timeline.gone
+	// scheduled is when a scheduler gave it its node, by the control plane's clock; zero if none did.
+	scheduled time.Time
 	// absenceChecked is when a live read was last asked for, to see whether the API server has it.
 	absenceChecked time.Time
 

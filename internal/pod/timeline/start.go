@@ -16,18 +16,23 @@ import (
 // Its length is by the control plane's clock, and its place by the node's, so the two need not agree.
 func (ph *Phase) Scheduling() *Step {
 	p := ph.Pod
-	if ph.Kind != Start || p.API == nil || p.static() {
+	if ph.Kind != Start || p.API == nil || !p.scheduled.After(p.API.CreationTimestamp.Time) {
 		return nil
 	}
-	scheduled := evidence.Condition(p.API, corev1.PodScheduled)
-	took, end := scheduled.LastTransitionTime.Sub(p.API.CreationTimestamp.Time), ph.Start
-	if scheduled.Status != corev1.ConditionTrue || took <= 0 {
-		return nil
-	}
+	took, end := p.scheduled.Sub(p.API.CreationTimestamp.Time), ph.Start
 	if ph.StartUnknown {
-		end = earlier(end, scheduled.LastTransitionTime.Time)
+		end = earlier(end, p.scheduled)
 	}
 	return &Step{Pod: p, Phase: ph, Name: step.Scheduling, Start: end.Add(-took), End: end, Outcome: step.OK}
+}
+
+// scheduledAt is when a scheduler gave the pod its node. To one that was made with a node, the kubelet gives the same
+// condition, with its first status. So it is zero unless the condition came before that.
+func scheduledAt(pod *corev1.Pod) time.Time {
+	if at := evidence.Condition(pod, corev1.PodScheduled).LastTransitionTime; pod.Status.StartTime == nil || at.Before(pod.Status.StartTime) {
+		return at.Time
+	}
+	return time.Time{}
 }
 
 // Began is when the phase did, with the scheduling before a start.

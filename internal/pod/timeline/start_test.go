@@ -64,3 +64,15 @@ func TestPartsFollowEachOther(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestPodThatWasMadeWithItsNodeIsNotScheduled(t *testing.T) {
+	r := newRig(t, "", everything)
+	r.api.CreationTimestamp = metav1.NewTime(r.now)
+	r.publish(nil)
+	r.pass(8 * time.Second)
+	r.publish(func(pod *corev1.Pod) {
+		pod.Status.StartTime = new(metav1.NewTime(r.now))
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionTrue, LastTransitionTime: *pod.Status.StartTime}}
+	})
+	r.requireSteps("KubeletWait 8s")
+}
