@@ -10,8 +10,8 @@ PLUGIN_SYSTEMS ?= linux darwin windows
 RELEASE_URL ?= https://github.com/crilens/crilens/releases/download/$(VERSION)
 # Which tests to run, as for go test -run.
 RUN ?= .
-# Node tests that take minutes have targets of their own.
-SKIP ?= ^TestLong|^TestGuest
+# Node tests that take minutes, or need CRI-O, have targets of their own.
+SKIP ?= ^TestLong|^TestGuest|^TestCRIO
 export CRILENS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crilens/tools
 
 GO_STATIC := CGO_ENABLED=0 go
@@ -19,7 +19,7 @@ GO_STATIC := CGO_ENABLED=0 go
 TEST_LOG := awk $(if $(findstring mawk,$(realpath $(shell command -v awk))),-W interactive) -f tools/testlog.awk
 NODE_TOOLS := kubernetes cni busybox containerd
 # Only the node runs as root. Fetching and building stay with the user, whose caches they fill.
-RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
+RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CRILENS_LAB_CRIO,CRILENS_LAB_CRUN) env CRILENS_TOOLS="$(CRILENS_TOOLS)" CRILENS_LAB_PREBUILT=1 bin/lab/lab
 
 .PHONY: build install dist lint test test-unit test-node test-observe test-swaps test-stacks test-service test-dead-mount test-healthy test-guest test-guest-short test-fsgroup test-reports test-csi-retry lab demo critest bench lab-programs clean
 
@@ -83,6 +83,17 @@ recordings:
 	$(MAKE) test-node
 	$(MAKE) test-observe
 	$(GO_STATIC) test ./internal/output/recording -update
+
+# The tests that are not about containerd alone, on the CRI-O in the folder CRILENS_LAB_CRIO. CRILENS_LAB_CRUN=1 takes its crun.
+ON_CRIO := TestCRIO|TruthOfDrawnPods|PodLivesThrough|StaticPodGets|FaultsInForceAtOnce|TroubleOnTheWholeNode|StopIsJudged|StartHeldUpByThePodItself
+ON_CRIO := $(ON_CRIO)|HungPreStop|SlowProbe|TestDeadlines|StalledPullAndItsQueue|PullsAreCutOnly|TestObserveMode|ObserverBlames
+NOT_ON_CRIO := ./containerd|Deadlines/(CNI_plugin\z|DEL|StartContainer|RemoveContainer)|PullsAreCutOnly/(long_unpack|download_slot)
+.PHONY: test-crio
+test-crio:
+	@for program in crio pinns conmon $(if $(CRILENS_LAB_CRUN),crun); do [ -x "$(CRILENS_LAB_CRIO)/$$program" ] || { \
+		echo "test-crio needs $$program: set CRILENS_LAB_CRIO to the absolute path of a folder with crio 1.34, pinns and conmon"; exit 1; }; done
+	$(MAKE) test-node RUN='$(ON_CRIO)' SKIP='$(NOT_ON_CRIO)'
+	$(MAKE) critest
 
 test-swaps:
 	$(MAKE) test-node SKIP= RUN=TestLongRapidSwaps

@@ -28,11 +28,13 @@ type hungPod struct {
 }
 
 // hangs each make one fault that concerns one pod, so that all can be in force at once.
-var hangs = []func(*lab.Node) hungPod{
-	cniWaitsForALock, cniHangsOnDelete, runcHangsForTheSandbox, runcHangsForAContainer, ociHookHangs,
-	runtimeOnADeadMount, kubeletOnADeadMount, hookOnADeadMount, stoppedShim, frozenContainer, unreapedChild, deafContainer,
-	scannerHoldsALog, ownershipWalkIsHeld, hookLeavesAChild,
-}
+var hangs = slices.Concat([]func(*lab.Node) hungPod{
+	cniWaitsForALock, cniHangsOnDelete, runcHangsForAContainer, ociHookHangs,
+	runtimeOnADeadMount, kubeletOnADeadMount, hookOnADeadMount, frozenContainer, unreapedChild, deafContainer, ownershipWalkIsHeld,
+}, lab.ByRuntime(containerdHangs, nil))
+
+// Under CRI-O a sandbox has no process, and conmon holds up no call in these ways.
+var containerdHangs = []func(*lab.Node) hungPod{runcHangsForTheSandbox, stoppedShim, scannerHoldsALog, hookLeavesAChild}
 
 func cniWaitsForALock(n *lab.Node) hungPod {
 	pod := n.Pod("cni-lock")
@@ -77,7 +79,7 @@ func ociHookHangs(n *lab.Node) hungPod {
 	n.WriteFile(spec, strings.Replace(n.ReadFile(spec), "{", `{"hooks": {"createRuntime": [{"path": "`+hook+`"}]},`, 1))
 	wrapper.Lift()
 	return hungPod{
-		pod: pod, code: "oci-runtime-hung", step: "StartContainer", says: n.OCIRuntime() + " (create) is waiting for its child gpu-hook",
+		pod: pod, code: "oci-runtime-hung", step: createsIn, says: n.OCIRuntime() + " (create) is waiting for its child gpu-hook",
 		pid: pidOf(n, "/bin/sh", hook), lift: func() { n.Run("sh", "-c", "echo > "+gate) },
 	}
 }
@@ -86,7 +88,7 @@ func runtimeOnADeadMount(n *lab.Node) hungPod {
 	mount := n.DeadMount()
 	return hungPod{
 		pod: n.Create(n.Pod("mount-runtime", lab.HostPath("data", mount.Path))), code: "mount-blocked", step: "CreateContainer",
-		says: "the runtime is blocked on volume data", pid: n.PID(lab.Containerd), path: mount.Path, lift: mount.Lift,
+		says: "the runtime is blocked on volume data", pid: n.PID(lab.Runtime), path: mount.Path, lift: mount.Lift,
 	}
 }
 
@@ -171,11 +173,11 @@ func scannerHoldsALog(n *lab.Node) hungPod {
 	n.Create(pod)
 	logs := fmt.Sprintf("/var/log/pods/%s_%s_%s/%s", pod.Namespace, pod.Name, pod.UID, lab.App)
 	n.Mkdir(logs)
-	scanner := n.HoldAt(lab.Containerd, logs)
+	scanner := n.HoldAt(lab.Runtime, logs)
 	wait.Lift()
 	return hungPod{
 		pod: pod, code: "runtime-blocked", step: "StartContainer", says: "while opening the container's log",
-		pid: n.PID(lab.Containerd), path: logs + "/0.log", lift: scanner.Lift,
+		pid: n.PID(lab.Runtime), path: logs + "/0.log", lift: scanner.Lift,
 	}
 }
 

@@ -41,7 +41,9 @@ func faultsAtOnce(t *testing.T, options lab.Options, taskAPI string) {
 	followLooks(t, n, hung)
 	if n.Source() == "proxy" {
 		checkFirstWarnings(t, n, hung)
-		checkStatisticsNameThePod(t, n, hung[slices.IndexFunc(hung, func(h hungPod) bool { return h.code == "shim-unresponsive" })])
+		if lab.Runtime == lab.Containerd {
+			checkStatisticsNameThePod(t, n, hung[slices.IndexFunc(hung, func(h hungPod) bool { return h.code == "shim-unresponsive" })])
+		}
 		checkNoSecretsOfTheNode(t, n.AllEvents())
 	}
 	for _, view := range n.Views() {
@@ -80,10 +82,10 @@ func checkVerbose(t *testing.T, n *lab.Node, taskAPI string) {
 		if strings.Contains(verbose, "s3cret") {
 			t.Errorf("it shows an argument of the hook:\n%s", verbose)
 		}
-		for _, part := range []string{
-			"runtime: containerd", "kernel: ", "containerd-shim-runc-v2", "is running", "task API " + taskAPI, "fuse_",
-			fmt.Sprintf("containerd (%d)", n.PID(lab.Containerd)), fmt.Sprintf("kubelet (%d)", n.PID(lab.Kubelet)),
-		} {
+		for _, part := range append(
+			lab.ByRuntime([]string{"runtime: containerd", "containerd-shim-runc-v2", "is running", "task API " + taskAPI}, []string{"runtime: cri-o", "conmon"}),
+			"kernel: ", "fuse_", fmt.Sprintf("%s (%d)", lab.Runtime, n.PID(lab.Runtime)), fmt.Sprintf("kubelet (%d)", n.PID(lab.Kubelet)),
+		) {
 			if !strings.Contains(strings.Join(strings.Fields(verbose), " "), part) {
 				return fmt.Errorf("it lacks %q:\n%s", part, verbose)
 			}
@@ -220,17 +222,17 @@ func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 		requireKubeletNoLongerBlamed(t, n, unexplained)
 	}
 
-	runtime := n.Freeze(lab.Containerd)
+	runtime := n.Freeze(lab.Runtime)
 	waitNodeCause(hungPod{code: "runtime-stalled", pid: runtime.PID})
 	held := n.Create(n.Pod("held"))
 	n.WaitCause(held, "runtime-stalled")
 	runtime.Lift()
 	n.WaitRunning(held)
 
-	n.Kill(lab.Containerd)
+	n.Kill(lab.Runtime)
 	waitNodeCause(hungPod{code: "runtime-down", path: lab.RuntimeSocket})
 	n.WaitCause(n.Create(n.Pod("orphaned")), "runtime-down")
-	n.Start(lab.Containerd)
+	n.Start(lab.Runtime)
 
 	// The new runtime's children are recognised as the old one's were.
 	h := cniWaitsForALock(n)

@@ -110,7 +110,7 @@ func cutStopPodSandbox(t *testing.T, n *lab.Node) {
 func cutPullImage(t *testing.T, n *lab.Node) {
 	image := n.StalledImage("app")
 	pod := n.Create(n.Pod("web", lab.Label("cut", "PullImage"), lab.Image(image.Ref)))
-	requireCut(t, n, pod, "PullImage", "4.0 MiB of 8.0 MiB", deadline)
+	requireCut(t, n, pod, "PullImage", halfStored, deadline)
 	image.Lift()
 	n.WaitRunning(pod)
 }

@@ -65,7 +65,7 @@ func playHealthyNode(t *testing.T, n *lab.Node, random *rand.Rand) {
 	}
 	debugged := n.RunPod("debugged")
 	disturbances := []func(){
-		restart(lab.Containerd), restart(lab.Kubelet), restart(lab.Crilens),
+		restart(lab.Runtime), restart(lab.Kubelet), restart(lab.Crilens),
 		func() { n.Run("crilens", "reload", "--force") },
 		func() { n.Debug(debugged, "debugger", slowImage("tools")) },
 	}

@@ -40,10 +40,10 @@ func TestInstallAndUninstallEachLayout(t *testing.T) {
 	web := n.RunPod("web")
 	execStart := regexp.MustCompile(`ExecStart=.*`).FindString(n.ReadFile(lab.VendorUnits + "/kubelet.service"))
 	config := n.ReadFile(lab.KubeletConfig)
+	endpoint := "unix://" + lab.RuntimeSocket
+	flag := "--container-runtime-endpoint=" + endpoint
 	const (
 		dropIn   = lab.VendorUnits + "/kubelet.service.d/10-layout.conf"
-		endpoint = "unix://" + lab.RuntimeSocket
-		flag     = "--container-runtime-endpoint=" + endpoint
 		instance = "/var/lib/kubelet/instance-config.yaml"
 		flagsEnv = "/var/lib/kubelet/kubeadm-flags.env"
 	)

@@ -96,9 +96,9 @@ func TestRecoveryRaisesNoWarning(t *testing.T) {
 
 	n.Delete(hooked)
 	pidOf(n, "sleep", "12")
-	n.Stop(lab.Containerd)
+	n.Stop(lab.Runtime)
 	time.Sleep(2 * time.Second)
-	n.Start(lab.Containerd)
+	n.Start(lab.Runtime)
 
 	n.Eventually("the kubelet has found the runtime again", func() error { return nothingWrong(n) })
 	stopped := n.StopShim(shim)

@@ -71,7 +71,7 @@ func TestObserveMode(t *testing.T) {
 			t.Errorf("%s: %+v", stuck.pod.Name, e)
 		}
 	}
-	if e := n.Explain(pull); e.Progress.Done == 0 || e.Progress.Total <= e.Progress.Done {
+	if e := n.Explain(pull); e.Progress.Done == 0 || e.Progress.Total != shownSize(n, image) {
 		t.Errorf("the pull has come to %+v", e.Progress)
 	}
 	for _, span := range n.WaitSpans(network, "RunPodSandbox over budget") {

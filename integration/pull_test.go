@@ -41,11 +41,11 @@ func TestStalledPullAndItsQueue(t *testing.T) {
 			n.WaitCause(unwanted, "pull-queued")
 			n.Delete(unwanted)
 			got := n.WaitCause(stuck, "pull-stalled")
-			if got.Step != "PullImage" || got.Progress.Done != 4*mebibyte || got.Progress.Total != float64(image.Size-n.Busybox.Size()) {
+			if got.Step != "PullImage" || got.Progress.Done != 4*mebibyte || got.Progress.Total != shownSize(n, image) {
 				t.Errorf("the stalled pod: %+v", got)
 			}
 			if !options.WithoutCrilens {
-				n.WaitPodEvent(stuck, "StepOverBudget", "has stood at 4.0 MiB of 8.0 MiB")
+				n.WaitPodEvent(stuck, "StepOverBudget", "has stood at "+halfStored)
 				n.WaitPodEvent(queued, "StepOverBudget", "is queued behind another pull")
 				n.WaitPodEvent(unwanted, "StepOverBudget", "is queued behind another pull", "deletion")
 				checkNoSecretsOfTheNode(t, n.AllEvents())
@@ -129,7 +129,7 @@ func TestStalledPullsInASnapshot(t *testing.T) {
 	})
 	for pod, image := range map[*corev1.Pod]*registry.Image{starting: first, deleted: second} {
 		got := n.WaitCause(pod, "pull-stalled")
-		if got.Source != n.Source() || got.Step != "PullImage" || !strings.Contains(got.Cause.Summary, image.Ref+" has stood at 4.0 MiB of 8.0 MiB") ||
+		if got.Source != n.Source() || got.Step != "PullImage" || !strings.Contains(got.Cause.Summary, image.Ref+" has stood at "+halfStored) ||
 			strings.Contains(got.Cause.Summary, "deletion") != (pod == deleted) {
 			t.Errorf("%s: %+v", pod.Name, got)
 		}
@@ -365,7 +365,7 @@ func TestPullsAreCutOnlyWhenTheyShouldBe(t *testing.T) {
 		image := n.StalledImage("app")
 		pod := n.Create(n.Pod("web", lab.Image(image.Ref), lab.Label("cut", "stalled")))
 		n.WaitPodEvent(pod, "DeadlineEnforced", "pullStall")
-		n.WaitPodEvent(pod, "Failed", "crilens", "4.0 MiB of 8.0 MiB")
+		n.WaitPodEvent(pod, "Failed", "crilens", halfStored)
 		image.Lift()
 		n.WaitRunning(pod)
 	})
@@ -375,7 +375,7 @@ func TestPullsAreCutOnlyWhenTheyShouldBe(t *testing.T) {
 		pause := n.ReplacePauseImage(registry.RandomLayer(8 * mebibyte))
 		pause.StallAfter(4 * mebibyte)
 		pod := n.Create(n.Pod("web", lab.Label("cut", "stalled")))
-		n.WaitPodEvent(pod, "StepOverBudget", "RunPodSandbox", "sandbox (pause) image", "4.0 MiB of 8.0 MiB")
+		n.WaitPodEvent(pod, "StepOverBudget", "RunPodSandbox", "sandbox (pause) image", halfStored)
 		pause.Lift()
 		n.WaitRunning(pod)
 		if cut := n.PodEvents(pod).Reason("DeadlineEnforced"); len(cut) > 0 {

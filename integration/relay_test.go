@@ -15,11 +15,11 @@ import (
 
 func TestPodLivesThroughTheProxy(t *testing.T) {
 	t.Parallel()
-	for version, node := range map[string]func(lab.T) *lab.Node{
+	for version, node := range lab.ByRuntime(map[string]func(lab.T) *lab.Node{
 		"2.4": lab.SharedDefaults,
 		"1.6": func(t lab.T) *lab.Node { return lab.Start(t, lab.Options{Containerd: lab.Containerd16}) },
-	} {
-		t.Run("containerd "+version, func(t *testing.T) {
+	}, map[string]func(lab.T) *lab.Node{"1.": lab.SharedDefaults}) {
+		t.Run(string(lab.Runtime)+" "+version, func(t *testing.T) {
 			t.Parallel()
 			n := node(t)
 			runtime, err := n.DialCRI(lab.ProxySocket).Version(context.Background(), &runtimeapi.VersionRequest{})

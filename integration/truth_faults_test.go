@@ -27,6 +27,8 @@ type podFault struct {
 
 	// inDeletion is set if the pod starts well, and then cannot be deleted.
 	inDeletion bool
+	// only is the runtime that can have it, if just one can.
+	only lab.Component
 	// passable is set if the kubelet goes on to the later containers, unless the target is an init container.
 	passable bool
 	// afterGrace is set if the step's budget counts from the end of the grace period.
@@ -40,11 +42,11 @@ type armedFault struct {
 	beforeDeletion, waitStruck, lift func()
 }
 
-var podFaults = []podFault{
+var podFaults = slices.DeleteFunc([]podFault{
 	{name: "CNI ADD hangs", arm: hungCNI(lab.CNIHang{}), cause: "cni-hung", step: "RunPodSandbox"},
 	{name: "CNI ADD waits for a lock", arm: hungCNI(lab.CNIHang{Lock: true}), cause: "cni-hung", step: "RunPodSandbox"},
 	{name: "CNI ADD fails", arm: failingCNI((*lab.Node).FailCNI), cause: "retry-loop", shallower: []string{"step-failed"}, step: "RunPodSandbox"},
-	{name: "runc create hangs for the sandbox", arm: hungRunc("create"), cause: "oci-runtime-hung", step: "RunPodSandbox"},
+	{name: "runc create hangs for the sandbox", arm: hungRunc("create"), cause: "oci-runtime-hung", step: "RunPodSandbox", only: lab.Containerd},
 	{name: "a volume's ConfigMap is missing", arm: volumeOfNoConfigMap, cause: "volume-not-ready"},
 
 	{name: "download stalls", fits: anyContainer, arm: stalledDownload, cause: "pull-stalled", step: "PullImage"},
@@ -52,9 +54,13 @@ var podFaults = []podFault{
 	{name: "image is missing", fits: anyContainer, arm: imageNotInRegistry, cause: "pull-failed", step: "PullImage", passable: true},
 	{name: "envFrom's ConfigMap is missing", fits: anyContainer, arm: envOfNoConfigMap, cause: "container-config-error", shallower: []string{"retry-loop"}, passable: true},
 	{name: "hostPath is a dead mount", fits: anyContainer, arm: deadHostPath, cause: "mount-blocked", shallower: []string{"runtime-blocked"}, step: "CreateContainer"},
-	{name: "runc create hangs", fits: anyContainer, arm: hungRunc("create"), cause: "oci-runtime-hung", step: "StartContainer"},
+	{name: "runc create hangs", fits: anyContainer, arm: hungRunc("create"), cause: "oci-runtime-hung", step: createsIn},
 	{name: "runc start hangs", fits: anyContainer, arm: hungRunc("start"), cause: "oci-runtime-hung", step: "StartContainer"},
-	{name: "program is missing", fits: isRestarted, arm: exitsAfter("absent"), cause: "crash-loop", shallower: []string{"step-failed"}, passable: true},
+	{name: "program is missing", fits: isRestarted, arm: exitsAfter("absent"), cause: "crash-loop", shallower: []string{"step-failed"}, passable: true, only: lab.Containerd},
+	{
+		name: "program is missing at creation", fits: anyContainer, arm: createdWithoutProgram, cause: "retry-loop", shallower: []string{"step-failed"},
+		step: "CreateContainer", passable: true, only: lab.CRIO,
+	},
 	{name: "container crashes", fits: isRestarted, arm: exitsAfter("sh", "-c", "sleep 1; exit 3"), cause: "crash-loop", passable: true},
 	{name: "init container fails for good", fits: isFinalInit, arm: exitsAfter("sh", "-c", "exit 3"), cause: "container-failed"},
 	{name: "init container never ends", fits: hasRole(initRole), arm: endlessInit, cause: "init-running"},
@@ -72,7 +78,7 @@ var podFaults = []podFault{
 	{name: "runc kill hangs", fits: hasHooks, arm: hungRunc("kill"), cause: "oci-runtime-hung", step: "StopContainer", inDeletion: true, afterGrace: true},
 	{
 		name: "shim is stopped", arm: shimStoppedBeforeDeletion, cause: "shim-unresponsive", shallower: []string{"step-failed", "retry-loop"},
-		step: "StopContainer", inDeletion: true, afterGrace: true,
+		step: "StopContainer", inDeletion: true, afterGrace: true, only: lab.Containerd,
 	},
 	{name: "CNI DEL hangs", arm: hungCNI(lab.CNIHang{OnDel: true}), cause: "cni-hung", step: "StopPodSandbox", inDeletion: true},
 	{
@@ -80,7 +86,7 @@ var podFaults = []podFault{
 		step: "StopPodSandbox", inDeletion: true,
 	},
 	{name: "finalizer stays", arm: lastingFinalizer, cause: "finalizer", inDeletion: true, afterGrace: true},
-}
+}, func(f podFault) bool { return f.only != "" && f.only != lab.Runtime })
 
 func anyContainer(drawnPod, drawnContainer) bool { return true }
 
@@ -185,6 +191,11 @@ func exitsAfter(command ...string) faultArmer {
 			})
 		}}
 	}
+}
+
+func createdWithoutProgram(n *lab.Node, pod *corev1.Pod, c *corev1.Container) armedFault {
+	c.Command = []string{"absent"}
+	return untilEvent(n, pod, "Failed", "container create failed")
 }
 
 func endlessInit(n *lab.Node, pod *corev1.Pod, c *corev1.Container) armedFault {

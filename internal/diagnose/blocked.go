@@ -17,7 +17,7 @@ func proveRuntimeBlocked(s evidence.Snapshot) (Cause, bool) {
 	}
 	for _, method := range callsOf(s) {
 		for _, t := range trails(s, s.Work, evidence.AsRuntime) {
-			if !t.stands() || !t.own[0].In(")."+string(method)) || waitsByDesign(s, method, t.own.last()) {
+			if !t.stands() || !t.own[0].In(")."+string(method)) || waitsByDesign(s, method, t.own) {
 				continue
 			}
 			cause := blockedIn(s, "the runtime", t)
@@ -51,17 +51,16 @@ func callsOf(s evidence.Snapshot) (methods []step.Name) {
 	return []step.Name{s.Step}
 }
 
-// waitsByDesign reports whether the goroutine waits for the workload or a registry, whose progress no stack shows.
-func waitsByDesign(s evidence.Snapshot, method step.Name, g evidence.Goroutine) bool {
-	if inLockOrSyscall(g) {
-		return false
-	}
-	switch {
-	case g.Pauses(), method == step.PullImage, g.In(").PullImage"):
+// waitsByDesign reports whether the goroutines wait for the workload or a registry, whose progress no stack shows.
+func waitsByDesign(s evidence.Snapshot, method step.Name, own goroutines) bool {
+	switch g, runtime := own.last(), s.Node.Runtime.Profile(); {
+	case inLockOrSyscall(g):
+		return g.In("os/exec.(*Cmd).Wait") && functionOf(g).In(runtime.AwaitsExec...)
+	case g.Pauses(), method == step.PullImage, own.in(").PullImage"):
 		return true
 	case method == step.ExecSync:
 		return !g.In("drainExecSyncIO") && (!g.CallsShim() || g.In(").Wait"))
-	case g.In(").waitContainerStop"):
+	case g.In(runtime.AwaitsExit...):
 		// The runtime counts the grace period from the signal, which may have been held up.
 		notKilled := slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool {
 			return p.Head && p.Main && p.Dying == 0 && s.Concerns(p.ContainerID)
@@ -76,7 +75,7 @@ func inShim(s evidence.Snapshot, call trail, c Cause) Cause {
 	c.Culprit = ""
 	for _, t := range trails(s, s.Work, evidence.AsShim) {
 		if end := t.all().last(); t.stands() {
-			what, _ := awaited(end)
+			what, _ := awaited(s, end)
 			c.Summary, c.Evidence = c.Summary+", which waits for "+what, nil
 			c.OperatorAdvice = "search the runtime's bug reports for " + functionOf(end).Short() + "; a restart of the runtime leaves the shim as it is. Print the stacks"
 			t.own = append(call.all(), t.own...)
@@ -109,11 +108,8 @@ func kubeletWaitsByDesign(g evidence.Goroutine) bool {
 	return g.Idle() || g.Pauses() || g.In(").GetNewerThan") || criCall(g) != "" || functionOf(g).In(patient...) && !inLockOrSyscall(g)
 }
 
-// A place has the plain words for the functions with some part in their names. They only word a cause: a function that
-// is not listed is found all the same, and takes the words of its nearest caller that is.
-type place struct{ function, words string }
-
-var places = []place{
+// places has those that are not in the runtime's profile.
+var places = []evidence.Place{
 	// The kubelet.
 	{"HostsFile", "writing the pod's hosts file"},
 	{"/volume/util/subpath.", "preparing a subPath"},
@@ -144,19 +140,9 @@ var places = []place{
 	{").SyncTerminatedPod", "cleaning up after the pod"},
 	{").SyncPod", "setting up the pod"},
 
-	// containerd.
-	{"/contrib/seccomp.", "loading the seccomp profile"},
-	{"GenerateSeccompSpecOpts", "loading the seccomp profile"},
-	{"/contrib/apparmor.", "loading the AppArmor profile"},
-	{".createContainerLoggers", "opening the container's log"},
-	{"go.etcd.io/bbolt.", "using its database"},
-	{"/snapshots", "working on the container's filesystem"},
+	// Any runtime.
 	{"/mount.", "mounting or unmounting a filesystem"},
 	{"/nri", "consulting its NRI plugins"},
-	{"/go-cni.", "working on the pod's network"},
-	{"/netns.", "working on the pod's network namespace"},
-	{"drainExecSyncIO", "reading the output of a command that has ended"},
-	{").waitContainerStop", "confirming that the container has exited"},
 	{").RunPodSandbox", "making the pod's sandbox"},
 	{").StopPodSandbox", "stopping the pod's sandbox"},
 	{").RemovePodSandbox", "removing the pod's sandbox"},

@@ -211,5 +211,5 @@ func needsCgroup(s evidence.Snapshot) bool {
 		// The runtime takes a container for running until the OCI runtime has removed its cgroup, and keeps trying that.
 		return !runs(evidence.InContainer)
 	}
-	return s.MayBeIn(step.RunPodSandbox, step.StartContainer) && runs(evidence.AsOCIRuntime)
+	return s.MayBeIn(step.RunPodSandbox, step.StartContainer, s.Node.Runtime.Profile().CreatesIn) && runs(evidence.AsOCIRuntime)
 }

@@ -235,7 +235,7 @@ func TestHostCauses(t *testing.T) {
 		"name is reserved":           {inCall(step.RunPodSandbox, failing("containerd", 3, `failed to reserve sandbox name "x": name "x" is reserved for "y"`)), "retry-loop", "an earlier attempt may still hold it"},
 		"a pod quotes that":          {inCall(step.RunPodSandbox, failing("containerd", 3, `failed to write sysctl = "name is reserved"`)), "retry-loop", "3 times in a row"},
 		"two failures":               {inCall(step.RunPodSandbox, failing("containerd", 2, "no address left")), "", ""},
-		"an error's words alone":     {inCall(step.RunPodSandbox, failing(criO, 1, fmt.Sprintf(stage, "sandbox network creation"))), "", ""},
+		"an error's words alone":     {inCall(step.RunPodSandbox, failing("cri-o", 1, fmt.Sprintf(stage, "sandbox network creation"))), "", ""},
 	} {
 		cause := hostCause(c.seen)
 		if all := fmt.Sprint(cause.Summary, cause.Evidence, cause.OperatorAdvice, ": ", cause.Command); cause.Code != c.code || !strings.Contains(all, c.says) {

@@ -263,10 +263,10 @@ func signalled(s evidence.Snapshot, fits func(evidence.Process) bool) (evidence.
 // gotSigterm rules out a container with another stop signal, and one that may not have been signalled yet.
 func gotSigterm(s evidence.Snapshot, name string) bool {
 	hooks := evidence.HooksOf(evidence.SpecOf(s.API, name))
-	if hooks.StopSignal != nil && *hooks.StopSignal != corev1.SIGTERM {
+	id, stage := stageSeen(s, name)
+	if hooks.StopSignal != nil && *hooks.StopSignal != corev1.SIGTERM || s.Node.Runtime.OtherSignal[id] {
 		return false
 	}
-	id, stage := stageSeen(s, name)
 	switch stage = cmp.Or(stage, s.Stages[id]); {
 	case slices.ContainsFunc(s.Host.Processes, func(p evidence.Process) bool { return p.Verb == "kill" && p.ContainerID == id }):
 		return false // the OCI runtime is still to send it

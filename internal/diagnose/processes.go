@@ -169,9 +169,6 @@ func proveCgroupFrozen(s evidence.Snapshot) (found Cause, frozen bool) {
 
 func cgroupV1(control string) bool { return filepath.Base(control) == "freezer.state" }
 
-// criO is the name that CRI-O gives in its Version reply.
-const criO = "cri-o"
-
 // hungProgram finds a program of that role for which the step waits, and which stands still. The cause has no words for
 // the pod's users yet.
 func hungProgram(s evidence.Snapshot, role evidence.Role) (cause Cause, head evidence.Process, found bool) {
@@ -230,7 +227,7 @@ func proveOCIRuntimeHung(s evidence.Snapshot) (Cause, bool) {
 func waitsForOCI(s evidence.Snapshot, p evidence.Process) bool {
 	if p.Verb == "" {
 		// A wrapper that replaced itself looks like a daemon that a hook left behind, but for when it began.
-		return !s.Call.IsZero() && p.Started.After(s.Since) && (s.Step == step.RunPodSandbox || s.Step == step.StartContainer)
+		return !s.Call.IsZero() && p.Started.After(s.Since) && s.MayBeIn(step.RunPodSandbox, step.StartContainer, s.Node.Runtime.Profile().CreatesIn)
 	}
 	blocksShim := slices.ContainsFunc(s.Host.Shims, func(shim evidence.Shim) bool {
 		return shim.Runs.PID == p.PID && shim.Unanswered == "Connect" && shim.Silent >= hangsAfter
@@ -243,10 +240,10 @@ func ociStep(s evidence.Snapshot, p evidence.Process) step.Name {
 	case "create", "start":
 		for _, sandbox := range s.InRuntime().Sandboxes {
 			if sandbox.Ready && sandbox.ID != p.ContainerID {
-				if p.Verb == "create" && s.Node.Runtime.Name == criO {
-					return step.CreateContainer
+				if p.Verb == "create" {
+					return s.Node.Runtime.Profile().CreatesIn
 				}
-				return step.StartContainer // containerd runs both verbs in this call
+				return step.StartContainer
 			}
 		}
 		return step.RunPodSandbox

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -79,18 +81,25 @@ func imageTitle(p evidence.Pull) string {
 	return "image " + safetext.Name(p.Image)
 }
 
+func hasBytes(p evidence.Pull) bool {
+	done, total := p.Bytes()
+	return max(done, total) > 0
+}
+
 func downloaded(p evidence.Pull) string {
 	done, total := p.Bytes()
-	return safetext.Bytes(done) + " of " + safetext.Bytes(total)
+	return safetext.Bytes(done) + when(total > 0, " of "+safetext.Bytes(total))
 }
 
 // pullFacts lists all that was seen of the pull, whether or not it proves anything.
 func pullFacts(p evidence.Pull) []Fact {
+	done, total := p.Bytes()
 	complete := filter(p.Layers, func(l evidence.Layer) bool { return l.Done == l.Size })
 	partial, _ := find(p.Layers, evidence.Layer.Partial)
 	return asFacts(
-		when(partial.Partial(), fmt.Sprintf("layer %.19s is at %s of %s", safetext.Name(partial.Digest), safetext.Bytes(partial.Done), safetext.Bytes(partial.Size))),
-		when(len(p.Layers) > 0, fmt.Sprintf("%d of %d layers downloaded", len(complete), len(p.Layers))),
+		when(partial.Size > 0, fmt.Sprintf("layer %.19s is at %s of %s", safetext.Name(partial.Digest), safetext.Bytes(partial.Done), safetext.Bytes(partial.Size))),
+		when(len(p.Layers) > 0 && done <= total, fmt.Sprintf("%d of %d layers downloaded", len(complete), len(p.Layers))),
+		when(done > total, fmt.Sprintf("the runtime has stored %s, in %s; it does not show how much is to come", downloaded(p), english.Plural(len(p.Layers), "layer", ""))),
 		when(p.Phase == evidence.PullResolving, "the runtime has begun the pull and holds no manifest for it"),
 		when(p.Phase == evidence.PullPreparing, "no download is open for the image, so the pull is not waiting for the registry"),
 		safetext.Message(p.Unseen),
@@ -107,7 +116,7 @@ func provePullStalled(seen evidence.Snapshot) (Cause, bool) {
 	}
 	idle := safetext.Duration(p.Idle)
 	summary := fmt.Sprintf("the pull of %s has had no manifest from the registry for %s", imageTitle(p), idle)
-	if _, total := p.Bytes(); total > 0 {
+	if hasBytes(p) {
 		summary = fmt.Sprintf("the download of %s has stood at %s for %s", imageTitle(p), downloaded(p), idle)
 	}
 	c := pullCause(p, summary, "check the registry, and any mirror or proxy between it and the node")
@@ -116,7 +125,7 @@ func provePullStalled(seen evidence.Snapshot) (Cause, bool) {
 		c.Advice = "ask the node's operator to check the runtime's snapshotter and its disk"
 	}
 	c.OperatorAdvice = strings.TrimPrefix(c.Advice, "ask the node's operator to ") + "; restarting the runtime ends the pull" +
-		when(StalledFor(p) > 0 && !p.Sandbox, ", and with enforce.pullStall the proxy cuts such a pull by itself") + "; first see whom the runtime is connected to"
+		when(StalledFor(p) > 0 && !p.Sandbox, ", and with "+seen.Node.Runtime.Profile().EndsStalledPull+" cuts such a pull by itself") + "; first see whom the runtime is connected to"
 	c.Command = cmp.Or(when(seen.Node.Host.Runtime.PID != 0, connections(seen.Node.Host.Runtime.PID)), "ss --tcp --numeric --processes")
 	if path := ownCall(seen); len(path) > 1 {
 		c.Chain, c.Evidence = chainOf(path), append(c.Evidence, pathFacts(seen, path)...)
@@ -166,7 +175,7 @@ func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
 
 func slowDownload(p evidence.Pull) Cause {
 	done, total := p.Bytes()
-	summary := "downloading " + imageTitle(p) + when(total > 0, ": "+downloaded(p))
+	summary := "downloading " + imageTitle(p) + when(hasBytes(p), ": "+downloaded(p))
 	var left time.Duration
 	switch {
 	case paused(p):
@@ -175,6 +184,8 @@ func slowDownload(p evidence.Pull) Cause {
 		const longest = 1000 * time.Hour
 		left = max(time.Duration(min(float64(total-done)/p.Rate, longest.Seconds()))*time.Second, time.Second)
 		summary += fmt.Sprintf(" at %s/s, about %s left", safetext.Bytes(int64(p.Rate)), safetext.Duration(left))
+	case p.Rate >= 1 && total == 0:
+		summary += " at " + safetext.Bytes(int64(p.Rate)) + "/s"
 	}
 	c := pullCause(p, summary, "wait, as no command speeds it up; next time a smaller image, a nearer registry or an earlier pull does")
 	c.Progress.ETASeconds = left.Seconds()
@@ -220,7 +231,8 @@ func provePullQueued(seen evidence.Snapshot) (Cause, bool) {
 	}
 	if behindStalled(p) {
 		c.Traits = StallsNode
-		c.OperatorAdvice = "check the stalled pull's registry, or end that pull by restarting the runtime; with enforce.pullStall the proxy cuts one that stops within a layer"
+		c.OperatorAdvice = "check the stalled pull's registry, or end that pull by restarting the runtime; with " +
+			seen.Node.Runtime.Profile().EndsStalledPull + " cuts one that stops within a layer"
 	}
 	if stalled(first) && !awaitsRegistry(first) {
 		c.OperatorAdvice = "check the runtime's snapshotter and its disk, or end the stalled pull by restarting the runtime"
@@ -256,7 +268,6 @@ func retryOverdue(s evidence.Snapshot) bool {
 // describePull names the pull's pod and image, so it is for the node's operator only.
 func describePull(p evidence.Pull, node *evidence.Node) string {
 	who, what := cmp.Or(when(p.Pod.Name != "", safetext.Name(p.Pod.String())), "the runtime"), cmp.Or(safetext.Name(p.Image), "an image")
-	_, total := p.Bytes()
 	return fmt.Sprintf("%s has been pulling %s for %s", who, what, safetext.Duration(node.Now.Sub(p.Since))) +
-		when(total > 0, ": "+downloaded(p)) + when(stalled(p), ", no progress for "+safetext.Duration(p.Idle))
+		when(hasBytes(p), ": "+downloaded(p)) + when(stalled(p), ", no progress for "+safetext.Duration(p.Idle))
 }

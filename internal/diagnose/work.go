@@ -147,16 +147,16 @@ func criCall(g evidence.Goroutine) step.Name {
 // blockedIn words a trail that stands still, for the program that it starts in.
 func blockedIn(s evidence.Snapshot, program string, t trail) Cause {
 	end := t.all().last()
-	what, advice := awaited(end)
+	what, advice := awaited(s, end)
 	cause := Cause{
-		Summary: fmt.Sprintf("%s is blocked%s, waiting for %s", program, while(t.own), what),
+		Summary: fmt.Sprintf("%s is blocked%s, waiting for %s", program, while(s, t.own), what),
 		Advice:  "ask the node's operator to run crilens explain --verbose for this pod",
 		Culprit: string(end.Role) + " in " + functionOf(end).Function,
 		OperatorAdvice: cmp.Or(advice, "search "+program+"'s bug reports for "+functionOf(end).Short()+
 			"; if it stays there, restart it, which running containers survive") + ". Save the stacks first",
 		Command: command("crilens", "explain", "--verbose", s.Pod.String()),
 	}
-	switch behind := fmt.Sprintf("is blocked%s, waiting for %s", while(t.behind), what); {
+	switch behind := fmt.Sprintf("is blocked%s, waiting for %s", while(s, t.behind), what); {
 	case len(t.behind) == 0:
 	case t.loop:
 		cause.Summary = fmt.Sprintf("the pod waits behind %s: %s %s", whoseWork(s, t.behind[0]), t.shared, behind)
@@ -222,11 +222,12 @@ func stackFacts(s evidence.Snapshot) (facts []Fact) {
 }
 
 // while says in plain words what the trail is doing, going by its innermost function that is known.
-func while(t goroutines) string {
+func while(s evidence.Snapshot, t goroutines) string {
+	all := slices.Concat(s.Node.Runtime.Profile().Places, places)
 	for _, g := range slices.Backward(t) {
 		for _, f := range g.Frames {
-			if p, listed := find(places, func(p place) bool { return f.In(p.function) }); listed {
-				return " while " + p.words
+			if p, listed := find(all, func(p evidence.Place) bool { return f.In(p.Function) }); listed {
+				return " while " + p.Words
 			}
 		}
 	}
@@ -234,15 +235,17 @@ func while(t goroutines) string {
 }
 
 // awaited says in plain words what a goroutine waits for, and gives the advice for that if a restart is not the way.
-func awaited(g evidence.Goroutine) (what, advice string) {
-	inner := evidence.Goroutine{Frames: g.Frames[:g.Innermost()+1]}
+func awaited(s evidence.Snapshot, g evidence.Goroutine) (what, advice string) {
+	inner, runtime := evidence.Goroutine{Frames: g.Frames[:g.Innermost()+1]}, s.Node.Runtime.Profile()
 	switch {
 	case strings.HasSuffix(g.Wait, "Lock"):
 		return "a lock", ""
 	case g.CallsShim():
 		return "the pod's shim", ""
-	case inner.In("(*PodSandbox).Wait", ").waitSandboxStop", ").waitContainerStop"):
+	case inner.In("(*PodSandbox).Wait", ").waitSandboxStop"), inner.In(runtime.AwaitsExit...):
 		return "word that the pod's process has ended", ""
+	case inner.In(runtime.HoldsRetry...):
+		return "this retry to time out", "wait: the runtime holds each retry until it times out, and gives the next one what the first attempt has made"
 	case inner.In("os/exec.(*Cmd).", "os.(*Process).Wait"):
 		return "a program that it started", ""
 	case inner.In("k8s.io/client-go/util/flowcontrol."):

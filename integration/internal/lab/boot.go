@@ -29,7 +29,10 @@ func boot(t T, options Options) *Node {
 		options.Init = &plainInit{}
 	}
 	labnode, crilens := build(t, "integration", "labnode"), build(t, ".", "crilens")
-	tools := []string{Tool(t, "kubernetes"), Tool(t, string(options.Containerd))}
+	tools := []string{Tool(t, "kubernetes")}
+	if Runtime == Containerd {
+		tools = append(tools, Tool(t, string(options.Containerd)))
+	}
 	if options.Jaeger {
 		tools = append(tools, Tool(t, "jaeger"))
 	}
@@ -57,10 +60,11 @@ func boot(t T, options Options) *Node {
 	}
 	n.Mkdir(staticPodDir)
 	if options.Diskless {
-		n.Mkdir(n.Folders.ContainerdRoot)
-		n.Run("mount", "-t", "tmpfs", "-o", "size=512m,mode=711", "tmpfs", n.Folders.ContainerdRoot)
+		root := ByRuntime(n.Folders.ContainerdRoot, CRIOStore)
+		n.Mkdir(root)
+		n.Run("mount", "-t", "tmpfs", "-o", "size=512m,mode=711", "tmpfs", root)
 	}
-	n.writeContainerdConfig()
+	ByRuntime(n.writeContainerdConfig, n.setUpCRIO)()
 	n.writeKubeletConfig()
 	n.WriteConfig(options.Config)
 	n.runtimeConn = n.dialGRPC(RuntimeSocket)
@@ -115,7 +119,7 @@ func (n *Node) startComponents() {
 		n.Start(Jaeger)
 	}
 	n.prepareRuntimePlugins()
-	n.Start(Containerd)
+	n.Start(Runtime)
 	n.Pull(pauseImage)
 	n.Pull(BusyboxImage)
 	if controlPlane {

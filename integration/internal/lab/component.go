@@ -23,6 +23,7 @@ const (
 	Scheduler         Component = "kube-scheduler"
 	Jaeger            Component = "jaeger"
 	Containerd        Component = "containerd"
+	CRIO              Component = "crio"
 	Crilens           Component = "crilens"
 	Observer          Component = "observer"
 	Kubelet           Component = "kubelet"

@@ -23,7 +23,7 @@ func (n *Node) dump() {
 
 // dumpLogs keeps to the test's own lines on a shared node. With CRILENS_LAB_LOGS set, it saves the whole logs there.
 func (n *Node) dumpLogs() {
-	for _, c := range []Component{Crilens, Containerd, Kubelet} {
+	for _, c := range []Component{Crilens, Runtime, Kubelet} {
 		var lines strings.Builder
 		for line := range strings.Lines(n.Log(c)) {
 			if !n.shared || strings.Contains(line, n.Namespace) {

@@ -192,6 +192,13 @@ func (n *Node) DeadMount() *Fault {
 	return n.hold(fault.DeadFS, path)
 }
 
+// LockFile has another process hold a POSIX lock on a file, as podman does on CRI-O's store.
+func (n *Node) LockFile(path string) *Fault {
+	n.t.Helper()
+	n.requirePrivate("a lock on one of the node's files")
+	return n.hold(fault.StoreLocker, path)
+}
+
 // StopShim stops the shim of a running pod with SIGSTOP. That also hangs ListContainerStats for the whole node.
 func (n *Node) StopShim(pod *corev1.Pod) *Fault {
 	n.t.Helper()

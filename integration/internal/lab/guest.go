@@ -85,7 +85,7 @@ func StartGuest(t T, options GuestOptions) *Node {
 
 // OCIRuntime is the name of the program that runs the node's containers.
 func (n *Node) OCIRuntime() string {
-	if n.guest != nil && n.guest.options.DebianRuntime {
+	if usesCrun() || n.guest != nil && n.guest.options.DebianRuntime {
 		return "crun"
 	}
 	return "runc"

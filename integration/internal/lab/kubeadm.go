@@ -8,7 +8,7 @@ import (
 	"github.com/crilens/crilens/integration/internal/lab/registry"
 )
 
-const kubeadmConfig = `
+var kubeadmConfig = `
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 bootstrapTokens: [{token: ` + joinToken + `}]

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,6 +42,10 @@ func (n *Node) MuteResolver() (registry string) {
 	n.WriteFile("/etc/resolv.conf", "nameserver 127.0.0.1\noptions timeout:1 attempts:1\n")
 	registry = "far.lab"
 	n.WriteFile(registriesDir+"/"+registry+"/hosts.toml", fmt.Sprintf("server = %[1]q\n[host.%[1]q]\n", "http://"+registry))
+	if Runtime == CRIO {
+		n.writeCRIORegistries(registry)
+		n.Signal(CRIO, syscall.SIGHUP)
+	}
 	return registry
 }
 

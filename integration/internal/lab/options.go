@@ -12,7 +12,6 @@ const (
 	NodeName = "lab"
 	NodeIP   = "10.87.0.1"
 
-	RuntimeSocket  = "/run/containerd/containerd.sock"
 	ProxySocket    = "/run/crilens/proxy.sock"
 	AdminSocket    = "/run/crilens/admin.sock"
 	MetricsAddress = "127.0.0.1:9464"

@@ -21,7 +21,7 @@ func (n *Node) Record(pod *corev1.Pod, code string) {
 
 func (n *Node) record(pod *corev1.Pod, code, source string) {
 	n.t.Helper()
-	dir, name := os.Getenv("CRILENS_LAB_RECORD"), code+"."+source+".json"
+	dir, name := os.Getenv("CRILENS_LAB_RECORD"), code+"."+source+ByRuntime("", ".crio")+".json"
 	if _, done := recorded.Load(name); dir == "" || code == "" || done {
 		return
 	}

@@ -79,8 +79,8 @@ func (s *systemdInit) Start(n *Node, unit Unit) error {
 		text := "[Service]\nExecStart=" + strings.Join(unit.Argv, " ") + "\n" + serviceSettings(unit)
 		switch unit.Name {
 		case Kubelet:
-			text += "Restart=always\nRestartSec=1\n[Unit]\nAfter=containerd.service\nStartLimitIntervalSec=0\n"
-		case Containerd:
+			text += "Restart=always\nRestartSec=1\n[Unit]\nAfter=" + string(Runtime) + ".service\nStartLimitIntervalSec=0\n"
+		case Containerd, CRIO:
 			text += "KillMode=process\nDelegate=yes\n"
 		case APIServer:
 			text += "KillSignal=SIGKILL\n" // asked politely, it waits a minute for its watches

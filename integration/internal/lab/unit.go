@@ -116,6 +116,9 @@ func (n *Node) unit(c Component) Unit {
 			// Only calls that come with a sampled trace are traced, which leaves out the kubelet's polls.
 			unit.Env = append([]string{"OTEL_SERVICE_NAME=containerd", "OTEL_TRACES_SAMPLER=parentbased_always_off", "OTEL_BSP_SCHEDULE_DELAY=500"}, otlpEnv...)
 		}
+	case CRIO:
+		args = "--config=" + crioConfigFile + " --config-dir="
+		unit.Env = []string{"TMPDIR=/var/tmp"} // for the files of an exec
 	case Crilens:
 		args = "run --config " + CrilensConfig + " --runtime-endpoint " + RuntimeSocket
 		if n.options.observes() {
@@ -174,7 +177,7 @@ func (n *Node) serving(ctx context.Context, c Component) error {
 		return n.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	case Jaeger:
 		return errors.Join(n.get(ctx, jaegerURL+"/api/services", io.Discard), n.accepts(ctx, "tcp", "127.0.0.1:4318"))
-	case Containerd:
+	case Containerd, CRIO:
 		_, err := n.CRI.Version(ctx, &runtimeapi.VersionRequest{})
 		return err
 	case Crilens:

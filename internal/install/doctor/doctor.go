@@ -234,7 +234,4 @@ func (n *node) checkAccess() {
 			n.unreadable = append(n.unreadable, "the kubelet's directory "+n.kubelet.RootDir)
 		}
 	}
-	if n.runtimeErr == nil && n.runtimeName != "containerd" {
-		n.unreadable = append(n.unreadable, "shims and the progress of pulls (only containerd shows them)")
-	}
 }

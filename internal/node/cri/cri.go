@@ -45,6 +45,8 @@ type Collector struct {
 
 	latest evidence.Runtime
 	asked  time.Time // when the runtime was first asked without answering since
+	// signals has the runtime's answers for otherSignals.
+	signals map[string]bool
 }
 
 type answer struct {
@@ -65,7 +67,7 @@ func (p *Collector) Close() {
 }
 
 // Gather finds Node.Runtime. If ctx ends first, the lists are the previous ones and the try goes on.
-func (p *Collector) Gather(ctx context.Context, _ *proc.View, _ evidence.Inspection) (add func(*evidence.Inspection), err error) {
+func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspection) (add func(*evidence.Inspection), err error) {
 	if !p.lists.Outstanding() {
 		p.takeAnswer() // it may have come since the last inspection
 		p.asked = cmp.Or(p.asked, time.Now())
@@ -80,7 +82,7 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, _ evidence.Inspect
 		p.latest.Down = ""
 	}
 	runtime := p.latest
-	runtime.Socket = p.socket
+	runtime.Socket, runtime.OtherSignal = p.socket, p.otherSignals(ctx, in.Steps)
 	if !p.asked.IsZero() {
 		runtime.Silent, err = time.Since(p.asked), errors.New("the runtime does not answer")
 	} else if runtime.Down != "" {

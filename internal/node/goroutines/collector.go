@@ -168,14 +168,20 @@ type known struct {
 	// pods has the pod's UID for each name that only one pod has.
 	pods map[string]string
 	// containers has each container's ID under itself, and images each image under the name that the kubelet gives it.
-	containers, images map[string]string
+	// spools is like containers.
+	containers, images, spools map[string]string
+	runtime                    *evidence.Profile
 	// wanted has the UIDs of the pods with a step to explain.
 	wanted map[string]bool
 }
 
 func knownIn(in evidence.Inspection) known {
 	k := known{pods: in.Node.Runtime.Owners(in.Steps...), containers: map[string]string{}, images: map[string]string{}, wanted: map[string]bool{}}
+	k.spools, k.runtime = map[string]string{}, in.Node.Runtime.Profile()
 	var names []string
+	for _, spool := range in.Node.Host.Spools {
+		k.spools[spool.Name], names = spool.Name, append(names, spool.Name)
+	}
 	for uid, pod := range in.Node.Runtime.Pods {
 		k.pods[uid] = uid
 		for _, c := range pod.Containers {

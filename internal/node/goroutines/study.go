@@ -30,13 +30,11 @@ const podWorker = "kubelet.(*podWorkers).podWorkerLoop"
 // mainLoop takes one piece of the kubelet's work at a time, or waits for the next.
 const mainLoop = "kubelet.(*Kubelet).syncLoopIteration"
 
-// handlers are parts of the names of the functions that work for one pod at a time.
+// handlers are parts of the names of the functions that work for one pod at a time, besides the runtime's.
 var handlers = []string{
 	podWorker,
 	"kubelet.(*Kubelet).HandlePodAdditions",
 	"/operationexecutor.(*operationGenerator).Generate",
-	"/server.(*criService).", "/sbserver.(*criService).", "/images.(*GRPCCRIImageService).", "/images.(*CRIImageService).PullImage", // containerd
-	"/server.(*Server).",                        // CRI-O
 	"/task.(*service).", "/runc/v2.(*service).", // the shim
 }
 
@@ -87,10 +85,15 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 		if seen.all[i].Pod = podOf(search, all[i], known); known.wanted[seen.all[i].Pod] {
 			heads = append(heads, i)
 		}
-		seen.all[i].Container = argumentOf(search, all[i], known.containers, stopsContainer...)
-		if image := argumentOf(search, all[i], known.images, pullsImage...); image != "" && id.role == evidence.AsRuntime {
+		seen.all[i].Container = nameIn(search, all[i], known.containers, 0, stopsContainer...)
+		if id.role != evidence.AsRuntime {
+			continue
+		}
+		image := cmp.Or(nameIn(search, all[i], known.images, 0, pullsImage...), nameIn(search, all[i], known.images, 1, known.runtime.Pulls...))
+		if image != "" {
 			seen.pulling = append(seen.pulling, image)
 		}
+		seen.all[i].Image, seen.all[i].Spool = image, nameIn(search, all[i], known.spools, 1, known.runtime.FillsSpool...)
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(depths[b], depths[a]) })
 	for hops := 1; hops <= 2; hops++ {
@@ -131,15 +134,15 @@ func name(search *gomem.Search, g gomem.Goroutine, frames []evidence.Frame, hops
 	}
 }
 
-// argumentOf returns the one among the names that the goroutine has passed to any of the functions; empty unless there is
-// exactly one.
-func argumentOf(search *gomem.Search, g gomem.Goroutine, among map[string]string, functions ...string) (found string) {
+// nameIn returns the one among the names that the goroutine has passed to any of the functions or, with hops, that
+// such a function's objects lead to; empty unless there is exactly one.
+func nameIn(search *gomem.Search, g gomem.Goroutine, among map[string]string, hops int, functions ...string) (found string) {
 	for _, f := range g.Frames {
 		if !slices.ContainsFunc(functions, func(ending string) bool { return strings.HasSuffix(f.Function, ending) }) {
 			continue
 		}
-		for _, m := range search.Mentions(f, 0) {
-			if name := among[m.Name]; name != "" && m.Argument {
+		for _, m := range search.Mentions(f, hops) {
+			if name := among[m.Name]; name != "" && (m.Argument || hops > 0) {
 				if found != "" && found != name {
 					return ""
 				}
@@ -157,7 +160,7 @@ func podOf(search *gomem.Search, g gomem.Goroutine, known known) string {
 	for i, f := range g.Frames {
 		if f := (evidence.Frame{Function: f.Function}); f.In(watchers...) {
 			return ""
-		} else if f.In(handlers...) {
+		} else if f.In(handlers...) || f.In(known.runtime.Handlers...) {
 			outermost = i
 		}
 	}

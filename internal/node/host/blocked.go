@@ -146,6 +146,8 @@ const (
 	walkPause = 4 * time.Second
 	// createdWithin is how soon after the call the runtime makes a new container's directory.
 	createdWithin = 5 * time.Second
+	// fileClockLag is how much too early a file's times can be, as they come from a coarse clock.
+	fileClockLag = 20 * time.Millisecond
 )
 
 // imageVolume matches the directory that containerd fills for an image's VOLUME, and captures that of the container.
@@ -295,9 +297,8 @@ func (ins *inspection) mayHaveBegun(s evidence.Subject, w *walk) bool {
 		return hasSandboxSince(held, w.born) && s.Container != "" &&
 			!slices.ContainsFunc(held.Containers, func(c evidence.Container) bool { return c.Name == s.Container && c.State != evidence.Exited })
 	}
-	// File times come from a coarse clock, which lags by a few milliseconds.
 	soonAfter := func(call time.Time) bool {
-		return w.born.After(call.Add(-20*time.Millisecond)) && w.born.Before(call.Add(createdWithin))
+		return w.born.After(call.Add(-fileClockLag)) && w.born.Before(call.Add(createdWithin))
 	}
 	return s.Step == step.CreateContainer && (soonAfter(s.Call) || soonAfter(s.Since))
 }

@@ -46,6 +46,7 @@ type Collector struct {
 	scope       scope
 	hierarchies proc.Hierarchies
 	walks       map[string]*walk
+	spools      []evidence.Spool
 	// findings has the latest evidence by pod UID.
 	findings map[string]evidence.Host
 
@@ -62,6 +63,7 @@ type Collector struct {
 	scopes           try.Keyed[int, scope]
 	mountTables      try.Keyed[int, proc.Mounts]
 	deviceTables     try.Keyed[string, map[string]string]
+	spoolScans       try.Keyed[key, []evidence.Spool]
 	births           try.Keyed[string, time.Time]
 	// holders has each descriptor on the node, by the last element of what it refers to.
 	holders try.One[map[string][]descriptor]
@@ -117,6 +119,7 @@ func (co *Collector) Gather(ctx context.Context, view *proc.View, in evidence.In
 		}
 	}
 	seen := ins.inspectNode(ctx)
+	seen.Spools = ins.readSpools(ctx)
 	ins.blocked = indexBlocked(seen.Runtime, seen.Kubelet)
 	plugins, roots := slices.Clone(in.Node.Plugins), ins.blockedThreads(seen)
 	if len(ins.isSubject) > 0 && ins.survey(ctx, in.Node.Runtime.Owners(in.Steps...)) {

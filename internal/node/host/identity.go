@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -46,6 +47,8 @@ type identity struct {
 	ociVerb, ociID  string
 	// shimID is set for a shim or conmon: the container or sandbox that it was started for.
 	shimID, shimPod string
+	// forExec is set for one that runs a hook or a probe of that container.
+	forExec bool
 	// volumePod is the pod whose directory its arguments name, as those of mount and umount do.
 	volumePod string
 	// server is the host that it mounts from, if it is such a command.
@@ -87,14 +90,14 @@ func readIdentity(view *proc.View, stat proc.Stat, home scope, settled bool) *id
 	args := view.Args(pid)
 	id.name = trustedName(stat.Comm, exe, args)
 	id.cniVerb, id.cniPod = parseCNI(view.Environ(pid))
-	switch bundle := view.Path(pid, "cwd"); {
-	case strings.HasPrefix(id.name, "containerd-shim"):
-		id.shimID = cmp.Or(option(args, "-id"), path.Base(view.Link(pid, "cwd")))
-		id.shimPod = bundlePod(bundle, false)
-	case id.name == "conmon":
-		id.shimID = option(args, "-c", "--cid")
-		id.shimPod = bundlePod(view.Path(pid, "root/"+option(args, "-b", "--bundle")), true)
-	default:
+	if kind := evidence.ShimNamed(id.name); kind.Prefix != "" {
+		bundle := "cwd"
+		if dir := option(args, kind.BundleFlags...); dir != "" {
+			bundle = "root/" + dir
+		}
+		id.shimID, id.shimPod = cmp.Or(option(args, kind.IDFlags...), path.Base(view.Link(pid, "cwd"))), bundlePod(view.Path(pid, bundle), kind)
+		id.forExec = slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(kind.ExecFlags, arg) })
+	} else {
 		id.ociVerb, id.ociID = parseOCI(args)
 		if id.volumePod = parseVolumePod(args); id.volumePod != "" {
 			id.server = parseServer(args)

@@ -51,8 +51,8 @@ func TestReadEndpoint(t *testing.T) {
 }
 
 func TestPodUIDBelievesOnlyTheMakersKeys(t *testing.T) {
-	for by, want := range map[bool]string{false: "by-containerd", true: "by-crio"} {
-		if got := parsePodUID([]byte(spec), by); got != want {
+	for by, want := range map[string]string{"containerd-shim-runc-v2": "by-containerd", "conmon": "by-crio"} {
+		if got := parsePodUID([]byte(spec), evidence.ShimNamed(by)); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -100,7 +100,7 @@ func FuzzBundle(f *testing.F) {
 		if at, err := parseEndpoint(data); err == nil && (!path.IsAbs(at.Socket) || at.Version < 2 || at.Version > 3) {
 			t.Errorf("accepted %+v", at)
 		}
-		if uid := parsePodUID(data, false) + parsePodUID(data, true); uid != "" && !strings.Contains(string(data), "{") {
+		if uid := parsePodUID(data, evidence.Profiles[0].Shim) + parsePodUID(data, true); uid != "" && !strings.Contains(string(data), "{") {
 			t.Errorf("found %q in what is no spec", uid)
 		}
 	})

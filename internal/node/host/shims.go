@@ -45,7 +45,7 @@ type endpoint struct {
 // askShim starts a question about the given tasks and reports true, unless one is outstanding or the shim has no API.
 func (ins *inspection) askShim(ctx context.Context, p *process, tasks []string) bool {
 	q, id, bundle := &p.question, p.id.shimID, ins.view.Path(p.PID, "cwd")
-	if q.Outstanding() || p.id.name == "conmon" {
+	if q.Outstanding() || !evidence.ShimNamed(p.id.name).Answers {
 		return false
 	}
 	at, ok := ins.endpoints.Do(ctx, ins.pool, p.key(), func() (at endpoint) {
@@ -181,23 +181,20 @@ func parseEndpoint(data []byte) (shimEndpoint, error) {
 // bundlePod returns the UID of the pod that a bundle was made for. It is the only link between a pod and a sandbox that
 // is still being created, which the CRI does not list. A pod's own annotations can reach the spec, so only the keys that
 // the bundle's maker overwrites are to be believed.
-func bundlePod(bundle string, byCRIO bool) string {
+func bundlePod(bundle string, kind evidence.ShimKind) string {
 	data, _ := proc.ReadFile(path.Join(bundle, "config.json"), maxBundleFile) // what cannot be read is no spec
-	return parsePodUID(data, byCRIO)
+	return parsePodUID(data, kind)
 }
 
-func parsePodUID(data []byte, byCRIO bool) string {
+func parsePodUID(data []byte, kind evidence.ShimKind) string {
 	var spec struct {
 		Annotations map[string]string `json:"annotations"`
 	}
 	if json.Unmarshal(data, &spec) != nil {
 		return ""
 	}
-	if byCRIO {
-		return spec.Annotations["io.kubernetes.pod.uid"]
-	}
-	if logs := spec.Annotations["io.kubernetes.cri.sandbox-log-directory"]; strings.Contains(logs, "_") {
+	if logs := spec.Annotations[kind.LogsKey]; strings.Contains(logs, "_") {
 		return logs[strings.LastIndexByte(logs, '_')+1:] // NAMESPACE_NAME_UID; early 1.6 has no key for the UID
 	}
-	return spec.Annotations["io.kubernetes.cri.sandbox-uid"]
+	return spec.Annotations[kind.UIDKey]
 }

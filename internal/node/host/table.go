@@ -259,10 +259,10 @@ func (ins *inspection) holdsUpRuntime(ctx context.Context, p *process) bool {
 // members lists a pod's processes, each followed by its descendants. Past maxProcesses it takes only those that are
 // in trouble, and past twice that, none.
 func (ins *inspection) members(ctx context.Context, pod string) (list []member, omitted int) {
-	hasMain := map[string]bool{}
+	hasMain, forExec := map[string]bool{}, false
 	var add func(p *process, as evidence.Process)
 	add = func(p *process, as evidence.Process) {
-		if as.Role == evidence.InContainer && as.Head {
+		if as.Role == evidence.InContainer && as.Head && !forExec {
 			// Children come oldest first, and a hook or a probe is younger than the container.
 			as.Main, hasMain[as.ContainerID] = !hasMain[as.ContainerID], true
 		}
@@ -295,6 +295,7 @@ func (ins *inspection) members(ctx context.Context, pod string) (list []member, 
 			as.ContainerID = id.container
 		default:
 		}
+		forExec = r.id.forExec
 		add(r.process, as)
 	}
 	return list, omitted

@@ -2,6 +2,7 @@
 //
 // containerd has no API for a pull's progress, but it holds all that one pull has fetched or is fetching under a lease
 // of its own. The package reads those leases, matches them to the pods that wait for an image, and changes nothing.
+// CRI-O has a directory for each pull, its spool, which shows the bytes so far and not how many are to come.
 package pulls
 
 import (
@@ -28,6 +29,8 @@ const (
 	staleAfter = 15 * time.Second
 )
 
+const noDownload = "the runtime has no download open for it, as at the start or the end of a pull"
+
 // Collector inspects pulls. Its methods must not be called at the same time.
 type Collector struct {
 	// A separate image service, such as a lazy snapshotter's, hands each pull on to the runtime.
@@ -35,6 +38,7 @@ type Collector struct {
 	runtimeSocket         string
 
 	store  store
+	spools spools
 	images images
 	queue  queue
 	slots  slots
@@ -83,7 +87,7 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 		case w.shared:
 			w.found = sharedPause(w, transfers)
 		case w.kind == inCall && unseen == nil:
-			w.found = w.unseenPull("containerd has not begun the pull, or has just finished it")
+			w.found = w.unseenPull(noDownload)
 		case w.kind == inCall, w.kind == maybeInCall && w.lacking && unseen != nil:
 			w.found = w.unseenPull(unseen.Error())
 		}
@@ -101,10 +105,11 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 	}, p.store.failure
 }
 
-// transfers returns containerd's pulls, or why they cannot be seen.
-func (p *Collector) transfers(ctx context.Context, node *evidence.Node) ([]*transfer, error) {
-	if name := node.Runtime.Name; name != "" && name != "containerd" {
-		return nil, errors.New(name + " does not show the progress of a pull")
+// transfers returns the runtime's pulls, or why they cannot be seen.
+func (p *Collector) transfers(ctx context.Context, node *evidence.Node) (all []*transfer, err error) {
+	if node.Runtime.Profile().Spools != "" {
+		all, p.store.downloads = p.spools.transfers(node)
+		return all, nil
 	}
 	return p.store.transfers(ctx, p.runtime, p.runtimeSocket, node.Now)
 }

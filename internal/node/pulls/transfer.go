@@ -13,7 +13,7 @@ import (
 // rateWindow is long enough to smooth containerd's steps of 1 MiB.
 const rateWindow = 30 * time.Second
 
-// transfer is one pull as containerd sees it, which is without a pod.
+// transfer is one pull as the runtime sees it, which is without a pod.
 type transfer struct {
 	evidence.Pull
 	// repositories are those that its manifest is known to come from; none until that has arrived.

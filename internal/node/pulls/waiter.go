@@ -34,8 +34,8 @@ type waiter struct {
 	ambiguous bool
 	// since is the earliest moment at which its pull can have begun.
 	since time.Time
-	// lacking is set when the node does not have the image.
-	lacking bool
+	// lacking is set when the node does not have the image, and inPuller when the kubelet is seen to wait for a pull.
+	lacking, inPuller bool
 	// retry is set when an earlier pull failed, and mayBackOff if calls cannot be seen either. Then only a transfer of
 	// its image shows that the pod is not in ImagePullBackOff.
 	retry, mayBackOff bool
@@ -54,6 +54,9 @@ type waiter struct {
 	found       evidence.Pull
 }
 
+// kubeletPulls is the function in which the kubelet waits for its turn to pull, and then for the pull.
+const kubeletPulls = "images.(*imageManager).pullImage"
+
 // findWaiters returns the waiters of subjects and of the node's other calls, oldest first; none if no subject has any.
 func findWaiters(node *evidence.Node, subjects []evidence.Snapshot) []*waiter {
 	var waiters []*waiter
@@ -68,7 +71,7 @@ func findWaiters(node *evidence.Node, subjects []evidence.Snapshot) []*waiter {
 		if w == nil {
 			continue
 		}
-		concerned = true
+		concerned, w.inPuller = true, slices.ContainsFunc(s.Work, func(g evidence.Goroutine) bool { return !g.Holds && g.In(kubeletPulls) })
 		// A pod whose call is in flight waits for that call, whatever its step is called: the kubelet pulls a pod's
 		// images one by one.
 		own := calls[s.Pod]
@@ -214,6 +217,9 @@ func needsOf(s evidence.Subject) []need {
 // pickImage picks the need that the pod waits for, and reports whether it has any that takes a pull.
 func (w *waiter) pickImage(transfers []*transfer) bool {
 	unmet := slices.DeleteFunc(slices.Clone(w.needs), func(n need) bool { return !n.lacking && !n.always })
+	if len(unmet) == 0 && w.inPuller {
+		unmet = slices.Clone(w.needs) // it pulls again what was pulled with another pod's secret
+	}
 	if w.kind == maybeInCall && len(unmet) > 1 {
 		// The kubelet does not get past an image that it lacks unless that pull fails, so a transfer of a later one
 		// is another pod's.

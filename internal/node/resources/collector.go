@@ -144,14 +144,11 @@ func limited(kind evidence.ResourceKind, scope evidence.Scope, file string, used
 
 func filesystemMeters(node *evidence.Node) (meters []meter) {
 	layout := node.Runtime.Layout
-	if node.Runtime.Name == "cri-o" {
-		layout.Root = "/var/lib/containers/storage" // It does not say, and this is its default.
-	}
 	for _, f := range []struct {
 		dir   string
 		scope evidence.Scope
 	}{
-		{layout.Root, evidence.RuntimeRoot},
+		{cmp.Or(layout.Root, node.Runtime.Profile().Root), evidence.RuntimeRoot},
 		{layout.State, evidence.RuntimeState},
 		{"/run", evidence.RuntimeState}, // network namespaces, shims' sockets and runc's state are always there
 		{node.Kubelet.RootDir, evidence.KubeletRoot},

@@ -34,6 +34,8 @@ type Goroutine struct {
 	Pod string
 	// Container is the ID of the container that a goroutine of the kubelet is stopping, if that is clear.
 	Container string
+	// Image is the one that a goroutine of the runtime is pulling, and Spool names where it goes, if those are clear.
+	Image, Spool string `json:"-"`
 
 	// In Snapshot.Work, Depth is the number of goroutines that wait for it, one through the other. Holds is set if the
 	// last of them waits for a lock that this one appears to hold, and otherwise that one has started it.

@@ -38,7 +38,8 @@ type NodeHost struct {
 	Suspended []string
 	// Waits has what the threads of the runtime and the kubelet are blocked on, and what the plugins and the agents that
 	// are not Ready wait for.
-	Waits waitfor.Graph
+	Waits  waitfor.Graph
+	Spools []Spool `json:"-"`
 	// Blind says why processes may be missing from the evidence.
 	Blind string
 }

@@ -25,6 +25,9 @@ type Runtime struct {
 	Listed time.Time
 	// Pods has all that the runtime holds, by pod UID.
 	Pods map[string]*RuntimePod
+	// OtherSignal is true for the ID of a container that is being stopped, if its stop signal is not SIGTERM or the
+	// runtime is yet to tell.
+	OtherSignal map[string]bool `json:",omitempty"`
 }
 
 // RuntimePod is what the runtime holds of one pod, oldest first.
@@ -171,7 +174,7 @@ const (
 	PullUnpacking PullPhase = "unpacking"
 )
 
-// Pull is what the runtime's content store shows of the image that a pod is waiting for. It is zero for a pod that
+// Pull is what the runtime shows of the image that a pod is waiting for. It is zero for a pod that
 // waits for none. While the kubelet backs off, at most Image is set: it tells an image volume from the container.
 type Pull struct {
 	// ID is the same for one pull wherever it is seen.
@@ -212,7 +215,15 @@ type Pull struct {
 	Retry     bool
 }
 
-// Layer is one layer of an image on its way to the node.
+// A Spool is a directory with the downloads of one pull, which need not be the runtime's.
+type Spool struct {
+	Name string
+	// Written is when one of its layers last grew, as of Read.
+	Began, Written, Read time.Time
+	Layers               []Layer
+}
+
+// Layer is one layer of an image on its way to the node. In a spool it has no Digest and no Size.
 type Layer struct {
 	Digest     string
 	Done, Size int64
@@ -226,7 +237,7 @@ type Layer struct {
 }
 
 // Partial reports whether the layer's download has begun and not ended.
-func (l Layer) Partial() bool { return l.Done > 0 && l.Done < l.Size }
+func (l Layer) Partial() bool { return l.Done > 0 && (l.Done < l.Size || l.Size == 0 && l.Held) }
 
 // Bytes returns how much has been downloaded, and how much there is to download.
 func (p Pull) Bytes() (done, total int64) {

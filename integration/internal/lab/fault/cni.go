@@ -70,14 +70,25 @@ func waitForLock(args []string) error {
 	return unix.Flock(fd, unix.LOCK_EX)
 }
 
-// holdLock holds the lock on the file args[0] for as long as the file args[1] exists.
-func holdLock(args []string) error {
-	if err := waitForLock(args); err != nil {
+// waitForPOSIXLock is waitForLock with fcntl, whose locks are apart from those of flock.
+func waitForPOSIXLock(args []string) error {
+	fd, err := unix.Open(args[0], unix.O_RDWR, 0)
+	if err != nil {
 		return err
 	}
-	if err := recordHit(args[1], false); err != nil {
-		return err
+	return unix.FcntlFlock(uintptr(fd), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK})
+}
+
+// holder returns a program that holds the lock on the file args[0] for as long as the file args[1] exists.
+func holder(lock func([]string) error) func([]string) error {
+	return func(args []string) error {
+		if err := lock(args); err != nil {
+			return err
+		}
+		if err := recordHit(args[1], false); err != nil {
+			return err
+		}
+		sleepUntilLifted(args[1])
+		return nil
 	}
-	sleepUntilLifted(args[1])
-	return nil
 }

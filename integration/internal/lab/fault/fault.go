@@ -23,6 +23,7 @@ const (
 	RuncWrapper = "/opt/lab/runc"
 	LockWaiter  = "/opt/lab/iptables"
 	LockHolder  = "/opt/lab/iptables-restore"
+	StoreLocker = "/opt/lab/podman"
 	CNIChild    = "/opt/lab/cni-child"
 	DeadFS      = "/opt/lab/deadfs"
 	Flock       = "/opt/lab/flock"
@@ -35,7 +36,8 @@ var Programs = map[string]func(args []string) error{
 	CNIPlugin:   cniPlugin,
 	RuncWrapper: runcWrapper,
 	LockWaiter:  waitForLock,
-	LockHolder:  holdLock,
+	LockHolder:  holder(waitForLock),
+	StoreLocker: holder(waitForPOSIXLock),
 	CNIChild:    func(args []string) error { sleepUntilLifted(args[0]); return nil },
 	DeadFS:      deadFS,
 	Flock:       flock,

@@ -1,9 +1,11 @@
 package fault
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -11,13 +13,18 @@ import (
 
 const realRunc = "/usr/local/bin/runc"
 
+var containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
 // runcWrapper becomes the real runc, after any hang.
 func runcWrapper(args []string) error {
 	verb, bundle := parseRuncArgs(args)
 	var spec struct{ Annotations map[string]string }
 	if data, err := os.ReadFile(filepath.Join(bundle, "config.json")); err == nil && json.Unmarshal(data, &spec) == nil {
-		cri := func(key string) string { return spec.Annotations["io.kubernetes.cri."+key] }
-		if _, file, ok := strike(RuncWrapper, verb, cri("sandbox-namespace"), cri("sandbox-name"), cri("container-name")); ok {
+		either := func(containerd, crio string) string {
+			return cmp.Or(spec.Annotations["io.kubernetes.cri."+containerd], spec.Annotations["io.kubernetes."+crio])
+		}
+		namespace, pod := either("sandbox-namespace", "pod.namespace"), either("sandbox-name", "pod.name")
+		if _, file, ok := strike(RuncWrapper, verb, namespace, pod, either("container-name", "container.name")); ok {
 			sleepUntilLifted(file)
 		}
 	}
@@ -29,8 +36,12 @@ func runcWrapper(args []string) error {
 	return syscall.Exec(program, append([]string{filepath.Base(program)}, args...), os.Environ())
 }
 
-// parseRuncArgs finds the bundle by the log file, which the shim keeps there and names whatever the verb.
+// parseRuncArgs finds the bundle by the log file, which the shim keeps there and names whatever the verb. CRI-O names
+// only the container.
 func parseRuncArgs(args []string) (verb, bundle string) {
+	if i := slices.IndexFunc(args, containerID.MatchString); i >= 0 {
+		bundle = "/run/containers/storage/overlay-containers/" + args[i] + "/userdata"
+	}
 	for i := 0; i < len(args); i++ {
 		switch {
 		case !strings.HasPrefix(args[i], "-"):

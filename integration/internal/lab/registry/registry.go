@@ -64,6 +64,11 @@ func (r *Registry) find(repository string) *Image {
 var route = regexp.MustCompile(`^/v2/(.+)/(manifests|blobs)/([^/]+)$`)
 
 func (r *Registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	// CRI-O asks here first, and sends a login only to a registry that has asked for one.
+	if request.URL.Path == "/v2/" {
+		askForLogin(w)
+		return
+	}
 	match := route.FindStringSubmatch(request.URL.Path)
 	if match == nil {
 		http.NotFound(w, request)
@@ -75,8 +80,7 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	if user, password, _ := request.BasicAuth(); !image.admits(user, password) {
-		w.Header().Set("WWW-Authenticate", `Basic realm="lab"`)
-		http.Error(w, "login required", http.StatusUnauthorized)
+		askForLogin(w)
 		return
 	}
 	if status := image.refused(); status != 0 {
@@ -105,6 +109,11 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	default:
 		http.NotFound(w, request)
 	}
+}
+
+func askForLogin(w http.ResponseWriter) {
+	w.Header().Set("WWW-Authenticate", `Basic realm="lab"`)
+	http.Error(w, "login required", http.StatusUnauthorized)
 }
 
 // pacedWriter sends a layer as its image's faults allow.

@@ -1,0 +1,144 @@
+package integration
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/config"
+	"github.com/crilens/crilens/integration/internal/lab"
+	"github.com/crilens/crilens/integration/internal/lab/registry"
+)
+
+// What the tests expect where the runtimes differ.
+var (
+	// createsIn is the step in which runc creates a container.
+	createsIn = lab.ByRuntime("StartContainer", "CreateContainer")
+	// halfStored is how far a lab.StalledImage comes. CRI-O does not show an image's size.
+	halfStored = lab.ByRuntime("4.0 MiB of 8.0 MiB", "4.0 MiB")
+)
+
+// shownSize is the total in the progress of a pull.
+func shownSize(n *lab.Node, image *registry.Image) float64 {
+	return lab.ByRuntime(float64(image.Size-n.Busybox.Size()), 0)
+}
+
+// onCRIO runs a test in both modes, each on a node of its own. Only "make test-crio" runs the tests in this file.
+func onCRIO(t *testing.T, options lab.Options, test func(*testing.T, *lab.Node)) {
+	t.Parallel()
+	lab.CRIOPrograms(t)
+	for _, mode := range []config.Mode{config.Proxy, config.Observe} {
+		t.Run(string(mode), func(t *testing.T) {
+			t.Parallel()
+			options := options
+			options.Mode = mode
+			test(t, lab.Start(t, options))
+		})
+	}
+}
+
+// OpenShift pulls in parallel, and nothing in a download's path says whose it is.
+func TestCRIOPullsAndItsStore(t *testing.T) {
+	onCRIO(t, lab.Options{Config: lab.ShortBudgets, ParallelPulls: true}, func(t *testing.T, n *lab.Node) {
+		if report := n.Try("crilens", "doctor").Stdout; !strings.Contains(report, "ok    probes") || !strings.Contains(report, "ok    runtime     cri-o") {
+			t.Errorf("doctor says:\n%s", report)
+		}
+		n.Mkdir("/var/tmp/container_images_storage1") // as a killed podman leaves it
+		n.WriteFile("/var/tmp/container_images_storage1/1", "part of a layer")
+		slow, stalled, silent := n.NewImage("slow", registry.RandomLayer(40*mebibyte)), n.StalledImage("stalled"), n.NewImage("silent", registry.RandomLayer(1024))
+		slow.Throttle(mebibyte / 2)
+		silent.StallResolving()
+		moving, standing, resolving := n.Create(n.Pod("slow", lab.Image(slow.Ref))), n.Create(n.Pod("stalled", lab.Image(stalled.Ref))), n.Create(n.Pod("silent", lab.Image(silent.Ref)))
+
+		n.WaitExplain(moving, "a rate", func(e lab.Explanation) bool {
+			return e.Progress.Done > 5*mebibyte && strings.Contains(e.Cause.Summary, "KiB/s")
+		})
+		before, got, after := float64(slow.Sent()), n.Explain(moving), float64(slow.Sent())
+		var done, rate float64
+		_, err := fmt.Sscanf(got.Cause.Summary, "downloading image "+slow.Ref+": %f MiB at %f KiB/s", &done, &rate)
+		if err != nil || got.Cause.Code != "pull-slow" || got.Progress.Done < before-mebibyte || got.Progress.Done > after || rate < 400 || rate > 600 {
+			t.Errorf("%.0f to %.0f bytes were sent at 512 KiB/s: %+v", before, after, got)
+		}
+		got = n.WaitCause(standing, "pull-stalled")
+		requireMentions(t, got.Cause.Summary+got.Cause.Advice, stalled.Ref+" has stood at 4.0 MiB for")
+		requireMentions(t, n.WaitCause(resolving, "pull-stalled").Cause.Summary, silent.Ref+" has had no manifest")
+		for _, image := range []*registry.Image{slow, stalled, silent} {
+			image.Lift()
+		}
+		n.WaitRunning(moving)
+		n.WaitRunning(standing)
+		n.WaitRunning(resolving)
+
+		lock := n.LockFile(lab.CRIOStore + "/overlay-layers/layers.lock")
+		locked := []hungPod{{pod: n.Create(n.Pod("first"))}, {pod: n.Create(n.Pod("second"))}}
+		for _, h := range locked {
+			h.code, h.says, h.pid, h.path = "runtime-blocked", "a file lock", lock.PID, lock.Path
+			cause := n.WaitExplain(h.pod, "the lock's holder", func(e lab.Explanation) bool { return h.namedBy(e.Cause) == nil }).Cause
+			if t.Logf("%s\n%s", cause.Summary, cause.Advice); strings.Contains(cause.Advice, "restart") {
+				t.Error("a restart does not free the lock")
+			}
+		}
+		lock.Lift()
+		for _, h := range locked {
+			n.WaitRunning(h.pod)
+		}
+	})
+}
+
+func TestCRIOErrorsAreExplained(t *testing.T) {
+	onCRIO(t, lab.Options{ParallelPulls: true}, func(t *testing.T, n *lab.Node) {
+		create := func(name string, options ...lab.PodOption) *corev1.Pod { return n.Create(n.Pod(name, options...)) }
+		refusing := func(name string, status int) lab.PodOption {
+			image := n.NewImage(name)
+			image.Refuse(status)
+			return lab.Image(image.Ref)
+		}
+		private := n.NewImage("private")
+		private.RequireLogin("robot", "s3cret")
+		leaving, addressless := n.RunPod("leaving"), n.Pod("addressless")
+		n.FailCNIDel(leaving, "error getting ClusterInformation: connection is unauthorized: Unauthorized")
+		n.FailCNI(addressless, "failed to allocate for range 0: no IP addresses available in range set: 10.88.0.1-10.88.0.2")
+		n.Delete(leaving)
+		for _, f := range []failing{
+			{pod: leaving, code: "step-failed", says: "refuses its credentials"},
+			{pod: n.Create(addressless), code: "step-failed", says: "no IP addresses"},
+			{pod: create("typo", lab.Image(registry.Host+"/absent:v1")), code: "pull-failed", says: "not found in the registry"},
+			{pod: create("private", lab.Image(private.Ref)), code: "pull-failed", says: "denies access"},
+			{pod: create("limited", refusing("limited", http.StatusTooManyRequests)), code: "pull-failed", says: "limits the rate"},
+			{pod: create("broken", refusing("broken", http.StatusServiceUnavailable)), code: "pull-failed", says: "server error"},
+			{pod: create("closed", lab.Image("localhost:81/shop:1")), code: "pull-failed", says: "cannot connect"},
+			{pod: create("short", lab.Image("shop:1")), code: "pull-failed", says: "names no registry"},
+			{pod: create("program", runs("absent")), code: "step-failed", says: "not found in the image"},
+			{pod: create("folder", runs("/bin")), code: "step-failed", says: "may execute"},
+			{pod: create("empty", lab.Image(n.Registry.Add("empty", oci.ImageConfig{Cmd: []string{}}, n.Busybox).Ref)), code: "step-failed", says: "gives a command"},
+			{pod: create("nobody", lab.Image(n.Registry.Add("nobody", oci.ImageConfig{User: "ghost"}, n.Busybox).Ref)), code: "step-failed", says: "names a user"},
+		} {
+			requireExplained(t, n, f)
+		}
+	})
+}
+
+// CRI-O does not end a CNI plugin when its call is cut, and keeps each retry waiting.
+func TestCRIOKeepsACutCall(t *testing.T) {
+	t.Parallel()
+	lab.CRIOPrograms(t)
+	n := lab.Start(t, lab.Options{Config: enforcing, Favoured: true})
+	pod := n.Pod("web", lab.Label("cut", "RunPodSandbox"))
+	hang := n.HangCNI(pod, lab.CNIHang{Once: true})
+	n.Create(pod)
+	requireCut(t, n, pod, "RunPodSandbox", "cni-hung", deadline)
+	n.WaitPodEvent(pod, "CallStillHeld", "was cut", lab.CNIPlugin)
+	n.WaitExplain(pod, "a retry", func(e lab.Explanation) bool { return e.Attempts > 1 && e.Cause.Code == "cni-hung" })
+	hang.Lift()
+	n.Eventually("the pod runs, and nobody is told to restart CRI-O meanwhile", func() error {
+		e := n.Explain(pod)
+		if strings.Contains(e.Cause.Advice, "restart") {
+			t.Fatalf("%+v", e.Cause)
+		}
+		return check(e.State == "running", "it is %s", e.State)
+	})
+}
