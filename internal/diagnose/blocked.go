@@ -108,8 +108,9 @@ func kubeletWaitsByDesign(g evidence.Goroutine) bool {
 	return g.Idle() || g.Pauses() || g.In(").GetNewerThan") || criCall(g) != "" || functionOf(g).In(patient...) && !inLockOrSyscall(g)
 }
 
-// places has those that are not in the runtime's profile.
-var places = []evidence.Place{
+// places, like the runtime's own, pairs parts of the names of functions with plain words. They only word a cause: a
+// function that is not listed is found all the same, and takes the words of its nearest caller that is.
+var places = [][2]string{
 	// The kubelet.
 	{"HostsFile", "writing the pod's hosts file"},
 	{"/volume/util/subpath.", "preparing a subPath"},

@@ -226,8 +226,8 @@ func while(s evidence.Snapshot, t goroutines) string {
 	all := slices.Concat(s.Node.Runtime.Profile().Places, places)
 	for _, g := range slices.Backward(t) {
 		for _, f := range g.Frames {
-			if p, listed := find(all, func(p evidence.Place) bool { return f.In(p.Function) }); listed {
-				return " while " + p.Words
+			if p, listed := find(all, func(p [2]string) bool { return f.In(p[0]) }); listed {
+				return " while " + p[1]
 			}
 		}
 	}

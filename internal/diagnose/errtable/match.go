@@ -1,4 +1,4 @@
-// Package errtable says what the common errors of the kubelet, containerd, runc, crun and the CNI plugins mean.
+// Package errtable says what the common errors of the kubelet, containerd, CRI-O, runc, crun and the CNI plugins mean.
 //
 // An error is a chain of clauses, each added by one layer. Match takes the known ones off its front, which tells what
 // was being done, and compares the rest with the rows from its first word on. It never searches, so a name that an error
@@ -71,7 +71,6 @@ var wrappers = []struct {
 	{anything, `rpc error: code = \w+ desc = |failed to (?:start|create) sandbox ` + name + `: `},
 	{pulling, `(?:Back-off pulling image ` + name + `|ErrImagePull|failed to pull and unpack image ` + name + `): `},
 	{anything, `failed to (?:resolve (?:reference ` + name + `|image)|copy|do request|authorize|fetch (?:anonymous|oauth) token): `},
-	{pulling, `RegistryUnavailable: |unable to pull image or OCI artifact: pull image err: |(?:initializing source|pinging container registry) ` + name + `: `},
 	{anything, `httpReadSeeker: failed open: |(?:Head|Get|Post|Put|Patch|Delete) ` + url + `:? `},
 	{addingNetwork, `failed to setup network for sandbox ` + name + `: `},
 	{removingNetwork, `failed to destroy network for sandbox ` + name + `: `},
@@ -81,6 +80,12 @@ var wrappers = []struct {
 	{anything, `failed to (?:create (?:containerd|shim) task|create shim|start shim|exec in container|start exec ` + name + `): `},
 	{starting, `OCI runtime (?:create|start|exec) failed: |container create failed: `},
 	{anything, `(?:runc create failed|exec failed|unable to start container process|error during container init): `},
+
+	// CRI-O's own.
+	{pulling, `RegistryUnavailable: |unable to pull image or OCI artifact: pull image err: |\(Mirrors also failed: .*\]\): ` + name + `: `},
+	{pulling, `(?:initializing source|pinging container registry|reading manifest ` + name + ` in|Failed to inspect image) ` + name + `: `},
+	{addingNetwork, `failed to create pod network sandbox ` + name + `: error adding pod ` + name + ` to CNI network ` + name + `: `},
+	{removingNetwork, `(?:network teardown failed|failed to destroy network) for pod sandbox ` + name + `: error removing pod ` + name + ` from CNI network ` + name + `: `},
 }
 
 type patterns struct{ wrappers, rows []*regexp.Regexp }
@@ -143,7 +148,8 @@ func matchOne(text string) (found Error, ok bool) {
 		}
 	}
 	for i, row := range table {
-		if row.during == during && take(compiled().rows[i]) {
+		// CRI-O does not say that it was making a spec.
+		if (row.during == during || row.during == specifying && during == anything) && take(compiled().rows[i]) {
 			found.Row = row
 			return found, true
 		}

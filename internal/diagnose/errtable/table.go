@@ -1,9 +1,9 @@
 package errtable
 
 const (
-	// status begins a registry's answer, in the words of containerd 2 and of 1.6.
+	// status begins a registry's answer, in the words of containerd 2, of 1.6 and of CRI-O.
 	status = `(?:unexpected status(?: code(?: ` + name + `)?| from \w+ request to ` + name + `)?:? |` +
-		`pulling from host ` + name + ` failed with status code (?:\[[^]]*\]|` + name + `): )`
+		`pulling from host ` + name + ` failed with status code (?:\[[^]]*\]|` + name + `): |received unexpected HTTP status: |StatusCode: )`
 	dial   = `(?:proxyconnect tcp: )?dial tcp`
 	lookup = dial + `: lookup (?:` + host + `|` + name + `)(?: on ` + name + `)?: `
 	// program begins what runc and crun say of a program that they cannot run.
@@ -35,28 +35,34 @@ var table = []Row{
 		Means:  "the image's name is not valid",
 		Advice: "write it as REGISTRY/REPOSITORY:TAG, with the repository in lower case and no scheme, space or login", Field: "image",
 	}, {
+		Name: "image-short-name", during: pulling, pattern: `short-name ` + name + ` did not resolve|short name mode is enforcing`,
+		Means:  "the image's name names no registry, and the node does not choose one",
+		Advice: "write it in full, as in docker.io/library/nginx", Field: "image",
+	}, {
 		Name: "image-never", pattern: `Container image ` + name + ` is not present with pull policy of Never`,
 		Means:  "imagePullPolicy is Never, and the image is not on the node, or only with another pod's pull secret",
 		Advice: "load the image onto the node, give the pod that secret, or change the policy", Field: "imagePullPolicy",
 	}, {
-		Name: "image-platform", during: pulling, pattern: `no match for platform in manifest`,
+		Name: "image-platform", during: pulling, pattern: `no match for platform in manifest|choosing an image from manifest list ` + name + `: no image found`,
 		Means:  "the image has no variant for the node's architecture and operating system",
 		Advice: "build it for this node's platform, or keep the pod off such nodes with a nodeSelector", Command: showNode,
 	}, {
-		Name: "image-absent", during: pulling, pattern: name + `: not found$|reading manifest ` + name + ` in ` + name + `: (?:(?:manifest|name) unknown|StatusCode: 404)`,
+		Name: "image-absent", during: pulling, pattern: name + `: not found$|(?:manifest|name) unknown|StatusCode: 404`,
 		Means:  "its repository or tag was not found in the registry",
 		Advice: "correct the name or the tag, or push the image", Field: "image",
 	}, {
-		Name: "registry-login", during: pulling, pattern: `pull access denied|no basic auth credentials|` + status + `(?:401|403) `,
+		Name: "registry-login", during: pulling,
+		pattern: `pull access denied|no basic auth credentials|authentication required|unauthorized\b|(?:requested access to the resource is )?denied\b|` +
+			`unable to retrieve auth token: invalid username|` + status + `40[13]\b`,
 		Means:  "the registry denies access, as some also do for a repository that does not exist",
 		Advice: "check the image's name, and that the pod has a pull secret with a valid login for this registry", Command: showSecrets,
 	}, {
-		Name: "registry-limit", during: pulling, pattern: status + `429 `, Passes: true,
+		Name: "registry-limit", during: pulling, pattern: status + `429\b|toomanyrequests:|too many requests to registry`, Passes: true,
 		Means: "the registry limits the rate of pulls, and has answered 429 Too Many Requests",
 		Advice: "wait for the limit to pass, or pull through a mirror; a login often has a higher limit, " +
 			"so see whether the pod has a pull secret", Command: showSecrets,
 	}, {
-		Name: "registry-broken", during: pulling, pattern: status + `5\d\d `, Vague: true, OnNode: true,
+		Name: "registry-broken", during: pulling, pattern: status + `5\d\d\b`, Vague: true, OnNode: true,
 		Means:  "the registry, or a proxy before it, answers with a server error",
 		Advice: "see whether the registry is well; the kubelet keeps trying", Command: tryRegistry,
 	}, {
@@ -80,12 +86,16 @@ var table = []Row{
 	}, {
 		Name: "registry-http", during: pulling, pattern: `http: server gave HTTP response to HTTPS client$`, OnNode: true,
 		Means:  "the registry speaks plain HTTP, and the runtime expects HTTPS",
-		Advice: "give the registry a certificate, or list it with http:// in the runtime's registry settings", Command: tryRegistry,
+		Advice: "give the registry a certificate, or allow plain HTTP for it in the runtime's registry settings", Command: tryRegistry,
 	}, {
 		Name: "sandbox-image", pattern: `failed to get sandbox image |(?-i:failed to pull image )`, Vague: true, OnNode: true,
 		Means:   "the runtime cannot pull its own sandbox (pause) image",
 		Advice:  "check that the node can pull the image that the runtime is set to use; the pod's pull secrets do not apply to it",
 		Command: `containerd config dump | grep -E 'sandbox(_image)? ='`,
+	}, {
+		Name: "pause-image", pattern: `creating pod sandbox with name ` + name + `: (?:unable to pull|initializing source)`, Vague: true, OnNode: true,
+		Means:  "the runtime cannot pull its own sandbox (pause) image",
+		Advice: "check that the node can pull CRI-O's pause_image, with pause_image_auth_file if it needs a login", Command: `crictl info | grep sandboxImage`,
 	},
 
 	// CNI.
@@ -191,7 +201,7 @@ var table = []Row{
 		Means:  "an environment variable has a name or a value that Linux does not allow, such as a NUL byte",
 		Advice: "mount binary data from a Secret or ConfigMap as a file", Field: "envFrom",
 	}, {
-		Name: "handler", pattern: `(?:unable to get OCI runtime for sandbox ` + name + `|failed to get sandbox runtime): no runtime for `, OnNode: true,
+		Name: "handler", pattern: `(?:unable to get OCI runtime for sandbox ` + name + `|failed to get sandbox runtime): no runtime for |failed to find runtime handler `, OnNode: true,
 		Means:  "the node's runtime has no handler for the pod's RuntimeClass",
 		Advice: "configure the handler on this node, or give the RuntimeClass a nodeSelector", Command: `kubectl get runtimeclasses`,
 	}, {
@@ -218,7 +228,7 @@ var table = []Row{
 		Means:  "neither the image nor the pod gives a command",
 		Advice: "set the container's command, or give the image an entrypoint", Field: "command",
 	}, {
-		Name: "user-absent", during: specifying, pattern: `(?:mount callback failed on ` + name + ` )?no users found$`,
+		Name: "user-absent", during: specifying, pattern: `(?:mount callback failed on ` + name + ` )?no users found$|(?:get exec user: )?unable to find user `,
 		Means:  "the image names a user that it does not have",
 		Advice: "set securityContext.runAsUser to a number, or correct the image's USER", Command: showSecurity,
 	}, {

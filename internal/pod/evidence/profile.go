@@ -34,7 +34,8 @@ type Profile struct {
 	HoldsRetry []string
 	// Pulls have the image in a struct, and FillsSpool the spool.
 	Pulls, FillsSpool []string
-	Places            []Place
+	// Places pairs some with plain words.
+	Places [][2]string
 }
 
 // A ShimKind describes the program that supervises a runtime's containers.
@@ -51,10 +52,6 @@ type ShimKind struct {
 	Answers bool
 }
 
-// A Place has the plain words for the functions with some part in their names. They only word a cause: a function that
-// is not listed is found all the same, and takes the words of its nearest caller that is.
-type Place struct{ Function, Words string }
-
 // Profiles has containerd's first, which also serves for a runtime that has none.
 var Profiles = []Profile{{
 	Name: "containerd",
@@ -68,7 +65,7 @@ var Profiles = []Profile{{
 		"/server.(*criService).", "/sbserver.(*criService).", "/images.(*GRPCCRIImageService).", "/images.(*CRIImageService).PullImage",
 	},
 	AwaitsExit: []string{").waitContainerStop"},
-	Places: []Place{
+	Places: [][2]string{
 		{"/contrib/seccomp.", "loading the seccomp profile"},
 		{"GenerateSeccompSpecOpts", "loading the seccomp profile"},
 		{"/contrib/apparmor.", "loading the AppArmor profile"},
@@ -97,7 +94,7 @@ var Profiles = []Profile{{
 	HoldsRetry:       []string{").getResourceOrWait"},
 	Pulls:            []string{"/server.(*Server).pullImage"},
 	FillsSpool:       []string{"/copy.Image"},
-	Places: []Place{
+	Places: [][2]string{
 		{"/lockfile.", "locking its store of images and containers"},
 		{"/config/seccomp.", "loading the seccomp profile"},
 		{"/ocicni.", "working on the pod's network"},
