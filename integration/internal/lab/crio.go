@@ -101,6 +101,7 @@ cgroup_manager = %q
 default_runtime = "runc"
 pinns_path = "/usr/local/bin/pinns"
 irqbalance_config_restore_file = "disable"
+disable_hostport_mapping = true # it needs iptables or nft
 
 [crio.image]
 pause_image = %q
