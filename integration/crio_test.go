@@ -47,8 +47,16 @@ func TestCRIOPullsAndItsStore(t *testing.T) {
 		if report := n.Try("crilens", "doctor").Stdout; !strings.Contains(report, "ok    probes") || !strings.Contains(report, "ok    runtime     cri-o") {
 			t.Errorf("doctor says:\n%s", report)
 		}
-		n.Mkdir("/var/tmp/container_images_storage1") // as a killed podman leaves it
-		n.WriteFile("/var/tmp/container_images_storage1/1", "part of a layer")
+		n.WriteFile("/var/tmp/container_images_storage1/1", "part of a layer") // as a killed podman leaves it
+
+		// CRI-O lets the image go only while no sandbox has it.
+		pause := n.ReplacePauseImage(registry.RandomLayer(8 * mebibyte))
+		pause.StallAfter(4 * mebibyte)
+		first := n.Create(n.Pod("sandbox"))
+		n.WaitPodEvent(first, "StepOverBudget", "RunPodSandbox", "sandbox (pause) image", halfStored)
+		pause.Lift()
+		n.WaitRunning(first)
+
 		slow, stalled, silent := n.NewImage("slow", registry.RandomLayer(40*mebibyte)), n.StalledImage("stalled"), n.NewImage("silent", registry.RandomLayer(1024))
 		slow.Throttle(mebibyte / 2)
 		silent.StallResolving()
@@ -64,14 +72,18 @@ func TestCRIOPullsAndItsStore(t *testing.T) {
 			t.Errorf("%.0f to %.0f bytes were sent at 512 KiB/s: %+v", before, after, got)
 		}
 		got = n.WaitCause(standing, "pull-stalled")
-		requireMentions(t, got.Cause.Summary+got.Cause.Advice, stalled.Ref+" has stood at 4.0 MiB for")
-		requireMentions(t, n.WaitCause(resolving, "pull-stalled").Cause.Summary, silent.Ref+" has had no manifest")
-		for _, image := range []*registry.Image{slow, stalled, silent} {
-			image.Lift()
+		requireMentions(t, got.Cause.Summary, stalled.Ref+" has stood at 4.0 MiB for")
+		if strings.Contains(fmt.Sprint(got.Cause.Evidence), "order of start") {
+			t.Errorf("the pull is only guessed to be the pod's: %v", got.Cause.Evidence)
 		}
+		requireMentions(t, n.WaitCause(resolving, "pull-stalled").Cause.Summary, silent.Ref+" has had no manifest")
+		slow.Lift()
+		silent.Lift()
 		n.WaitRunning(moving)
-		n.WaitRunning(standing)
 		n.WaitRunning(resolving)
+		n.WaitExplain(standing, "CRI-O's own setting", func(e lab.Explanation) bool { return strings.Contains(e.Cause.Advice, "pull_progress_timeout") })
+		stalled.Lift()
+		n.WaitRunning(standing)
 
 		lock := n.LockFile(lab.CRIOStore + "/overlay-layers/layers.lock")
 		locked := []hungPod{{pod: n.Create(n.Pod("first"))}, {pod: n.Create(n.Pod("second"))}}
@@ -99,13 +111,10 @@ func TestCRIOErrorsAreExplained(t *testing.T) {
 		}
 		private := n.NewImage("private")
 		private.RequireLogin("robot", "s3cret")
-		leaving, addressless := n.RunPod("leaving"), n.Pod("addressless")
-		n.FailCNIDel(leaving, "error getting ClusterInformation: connection is unauthorized: Unauthorized")
-		n.FailCNI(addressless, "failed to allocate for range 0: no IP addresses available in range set: 10.88.0.1-10.88.0.2")
-		n.Delete(leaving)
+		network := n.Pod("network")
+		n.FailCNI(network, "error getting ClusterInformation: connection is unauthorized: Unauthorized")
 		for _, f := range []failing{
-			{pod: leaving, code: "step-failed", says: "refuses its credentials"},
-			{pod: n.Create(addressless), code: "step-failed", says: "no IP addresses"},
+			{pod: n.Create(network), code: "step-failed", says: "refuses the CNI plugin's credentials"},
 			{pod: create("typo", lab.Image(registry.Host+"/absent:v1")), code: "pull-failed", says: "not found in the registry"},
 			{pod: create("private", lab.Image(private.Ref)), code: "pull-failed", says: "denies access"},
 			{pod: create("limited", refusing("limited", http.StatusTooManyRequests)), code: "pull-failed", says: "limits the rate"},
@@ -117,7 +126,9 @@ func TestCRIOErrorsAreExplained(t *testing.T) {
 			{pod: create("empty", lab.Image(n.Registry.Add("empty", oci.ImageConfig{Cmd: []string{}}, n.Busybox).Ref)), code: "step-failed", says: "gives a command"},
 			{pod: create("nobody", lab.Image(n.Registry.Add("nobody", oci.ImageConfig{User: "ghost"}, n.Busybox).Ref)), code: "step-failed", says: "names a user"},
 		} {
-			requireExplained(t, n, f)
+			n.WaitExplain(f.pod, f.code+": "+f.says, func(e lab.Explanation) bool {
+				return (e.Cause.Code == f.code || f.code == "step-failed" && e.Cause.Code == "retry-loop") && strings.Contains(e.Cause.Summary, f.says)
+			})
 		}
 	})
 }

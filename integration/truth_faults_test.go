@@ -83,7 +83,7 @@ var podFaults = slices.DeleteFunc([]podFault{
 	{name: "CNI DEL hangs", arm: hungCNI(lab.CNIHang{OnDel: true}), cause: "cni-hung", step: "StopPodSandbox", inDeletion: true},
 	{
 		name: "CNI DEL fails", arm: failingCNI((*lab.Node).FailCNIDel), cause: "retry-loop", shallower: []string{"step-failed"},
-		step: "StopPodSandbox", inDeletion: true,
+		step: "StopPodSandbox", inDeletion: true, only: lab.Containerd, // CRI-O does not try it again
 	},
 	{name: "finalizer stays", arm: lastingFinalizer, cause: "finalizer", inDeletion: true, afterGrace: true},
 }, func(f podFault) bool { return f.only != "" && f.only != lab.Runtime })

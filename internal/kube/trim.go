@@ -176,7 +176,7 @@ func trimState(state corev1.ContainerState) corev1.ContainerState {
 func rowOf(reason, message string) string {
 	switch reason {
 	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable", "CreateContainerError",
-		"RunContainerError", "StartError":
+		"ImageInspectError", "RunContainerError", "StartError":
 		known, _ := errtable.Match(redact.Reported(message))
 		return known.Name
 	}

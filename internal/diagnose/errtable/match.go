@@ -82,7 +82,8 @@ var wrappers = []struct {
 	{anything, `(?:runc create failed|exec failed|unable to start container process|error during container init): `},
 
 	// CRI-O's own.
-	{pulling, `RegistryUnavailable: |unable to pull image or OCI artifact: pull image err: |\(Mirrors also failed: .*\]\): ` + name + `: `},
+	{pulling, `RegistryUnavailable: |image pull failed for ` + name + ` because the registry is unavailable: `},
+	{pulling, `unable to pull image or OCI artifact: pull image err: |\(Mirrors also failed: .*\]\): ` + name + `: `},
 	{pulling, `(?:initializing source|pinging container registry|reading manifest ` + name + ` in|Failed to inspect image) ` + name + `: `},
 	{addingNetwork, `failed to create pod network sandbox ` + name + `: error adding pod ` + name + ` to CNI network ` + name + `: `},
 	{removingNetwork, `(?:network teardown failed|failed to destroy network) for pod sandbox ` + name + `: error removing pod ` + name + ` from CNI network ` + name + `: `},

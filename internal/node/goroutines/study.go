@@ -85,15 +85,15 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 		if seen.all[i].Pod = podOf(search, all[i], known); known.wanted[seen.all[i].Pod] {
 			heads = append(heads, i)
 		}
-		seen.all[i].Container = nameIn(search, all[i], known.containers, 0, stopsContainer...)
+		seen.all[i].Container = nameIn(search, all[i], known.containers, asArgument, stopsContainer...)
 		if id.role != evidence.AsRuntime {
 			continue
 		}
-		image := cmp.Or(nameIn(search, all[i], known.images, 0, pullsImage...), nameIn(search, all[i], known.images, 1, known.runtime.Pulls...))
+		image := cmp.Or(nameIn(search, all[i], known.images, asArgument, pullsImage...), nameIn(search, all[i], known.images, inArgument, known.runtime.Pulls...))
 		if image != "" {
 			seen.pulling = append(seen.pulling, image)
 		}
-		seen.all[i].Image, seen.all[i].Spool = image, nameIn(search, all[i], known.spools, 1, known.runtime.FillsSpool...)
+		seen.all[i].Image, seen.all[i].Spool = image, nameIn(search, all[i], known.spools, inVariable, known.runtime.FillsSpool...)
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(depths[b], depths[a]) })
 	for hops := 1; hops <= 2; hops++ {
@@ -134,15 +134,18 @@ func name(search *gomem.Search, g gomem.Goroutine, frames []evidence.Frame, hops
 	}
 }
 
-// nameIn returns the one among the names that the goroutine has passed to any of the functions or, with hops, that
-// such a function's objects lead to; empty unless there is exactly one.
-func nameIn(search *gomem.Search, g gomem.Goroutine, among map[string]string, hops int, functions ...string) (found string) {
+// The ways in which a function has a name. A variable that it has not yet set can be left from an earlier call.
+var asArgument, inArgument, inVariable = gomem.Mention{Argument: true}, gomem.Mention{Argument: true, Hops: 1}, gomem.Mention{Hops: 1}
+
+// nameIn returns the one among the names that any of the functions mentions in that way, or more closely; empty unless
+// there is exactly one.
+func nameIn(search *gomem.Search, g gomem.Goroutine, among map[string]string, way gomem.Mention, functions ...string) (found string) {
 	for _, f := range g.Frames {
 		if !slices.ContainsFunc(functions, func(ending string) bool { return strings.HasSuffix(f.Function, ending) }) {
 			continue
 		}
-		for _, m := range search.Mentions(f, hops) {
-			if name := among[m.Name]; name != "" && (m.Argument || hops > 0) {
+		for _, m := range search.Mentions(f, way.Hops) {
+			if name := among[m.Name]; name != "" && (m.Argument || !way.Argument) {
 				if found != "" && found != name {
 					return ""
 				}
