@@ -81,11 +81,6 @@ func imageTitle(p evidence.Pull) string {
 	return "image " + safetext.Name(p.Image)
 }
 
-func hasBytes(p evidence.Pull) bool {
-	done, total := p.Bytes()
-	return max(done, total) > 0
-}
-
 func downloaded(p evidence.Pull) string {
 	done, total := p.Bytes()
 	return safetext.Bytes(done) + when(total > 0, " of "+safetext.Bytes(total))
@@ -116,7 +111,7 @@ func provePullStalled(seen evidence.Snapshot) (Cause, bool) {
 	}
 	idle := safetext.Duration(p.Idle)
 	summary := fmt.Sprintf("the pull of %s has had no manifest from the registry for %s", imageTitle(p), idle)
-	if hasBytes(p) {
+	if len(p.Layers) > 0 {
 		summary = fmt.Sprintf("the download of %s has stood at %s for %s", imageTitle(p), downloaded(p), idle)
 	}
 	c := pullCause(p, summary, "check the registry, and any mirror or proxy between it and the node")
@@ -175,7 +170,7 @@ func provePullSlow(seen evidence.Snapshot) (Cause, bool) {
 
 func slowDownload(p evidence.Pull) Cause {
 	done, total := p.Bytes()
-	summary := "downloading " + imageTitle(p) + when(hasBytes(p), ": "+downloaded(p))
+	summary := "downloading " + imageTitle(p) + when(len(p.Layers) > 0, ": "+downloaded(p))
 	var left time.Duration
 	switch {
 	case paused(p):
@@ -269,5 +264,5 @@ func retryOverdue(s evidence.Snapshot) bool {
 func describePull(p evidence.Pull, node *evidence.Node) string {
 	who, what := cmp.Or(when(p.Pod.Name != "", safetext.Name(p.Pod.String())), "the runtime"), cmp.Or(safetext.Name(p.Image), "an image")
 	return fmt.Sprintf("%s has been pulling %s for %s", who, what, safetext.Duration(node.Now.Sub(p.Since))) +
-		when(hasBytes(p), ": "+downloaded(p)) + when(stalled(p), ", no progress for "+safetext.Duration(p.Idle))
+		when(len(p.Layers) > 0, ": "+downloaded(p)) + when(stalled(p), ", no progress for "+safetext.Duration(p.Idle))
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/install"
 	"github.com/crilens/crilens/internal/output/history"
-	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/relay/control"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/systemd"
@@ -37,8 +36,6 @@ func checkRuntime(n *node) finding {
 		return found(failure, "%s does not answer: %v", n.runtime, n.runtimeErr).try("check the runtime's service and its log")
 	case n.imageErr != nil:
 		return found(failure, "the image service does not answer: %v", n.imageErr).try("start it; if the kubelet no longer uses one, run %s", n.reinstall())
-	case evidence.Runtime{Name: n.runtimeName}.Profile().Name != n.runtimeName:
-		return found(good, "%s %s on %s; crilens does not know its shims and pulls, so more causes are unknown", n.runtimeName, n.runtimeVersion, n.runtime)
 	}
 	return found(good, "%s %s on %s", n.runtimeName, n.runtimeVersion, n.runtime)
 }

@@ -85,7 +85,7 @@ func (co *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspe
 	}
 	kubelet := lookInto(in.Node.Host.Kubelet.Ref(), evidence.AsKubelet)
 	runtime := lookInto(in.Node.Host.Runtime.Ref(), evidence.AsRuntime)
-	stacks.Kubelet, stacks.MainLoop, stacks.Runtime, stacks.Pulling = kubelet.all, kubelet.mainLoop, runtime.all, runtime.pulling
+	stacks.Kubelet, stacks.MainLoop, stacks.Runtime = kubelet.all, kubelet.mainLoop, runtime.all
 	for _, plugin := range called(in, slices.Concat(kubelet.all, runtime.all)) {
 		stacks.Plugins = append(stacks.Plugins, lookInto(plugin, "").all...)
 	}
@@ -180,7 +180,7 @@ func knownIn(in evidence.Inspection) known {
 	k.spools, k.runtime = map[string]string{}, in.Node.Runtime.Profile()
 	var names []string
 	for _, spool := range in.Node.Host.Spools {
-		k.spools[spool.Name], names = spool.Name, append(names, spool.Name)
+		k.spools[spool.ID], names = spool.ID, append(names, spool.ID)
 	}
 	for uid, pod := range in.Node.Runtime.Pods {
 		k.pods[uid] = uid

@@ -17,9 +17,7 @@ type look struct {
 	work map[string][]evidence.Goroutine
 	// mainLoop is for Stacks.MainLoop.
 	mainLoop []evidence.Goroutine
-	// pulling is for Stacks.Pulling.
-	pulling []string
-	err     error
+	err      error
 }
 
 type place struct{ goroutine, stack uint64 }
@@ -41,11 +39,8 @@ var handlers = []string{
 // watchers are parts of the names of the functions that wait for as long as a container runs.
 var watchers = []string{"(*service).Wait", "ExitMonitor", "waitSandboxExit", "(*criService).GetContainerEvents"}
 
-// Endings of the names of the functions that are given the container to stop, and the image to pull.
-var (
-	stopsContainer = []string{").killContainer", ").executePreStopHook", ").StopContainer"}
-	pullsImage     = []string{").PullImage", ").pullImage"}
-)
+// stopsContainer has endings of the names of the functions that are given the container to stop.
+var stopsContainer = []string{").killContainer", ").executePreStopHook", ").StopContainer"}
 
 // Evidence returns what a goroutine shows without a search of the heap.
 func Evidence(g gomem.Goroutine) evidence.Goroutine {
@@ -85,15 +80,11 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 		if seen.all[i].Pod = podOf(search, all[i], known); known.wanted[seen.all[i].Pod] {
 			heads = append(heads, i)
 		}
-		seen.all[i].Container = nameIn(search, all[i], known.containers, asArgument, stopsContainer...)
-		if id.role != evidence.AsRuntime {
-			continue
+		seen.all[i].Container = nameIn(search, all[i], known.containers, 0, false, stopsContainer...)
+		if id.role == evidence.AsRuntime {
+			seen.all[i].Image = nameIn(search, all[i], known.images, 1, false, known.runtime.Pulls...)
+			seen.all[i].Spool = nameIn(search, all[i], known.spools, 1, true, known.runtime.FillsSpool...)
 		}
-		image := cmp.Or(nameIn(search, all[i], known.images, asArgument, pullsImage...), nameIn(search, all[i], known.images, inArgument, known.runtime.Pulls...))
-		if image != "" {
-			seen.pulling = append(seen.pulling, image)
-		}
-		seen.all[i].Image, seen.all[i].Spool = image, nameIn(search, all[i], known.spools, inVariable, known.runtime.FillsSpool...)
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(depths[b], depths[a]) })
 	for hops := 1; hops <= 2; hops++ {
@@ -134,18 +125,15 @@ func name(search *gomem.Search, g gomem.Goroutine, frames []evidence.Frame, hops
 	}
 }
 
-// The ways in which a function has a name. A variable that it has not yet set can be left from an earlier call.
-var asArgument, inArgument, inVariable = gomem.Mention{Argument: true}, gomem.Mention{Argument: true, Hops: 1}, gomem.Mention{Hops: 1}
-
-// nameIn returns the one among the names that any of the functions mentions in that way, or more closely; empty unless
-// there is exactly one.
-func nameIn(search *gomem.Search, g gomem.Goroutine, among map[string]string, way gomem.Mention, functions ...string) (found string) {
+// nameIn returns the one among the names that any of the functions leads to through at most so many objects; empty
+// unless there is exactly one. A variable, unlike an argument, can be left from an earlier call.
+func nameIn(search *gomem.Search, g gomem.Goroutine, among map[string]string, hops int, variables bool, functions ...string) (found string) {
 	for _, f := range g.Frames {
 		if !slices.ContainsFunc(functions, func(ending string) bool { return strings.HasSuffix(f.Function, ending) }) {
 			continue
 		}
-		for _, m := range search.Mentions(f, way.Hops) {
-			if name := among[m.Name]; name != "" && (m.Argument || !way.Argument) {
+		for _, m := range search.Mentions(f, hops) {
+			if name := among[m.Name]; name != "" && (m.Argument || variables) {
 				if found != "" && found != name {
 					return ""
 				}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/node/proc"
+	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -305,4 +307,42 @@ func (ins *inspection) mayHaveBegun(s evidence.Subject, w *walk) bool {
 
 func hasSandboxSince(held *evidence.RuntimePod, t time.Time) bool {
 	return slices.ContainsFunc(held.Sandboxes, func(s evidence.Sandbox) bool { return s.Ready && s.Created.Before(t) })
+}
+
+// readSpools keeps the last reading while the disk does not answer.
+func (ins *inspection) readSpools(ctx context.Context) []evidence.Pull {
+	pattern := ins.node.Runtime.Profile().Spools
+	if pattern == "" || ins.runtime == nil || len(ins.steps) == 0 {
+		return nil
+	}
+	pid := ins.runtime.PID
+	ins.spools.Start(ins.pool, func() []evidence.Pull { return scanSpools(ins.view, pid, pattern) })
+	try.WaitAll(ctx, try.Patience, &ins.spools)
+	spools, _ := ins.spools.Latest()
+	return spools
+}
+
+// scanSpools reads only the sizes of the layers, and which of them the runtime has open.
+func scanSpools(view *proc.View, pid int, pattern string) (spools []evidence.Pull) {
+	root := view.Path(pid, "root")
+	dirs, _ := filepath.Glob(root + pattern) // the pattern is valid
+	for _, dir := range dirs {
+		began := birth(dir).Add(fileClockLag)
+		spool := evidence.Pull{ID: path.Base(dir), Since: began, Idle: max(time.Since(began), 0)}
+		open := map[string]proc.OpenFile{}
+		for fd, target := range view.Descriptors(pid, maxDaemonDescriptors) {
+			if path.Dir(target) == strings.TrimPrefix(dir, root) {
+				open[path.Base(target)] = view.OpenFile(pid, fd)
+			}
+		}
+		files, _ := os.ReadDir(dir) // the pull may have ended
+		for _, file := range files {
+			if info, err := file.Info(); err == nil {
+				spool.Layers = append(spool.Layers, evidence.Layer{Done: info.Size(), Held: open[file.Name()].Writes, Unpacking: open[file.Name()].Reads})
+				spool.Idle = min(spool.Idle, max(time.Since(info.ModTime()), 0))
+			}
+		}
+		spools = append(spools, spool)
+	}
+	return spools
 }

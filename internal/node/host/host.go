@@ -46,7 +46,6 @@ type Collector struct {
 	scope       scope
 	hierarchies proc.Hierarchies
 	walks       map[string]*walk
-	spools      []evidence.Spool
 	// findings has the latest evidence by pod UID.
 	findings map[string]evidence.Host
 
@@ -63,7 +62,7 @@ type Collector struct {
 	scopes           try.Keyed[int, scope]
 	mountTables      try.Keyed[int, proc.Mounts]
 	deviceTables     try.Keyed[string, map[string]string]
-	spoolScans       try.Keyed[key, []evidence.Spool]
+	spools           try.One[[]evidence.Pull]
 	births           try.Keyed[string, time.Time]
 	// holders has each descriptor on the node, by the last element of what it refers to.
 	holders try.One[map[string][]descriptor]

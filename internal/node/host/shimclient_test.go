@@ -100,7 +100,7 @@ func FuzzBundle(f *testing.F) {
 		if at, err := parseEndpoint(data); err == nil && (!path.IsAbs(at.Socket) || at.Version < 2 || at.Version > 3) {
 			t.Errorf("accepted %+v", at)
 		}
-		if uid := parsePodUID(data, evidence.Profiles[0].Shim) + parsePodUID(data, true); uid != "" && !strings.Contains(string(data), "{") {
+		if uid := parsePodUID(data, evidence.Profiles[0].Shim) + parsePodUID(data, evidence.Profiles[1].Shim); uid != "" && !strings.Contains(string(data), "{") {
 			t.Errorf("found %q in what is no spec", uid)
 		}
 	})

@@ -38,7 +38,7 @@ type Collector struct {
 	runtimeSocket         string
 
 	store  store
-	spools spools
+	spools map[string]*spool
 	images images
 	queue  queue
 	slots  slots
@@ -74,7 +74,7 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 	p.store.failure, p.store.downloads = nil, node.Downloads
 	transfers, unseen := p.transfers(ctx, node)
 	waiters = p.images.unmet(ctx, p.imageService, node.Now, waiters, transfers)
-	match(waiters, transfers, node.Stacks.Pulling)
+	match(waiters, transfers, node.Stacks.Runtime)
 
 	for _, w := range waiters {
 		if w.retry {
@@ -106,10 +106,9 @@ func (p *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspec
 }
 
 // transfers returns the runtime's pulls, or why they cannot be seen.
-func (p *Collector) transfers(ctx context.Context, node *evidence.Node) (all []*transfer, err error) {
+func (p *Collector) transfers(ctx context.Context, node *evidence.Node) ([]*transfer, error) {
 	if node.Runtime.Profile().Spools != "" {
-		all, p.store.downloads = p.spools.transfers(node)
-		return all, nil
+		return p.spooled(node), nil
 	}
 	return p.store.transfers(ctx, p.runtime, p.runtimeSocket, node.Now)
 }

@@ -537,15 +537,15 @@ func TestWhoseAnUnnamedPullIsWithoutTheCalls(t *testing.T) {
 	for name, c := range map[string]struct {
 		// initEnded is when the older pod came back from its init container, counted from the start of the pull.
 		initEnded time.Duration
-		pulling   []string
+		pulling   []evidence.Goroutine
 		want      string
 	}{
 		"the older pod came later":  {time.Second, nil, "pull-queued pull-stalled"},
-		"the stacks name its image": {-time.Second, []string{"r.test/culprit"}, "pull-queued pull-stalled"},
+		"the stacks name its image": {-time.Second, []evidence.Goroutine{{Image: "r.test/culprit"}}, "pull-queued pull-stalled"},
 		"nothing tells":             {-time.Second, nil, "unknown unknown"},
 	} {
 		n := newNode(t)
-		n.hidden, n.Stacks.Pulling = step.With(step.Lifecycle), c.pulling
+		n.hidden, n.Stacks.Runtime = step.With(step.Lifecycle), c.pulling
 		older := n.waiting("older", "r.test/older")
 		n.pass(time.Minute)
 		culprit := n.waiting("culprit", "r.test/culprit")

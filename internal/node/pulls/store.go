@@ -265,10 +265,6 @@ func fingerprint(held []*lease, ingests map[string]*content.Status) string {
 	for _, ingest := range ingests {
 		lines = append(lines, fmt.Sprintf("%q is at %d", ingest.GetRef(), ingest.GetOffset()))
 	}
-	return digestOfLines(lines)
-}
-
-func digestOfLines(lines []string) string {
 	slices.Sort(lines)
 	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
 }

@@ -1,6 +1,7 @@
 package pulls
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -118,6 +119,7 @@ func (l *lease) transfer(all []*lease, ingests map[string]*content.Status, now t
 }
 
 func unpacking(l evidence.Layer) bool { return l.Unpacking }
+func held(l evidence.Layer) bool      { return l.Held }
 
 // preparing reports whether the pull knows its layers, and no pull is downloading or unpacking any of them.
 func (l *lease) preparing(all []*lease) bool {
@@ -202,4 +204,52 @@ func (h *history) rate(began time.Time, resumed bool, latest sample) float64 {
 		return float64(latest.done-oldest.done) / elapsed.Seconds()
 	}
 	return 0
+}
+
+// A spool is a directory that was seen to be the runtime's. Other programs, such as podman, make the same ones, and a
+// runtime that is killed leaves its own behind.
+type spool struct {
+	// puller is the runtime's goroutine for it, as last seen.
+	puller  evidence.Goroutine
+	history history
+}
+
+// spooled returns the pulls of a runtime that has spools, oldest first.
+func (p *Collector) spooled(node *evidence.Node) (all []*transfer) {
+	known := p.spools
+	p.spools = map[string]*spool{}
+	for _, seen := range node.Host.Spools {
+		i := slices.IndexFunc(node.Stacks.Runtime, func(g evidence.Goroutine) bool { return g.Spool == seen.ID })
+		if known[seen.ID] == nil && i < 0 && !slices.ContainsFunc(seen.Layers, held) && !slices.ContainsFunc(seen.Layers, unpacking) {
+			continue
+		}
+		s := cmp.Or(known[seen.ID], &spool{})
+		if p.spools[seen.ID] = s; i >= 0 {
+			s.puller = node.Stacks.Runtime[i]
+		}
+		all = append(all, s.transfer(seen, node.Now))
+	}
+	slices.SortFunc(all, func(a, b *transfer) int { return a.Since.Compare(b.Since) })
+	return all
+}
+
+func (s *spool) transfer(seen evidence.Pull, now time.Time) *transfer {
+	seen.NodeIdle = seen.Idle // such pulls share no download slots
+	t := &transfer{Pull: seen}
+	if source := sourceOf(s.puller.Image); source.repository != "" {
+		t.Image, t.repositories, t.blobs = source.repository, []string{source.repository}, []string{source.digest}
+	}
+	switch {
+	case slices.ContainsFunc(t.Layers, held):
+		t.Phase = evidence.PullDownloading
+	case slices.ContainsFunc(t.Layers, unpacking):
+		t.Phase = evidence.PullUnpacking
+	case len(t.Layers) == 0 && s.puller.In("net/http."): // other goroutines ask for the layers
+		t.Phase = evidence.PullResolving
+	default:
+		t.Phase, t.Unseen = evidence.PullUnseen, noDownload
+	}
+	done, _ := t.Bytes()
+	t.Rate = s.history.rate(seen.Since, false, sample{now, done})
+	return t
 }

@@ -34,7 +34,7 @@ type waiter struct {
 	ambiguous bool
 	// since is the earliest moment at which its pull can have begun.
 	since time.Time
-	// lacking is set when the node does not have the image, and inPuller when the kubelet is seen to wait for a pull.
+	// lacking is set when the node does not have the image, and inPuller when the kubelet is seen to wait for a pull, or its turn.
 	lacking, inPuller bool
 	// retry is set when an earlier pull failed, and mayBackOff if calls cannot be seen either. Then only a transfer of
 	// its image shows that the pod is not in ImagePullBackOff.
@@ -54,9 +54,6 @@ type waiter struct {
 	found       evidence.Pull
 }
 
-// kubeletPulls is the function in which the kubelet waits for its turn to pull, and then for the pull.
-const kubeletPulls = "images.(*imageManager).pullImage"
-
 // findWaiters returns the waiters of subjects and of the node's other calls, oldest first; none if no subject has any.
 func findWaiters(node *evidence.Node, subjects []evidence.Snapshot) []*waiter {
 	var waiters []*waiter
@@ -71,7 +68,7 @@ func findWaiters(node *evidence.Node, subjects []evidence.Snapshot) []*waiter {
 		if w == nil {
 			continue
 		}
-		concerned, w.inPuller = true, slices.ContainsFunc(s.Work, func(g evidence.Goroutine) bool { return !g.Holds && g.In(kubeletPulls) })
+		concerned, w.inPuller = true, slices.ContainsFunc(s.Work, func(g evidence.Goroutine) bool { return !g.Holds && g.In("(*imageManager).pullImage") })
 		// A pod whose call is in flight waits for that call, whatever its step is called: the kubelet pulls a pod's
 		// images one by one.
 		own := calls[s.Pod]
@@ -257,12 +254,13 @@ func (n need) underWay(w *waiter, transfers []*transfer) bool {
 // match gives each transfer to the waiter that it serves. Nothing in containerd names the pod or the tag, so it goes
 // by what a transfer's manifest says of its repository, by when the transfer began and by the images that the runtime's
 // goroutines are pulling, and marks the matches that are guesses.
-func match(waiters []*waiter, transfers []*transfer, pulling []string) {
+func match(waiters []*waiter, transfers []*transfer, runtime []evidence.Goroutine) {
 	if len(transfers) == 0 {
 		return
 	}
+	pulling := slices.DeleteFunc(slices.Clone(runtime), func(g evidence.Goroutine) bool { return g.Image == "" })
 	for _, w := range waiters {
-		w.source, w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
+		w.source, w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.ContainsFunc(pulling, func(g evidence.Goroutine) bool { return g.Image == w.image })
 	}
 	candidates := func(t *transfer) []*waiter {
 		var named, doubtful, sandboxes []*waiter

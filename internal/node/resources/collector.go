@@ -143,13 +143,12 @@ func limited(kind evidence.ResourceKind, scope evidence.Scope, file string, used
 }
 
 func filesystemMeters(node *evidence.Node) (meters []meter) {
-	layout := node.Runtime.Layout
 	for _, f := range []struct {
 		dir   string
 		scope evidence.Scope
 	}{
-		{cmp.Or(layout.Root, node.Runtime.Profile().Root), evidence.RuntimeRoot},
-		{layout.State, evidence.RuntimeState},
+		{cmp.Or(node.Runtime.Layout.Root, node.Runtime.Profile().Root), evidence.RuntimeRoot},
+		{node.Runtime.Layout.State, evidence.RuntimeState},
 		{"/run", evidence.RuntimeState}, // network namespaces, shims' sockets and runc's state are always there
 		{node.Kubelet.RootDir, evidence.KubeletRoot},
 		{evidence.PodLogsDir, evidence.PodLogs},

@@ -14,8 +14,6 @@ type Stacks struct {
 	Plugins []Goroutine
 	// MainLoop is the kubelet's syncLoop while it is not waiting for work, followed by those that it waits for.
 	MainLoop []Goroutine
-	// Pulling names the images that the runtime's goroutines are pulling, of those that a pod needs.
-	Pulling []string
 	// Blind says why a program could not be looked into.
 	Blind []string
 }
@@ -34,7 +32,7 @@ type Goroutine struct {
 	Pod string
 	// Container is the ID of the container that a goroutine of the kubelet is stopping, if that is clear.
 	Container string
-	// Image is the one that a goroutine of the runtime is pulling, and Spool names where it goes, if those are clear.
+	// Image is the one that a goroutine of the runtime is pulling, if a pod needs it, and Spool names where it goes.
 	Image, Spool string `json:"-"`
 
 	// In Snapshot.Work, Depth is the number of goroutines that wait for it, one through the other. Holds is set if the

@@ -38,8 +38,10 @@ type NodeHost struct {
 	Suspended []string
 	// Waits has what the threads of the runtime and the kubelet are blocked on, and what the plugins and the agents that
 	// are not Ready wait for.
-	Waits  waitfor.Graph
-	Spools []Spool `json:"-"`
+	Waits waitfor.Graph
+	// Spools has a pull for each directory that fits Profile.Spools, which need not be the runtime's. Its ID is the
+	// directory's name, and it has only Since, Layers and Idle besides.
+	Spools []Pull `json:"-"`
 	// Blind says why processes may be missing from the evidence.
 	Blind string
 }
