@@ -1,8 +1,11 @@
 package integration
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -152,4 +155,49 @@ func TestCRIOKeepsACutCall(t *testing.T) {
 		}
 		return check(e.State == "running", "it is %s", e.State)
 	})
+}
+
+// The guest has systemd's cgroup driver and cgroup v2. "make test-crio-guest" runs this.
+func TestCRIOGuest(t *testing.T) {
+	lab.CRIOPrograms(t)
+	n := lab.StartGuest(t, lab.GuestOptions{Config: "budgets: {RunPodSandbox: 10s}"})
+	requireMentions(t, n.Run("sh", "-c", "stat -f -c %T /sys/fs/cgroup; ls /sys/fs/cgroup"), "cgroup2fs", "kubepods.slice")
+	before := installAsTheREADMESays(t, n)
+	requireMentions(t, n.Run("sh", "-c", "cat /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env"), lab.KubeletLink)
+	web, stuck := n.Create(n.Pod("web")), cniWaitsForALock(n)
+	n.WaitPodEvent(stuck.pod, "StepOverBudget", stuck.says)
+	if err := stuck.explainedBy(n.Explain(stuck.pod).PodReport); err != nil {
+		t.Error(err)
+	}
+	stuck.lift()
+	n.WaitRunning(web)
+
+	deaf := deafContainer(n)
+	n.Eventually("the container is found in systemd's scope", func() error { return deaf.explainedBy(n.Explain(deaf.pod).PodReport) })
+	deaf.lift()
+
+	n.Eventually("the kubelet has the container's statistics", func() error {
+		var summary struct {
+			Pods []struct {
+				PodRef     struct{ Name string }
+				Containers []struct{ Memory struct{ WorkingSetBytes int } }
+			}
+		}
+		text := n.Kubectl("get", "--raw", "/api/v1/nodes/"+n.Name+"/proxy/stats/summary")
+		err := json.Unmarshal([]byte(text), &summary)
+		for _, pod := range summary.Pods {
+			if pod.PodRef.Name == web.Name && len(pod.Containers) == 1 && pod.Containers[0].Memory.WorkingSetBytes > 0 {
+				return nil
+			}
+		}
+		return errors.Join(err, errors.New(text))
+	})
+	if metrics := n.Run("bash", "-c", "exec 3<>/dev/tcp/"+strings.Replace(lab.MetricsAddress, ":", "/", 1)+`; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3`); !strings.Contains(metrics, "RunPodSandbox") || regexp.MustCompile(`(?m)ListContainerStats.* [1-9]\d*$`).MatchString(metrics) {
+		t.Errorf("want calls through crilens, but none for the statistics, which cAdvisor should give:\n%s", metrics)
+	}
+	requireMentions(t, n.Run("crilens", "doctor"), "ok    runtime     cri-o", "ok    kubelet", "ok    probes")
+
+	n.Run("crilens", "uninstall")
+	requireFiles(t, n, before)
+	n.RunPod("after")
 }

@@ -135,6 +135,9 @@ func (n *Node) startComponents() {
 	if n.options.APIRelay {
 		n.startAPIRelay()
 	}
+	if n.options.endpoint() == KubeletLink {
+		n.check(os.Symlink(ProxySocket, n.clear(KubeletLink)), "linking to the proxy")
+	}
 	n.Start(Kubelet)
 }
 

@@ -3,7 +3,10 @@ package lab
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/crilens/crilens/integration/internal/lab/fault"
 	"github.com/crilens/crilens/integration/internal/lab/registry"
@@ -65,6 +68,30 @@ func (n *Node) setUpCRIO() {
 		[ ! -e "$0" ] || mount -t tmpfs tmpfs "$0"`, "/sys/kernel/mm/hugepages")
 	n.writeCRIOConfig("cgroupfs")
 }
+
+// provisionCRIO copies the programs to a guest, with the libraries that it lacks.
+func (n *Node) provisionCRIO() {
+	n.t.Helper()
+	known := n.Run("ldconfig", "-p")
+	for _, program := range CRIOPrograms(n.t) {
+		n.CopyProgram(program, "/usr/local/bin/"+filepath.Base(program))
+		resolved, err := filepath.EvalSymlinks(program)
+		n.check(err, "finding a program")
+		linked, _ := exec.Command("ldd", resolved).Output() // a static program has none
+		for _, library := range linkedLibrary.FindAllStringSubmatch(string(linked), -1) {
+			if !strings.Contains(known, library[1]) {
+				n.CopyProgram(library[2], "/usr/local/lib/"+library[1])
+			}
+		}
+	}
+	n.Run("sh", "-ec", "ldconfig; ln -s /opt/runc/runc /usr/local/bin/runc")
+	n.writeCRIOConfig("systemd")
+	n.WriteFile(VendorUnits+"/crio.service", "[Unit]\nBefore=kubelet.service\n[Service]\nType=notify\nTimeoutStartSec=0\n"+
+		"ExecStart=/usr/local/bin/crio --config="+crioConfigFile+"\n[Install]\nWantedBy=multi-user.target\n")
+	n.Run("systemctl", "enable", "--now", "crio")
+}
+
+var linkedLibrary = regexp.MustCompile(`(\S+) => (/\S+)`)
 
 func (n *Node) writeCRIOConfig(cgroupDriver string) {
 	n.t.Helper()

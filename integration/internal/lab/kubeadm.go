@@ -71,10 +71,14 @@ func (n *Node) provision(options GuestOptions, labnode, crilens string) {
 		slices.Collect(maps.Keys(fault.Programs))...)...)
 	n.WriteFile("/etc/hosts", "127.0.0.1 localhost\n"+NodeIP+" "+registry.Host+"\n"+GuestIP+" "+NodeName+"\n")
 	n.WriteFile(cniConfigDir+"/10-lab.conflist", cniConfig)
-	n.WriteFile(containerdConfig, guestContainerdConfig)
-	n.writeRegistryHosts()
 	n.Mkdir("/etc/kubernetes/manifests") // or the kubelet logs an error every second
 	n.WriteConfig(options.Config)
+	if Runtime == CRIO {
+		n.provisionCRIO()
+		return
+	}
+	n.WriteFile(containerdConfig, guestContainerdConfig)
+	n.writeRegistryHosts()
 	containerd, oci := "/opt/containerd-2", "/opt/runc/runc"
 	if options.DebianRuntime {
 		containerd, oci = "/usr/bin", "/usr/bin/crun"

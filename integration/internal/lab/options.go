@@ -114,7 +114,7 @@ func (o Options) endpoint() string {
 	if o.WithoutCrilens || o.observes() {
 		return RuntimeSocket
 	}
-	return ProxySocket
+	return ByRuntime(ProxySocket, KubeletLink)
 }
 
 // observes reports whether crilens runs in observe mode. With CRILENS_LAB_OBSERVE set, it does so on each node without

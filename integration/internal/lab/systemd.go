@@ -11,12 +11,12 @@ import (
 	"sync"
 )
 
-const (
-	// VendorUnits is where the units of the node's components are, as if packages had put them there.
-	VendorUnits = "/usr/lib/systemd/system"
-	// KubeletLink is what the kubelet dials after crilens install.
-	KubeletLink = "/run/crilens/cri.sock"
-)
+// VendorUnits is where the units of the node's components are, as if packages had put them there.
+const VendorUnits = "/usr/lib/systemd/system"
+
+// KubeletLink is what the kubelet dials after crilens install. By its end the kubelet knows to take CRI-O's statistics
+// from cAdvisor, and not from the CRI, where one container's hung call would hold up the removal of all others.
+var KubeletLink = ByRuntime("/run/crilens/cri.sock", "/run/crilens/run/crio/crio.sock")
 
 //go:embed systemd.sh
 var systemdBoot string
