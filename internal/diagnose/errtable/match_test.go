@@ -90,6 +90,21 @@ func TestMatch(t *testing.T) {
 		{"apparmor-profile", `failed to get container spec opts: failed to generate apparmor spec opts: apparmor profile not found p`},
 
 		// CRI-O.
+		{"registry-login", crio + `reading manifest 1 in r.io/a: authentication required; artifact err: get manifest: build image source`},
+		{"registry-login", crio + `reading manifest 1 in r.io/a: requested access to the resource is denied`},
+		{"registry-limit", crio + `reading manifest 1 in r.io/a: StatusCode: 429, ""; artifact err: again`},
+		{"registry-broken", crio + `reading manifest 1 in r.io/a: received unexpected HTTP status: 503 Service Unavailable`},
+		{"image-absent", crio + `(Mirrors also failed: [m.io/a:1: reading manifest 1 in m.io/a: authentication required]): r.io/a:1: reading manifest 1 in r.io/a: manifest unknown`},
+		{"registry-unreachable", `Back-off pulling image "a:1": RegistryUnavailable: image pull failed for r.io/a:1 because the registry is unavailable: ` + crio +
+			`pinging container registry r.io: Get "http://r.io/v2/": dial tcp 10.0.0.3:80: connect: connection refused`},
+		{"image-short-name", `Failed to inspect image "": rpc error: code = Unknown desc = short-name "shop:1" did not resolve to an alias and no unqualified-search registries are defined in "/etc/containers/registries.conf"`},
+		{"pause-image", `creating pod sandbox with name "k8s_web_shop_uid_0": ` + crio + `reading manifest 1 in r.io/a: manifest unknown`},
+		{"cni-addresses", `failed to create pod network sandbox k8s_web_shop_uid_0(a1): error adding pod shop_web to CNI network "n": plugin type="bridge" failed (add): ` +
+			`failed to allocate for range 0: no IP addresses available in range set: 10.88.0.1-10.88.0.2`},
+		{"cni-del-denied", `network teardown failed for pod sandbox k8s_web_shop_uid_0(a1): error removing pod shop_web from CNI network "n": plugin type="calico" failed (delete): Unauthorized`},
+		{"no-command", `no command specified`},
+		{"user-absent", `get exec user: unable to find user ghost: no matching entries in passwd file`},
+		{"handler", `failed to find runtime handler kata from runtime list map[]`},
 		{"image-absent", crio + `reading manifest 1 in r.io/a: manifest unknown; artifact err: get manifest: reading manifest 1 in r.io/a: manifest unknown`},
 		{"image-absent", crio + `reading manifest 1 in r.io/a: StatusCode: 404, "<html>"`},
 		{"registry-unreachable", `RegistryUnavailable: ` + crio + `pinging container registry r.io: Get "https://r.io/v2/": dial tcp 10.0.0.3:443: connect: connection refused; artifact err: again`},

@@ -2,10 +2,13 @@ package cri
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"net"
 	"os"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -40,7 +43,7 @@ func (h *hungNetwork) Status(ctx context.Context, _ *api.StatusRequest) (*api.St
 	return nil, ctx.Err()
 }
 
-func probe(t *testing.T, runtime *hungNetwork) (*Collector, *grpc.Server) {
+func probe(t *testing.T, runtime api.RuntimeServiceServer) (*Collector, *grpc.Server) {
 	dir, err := os.MkdirTemp("", "cri") // short enough for a socket
 	if err != nil {
 		t.Fatal(err)
@@ -90,5 +93,40 @@ func TestFailingListIsToldFromAnAbsentRuntime(t *testing.T) {
 	server.Stop()
 	if got := gather(t, p); got.Down == "" || got.Refuses {
 		t.Errorf("got %+v", got)
+	}
+}
+
+// signalling gives a container's ID as its stop signal, in the way of containerd or, if verbose, of CRI-O.
+type signalling struct{ hungNetwork }
+
+func (*signalling) ContainerStatus(ctx context.Context, req *api.ContainerStatusRequest) (*api.ContainerStatusResponse, error) {
+	if req.GetContainerId() == "unanswered" {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	if signal, reported := api.Signal_value["SIGNAL_"+req.GetContainerId()]; reported && !req.GetVerbose() {
+		return &api.ContainerStatusResponse{Status: &api.ContainerStatus{StopSignal: api.Signal(signal)}}, nil
+	}
+	info := fmt.Sprintf(`{"runtimeSpec": {"annotations": {"org.opencontainers.image.stopSignal": %q}}}`, req.GetContainerId())
+	return &api.ContainerStatusResponse{Info: map[string]string{"info": info}}, nil
+}
+
+func TestOnlyAStopSignalThatIsKnownCountsAsSigterm(t *testing.T) {
+	for runtime, want := range map[string]map[string]bool{
+		"containerd": {"RUNTIME_DEFAULT": false, "SIGTERM": false, "SIGQUIT": true},
+		"cri-o":      {"": false, "15": false, "term": false, "SIGTERM": false, "SIGQUIT": true, "3": true},
+		"slow":       {"unanswered": true},
+	} {
+		p, _ := probe(t, &signalling{})
+		pod := &evidence.RuntimePod{}
+		for id := range want {
+			pod.Containers = append(pod.Containers, evidence.Container{ID: id, State: evidence.Running})
+		}
+		p.latest = evidence.Runtime{Name: runtime, Pods: map[string]*evidence.RuntimePod{"web": pod}}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		if got := p.otherSignals(ctx, []evidence.Snapshot{{Subject: evidence.Subject{Pod: evidence.PodRef{UID: "web"}, Deleting: true}}}); !maps.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", runtime, got, want)
+		}
 	}
 }

@@ -167,8 +167,7 @@ type known struct {
 	names gomem.Names
 	// pods has the pod's UID for each name that only one pod has.
 	pods map[string]string
-	// containers has each container's ID under itself, and images each image under the name that the kubelet gives it.
-	// spools is like containers.
+	// containers and spools have each ID under itself, and images each image under the name that the kubelet gives it.
 	containers, images, spools map[string]string
 	runtime                    *evidence.Profile
 	// wanted has the UIDs of the pods with a step to explain.

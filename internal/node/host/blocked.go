@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crilens/crilens/internal/node/proc"
-	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -309,16 +308,14 @@ func hasSandboxSince(held *evidence.RuntimePod, t time.Time) bool {
 	return slices.ContainsFunc(held.Sandboxes, func(s evidence.Sandbox) bool { return s.Ready && s.Created.Before(t) })
 }
 
-// readSpools keeps the last reading while the disk does not answer.
+// readSpools finds none while the disk does not answer.
 func (ins *inspection) readSpools(ctx context.Context) []evidence.Pull {
 	pattern := ins.node.Runtime.Profile().Spools
 	if pattern == "" || ins.runtime == nil || len(ins.steps) == 0 {
 		return nil
 	}
 	pid := ins.runtime.PID
-	ins.spools.Start(ins.pool, func() []evidence.Pull { return scanSpools(ins.view, pid, pattern) })
-	try.WaitAll(ctx, try.Patience, &ins.spools)
-	spools, _ := ins.spools.Latest()
+	spools, _ := ins.spools.Do(ctx, ins.pool, ins.runtime.key(), func() []evidence.Pull { return scanSpools(ins.view, pid, pattern) })
 	return spools
 }
 

@@ -62,7 +62,7 @@ type Collector struct {
 	scopes           try.Keyed[int, scope]
 	mountTables      try.Keyed[int, proc.Mounts]
 	deviceTables     try.Keyed[string, map[string]string]
-	spools           try.One[[]evidence.Pull]
+	spools           try.Keyed[key, []evidence.Pull]
 	births           try.Keyed[string, time.Time]
 	// holders has each descriptor on the node, by the last element of what it refers to.
 	holders try.One[map[string][]descriptor]

@@ -267,6 +267,51 @@ func TestConmonAndCrunAreRecognised(t *testing.T) {
 	n.await("web", func(h evidence.Host) bool { return len(h.Shims) == 1 && h.Shims[0].Process.Stopped })
 }
 
+// An exec's conmon is a child of CRI-O, and so is found before the container's, whose parent is PID 1.
+func TestProcessOfAnExecIsNeverTheMainOne(t *testing.T) {
+	conmon := func(pid int, forExec bool) root {
+		child := &process{Stat: proc.Stat{PID: pid + 1}, id: &identity{container: someID}}
+		return root{role: evidence.AsShim, process: &process{
+			Stat: proc.Stat{PID: pid}, id: &identity{name: "conmon", shimID: someID, forExec: forExec}, children: []*process{child},
+		}}
+	}
+	ins := &inspection{roots: map[string][]root{"web": {conmon(20, true), conmon(10, false)}}}
+	members, _ := ins.members(t.Context(), "web")
+	for _, m := range members {
+		if m.evidence.Main != (m.PID == 11) {
+			t.Errorf("process %d is %+v", m.PID, m.evidence)
+		}
+	}
+	n := newFakeNode(t)
+	pid := n.start(exec.Command(n.program("conmon"), "-c", someID, "-e"), "PLAY=idler")
+	view := proc.Node.View()
+	if stat, _ := view.Stat(pid); !readIdentity(view, stat, readScope(view, os.Getpid()), true).forExec {
+		t.Error("conmon -e is taken for a container's")
+	}
+}
+
+func TestSpoolShowsWhichLayersAreOpen(t *testing.T) {
+	dir, err := os.MkdirTemp(t.TempDir(), "storage")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, flag := range map[string]int{"1": -1, "2": os.O_RDONLY, "3": os.O_WRONLY} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte("layer"), 0o600); err != nil {
+			t.Fatal(err)
+		} else if flag >= 0 {
+			file, err := os.OpenFile(filepath.Join(dir, name), flag, 0)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer file.Close()
+		}
+	}
+	got := scanSpools(proc.Node.View(), os.Getpid(), filepath.Dir(dir)+"/storage*")
+	if want := []evidence.Layer{{Done: 5}, {Done: 5, Unpacking: true}, {Done: 5, Held: true}}; len(got) != 1 || !slices.Equal(got[0].Layers, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestSilentShimHasOneQuestionOutstanding(t *testing.T) {
 	n := newFakeNode(t)
 	n.write("config.json", `{"annotations": {"io.kubernetes.cri.sandbox-uid": "web"}}`)

@@ -414,15 +414,86 @@ func TestSnapshotGivesThePauseImageToEveryPodWithoutASandbox(t *testing.T) {
 	}
 }
 
-func TestOtherRuntime(t *testing.T) {
-	n := newNode(t)
-	n.Runtime.Name = "cri-o"
-	got := n.after(time.Hour, n.calling("a", "r.test/a"), n.waiting("b", "r.test/b"))
-	if got[0].Phase != evidence.PullUnseen || !strings.Contains(got[0].Unseen, "cri-o") || diagnose.StalledFor(got[0]) != 0 {
-		t.Errorf("the pull: %+v", got[0])
+// spool adds a directory of CRI-O's, a moment from now. With a function, its goroutine is seen to be in that.
+func (n *node) spool(name, image, function string, layers ...evidence.Layer) *evidence.Pull {
+	n.pass(time.Second)
+	n.Runtime.Name, n.Host.Spools = "cri-o", append(n.Host.Spools, evidence.Pull{ID: name, Since: n.now, Layers: layers})
+	if function != "" {
+		n.Stacks.Runtime = append(n.Stacks.Runtime, evidence.Goroutine{Image: image, Spool: name, Frames: []evidence.Frame{{Function: function}}})
 	}
-	if got[1].Phase != evidence.PullInQueue || n.behindStalled(got[1]) {
-		t.Errorf("the pod behind it: %+v", got[1])
+	return &n.Host.Spools[len(n.Host.Spools)-1]
+}
+
+const copiesLayers, asksRegistry = "github.com/containers/image/v5/copy.(*imageCopier).copyLayers", "net/http.(*persistConn).roundTrip"
+
+func TestPhasesOfASpooledPull(t *testing.T) {
+	for _, c := range []struct {
+		function string
+		layers   []evidence.Layer
+		phase    evidence.PullPhase
+		stalls   bool
+	}{
+		{asksRegistry, nil, evidence.PullResolving, false},
+		{copiesLayers, nil, evidence.PullUnseen, false},
+		{copiesLayers, []evidence.Layer{{Held: true}}, evidence.PullDownloading, false},
+		{copiesLayers, []evidence.Layer{{Done: mib}, {Done: mib, Held: true}}, evidence.PullDownloading, true},
+		{"", []evidence.Layer{{Done: mib, Held: true}}, evidence.PullDownloading, true},
+		{copiesLayers, []evidence.Layer{{Done: mib, Unpacking: true}, {Done: mib, Held: true}}, evidence.PullDownloading, false},
+		{copiesLayers, []evidence.Layer{{Done: mib, Unpacking: true}}, evidence.PullUnpacking, false},
+	} {
+		n := newNode(t)
+		pod := n.calling("web", "r.test/web")
+		n.spool("storage1", "r.test/web", c.function, c.layers...).Idle = time.Minute
+		if got := n.inspect(pod)[0]; got.ID != "storage1" || got.Phase != c.phase || (diagnose.StalledFor(got) > 0) != c.stalls {
+			t.Errorf("%+v gives %+v", c, got)
+		}
+	}
+}
+
+func TestSpoolsGoByTheirGoroutines(t *testing.T) {
+	n := newNode(t)
+	a, b := n.calling("a", "r.test/a"), n.calling("b", "r.test/b")
+	n.spool("podmans", "", "", evidence.Layer{Done: 9 * mib})
+	n.spool("storage1", "r.test/b", copiesLayers, evidence.Layer{Done: 2 * mib, Held: true})
+	n.spool("storage2", "r.test/a", copiesLayers, evidence.Layer{Done: mib, Held: true})
+	for i, got := range n.after(2*time.Second, a, b) {
+		if expect(t, got, evidence.PullDownloading, int64(i+1)*mib, 0); got.Guessed || got.Rate == 0 {
+			t.Errorf("pull %d: %+v", i, got)
+		}
+	}
+}
+
+func TestOnlyTheRuntimesSpoolMakesAQueue(t *testing.T) {
+	for function, want := range map[string]evidence.PullPhase{copiesLayers: evidence.PullInQueue, "": ""} {
+		n := newNode(t)
+		n.hidden = step.With(step.Lifecycle)
+		first, second := n.waiting("first", "r.test/first"), n.waiting("second", "r.test/second")
+		n.spool("storage1", "r.test/first", function, evidence.Layer{Done: mib, Held: function != ""})
+		if got := n.inspect(second, first)[0]; got.Phase != want {
+			t.Errorf("behind %q, the pod is %q", function, got.Phase)
+		}
+	}
+}
+
+func TestSpoolOfADeadRuntimeHoldsUpNobody(t *testing.T) {
+	n := newNode(t)
+	n.hidden = step.With(step.Lifecycle)
+	spool := n.spool("storage1", "r.test/old", copiesLayers, evidence.Layer{Done: mib, Held: true})
+	n.pass(time.Minute)
+	pod := n.waiting("web", "r.test/web")
+	before := n.inspect(pod)[0].Phase
+	spool.Layers[0].Held, n.Stacks.Runtime, n.Host.Runtime.Started = false, nil, n.now
+	if after := n.inspect(pod)[0].Phase; before != evidence.PullInQueue || after != "" {
+		t.Errorf("the pod is %q, and after the restart %q", before, after)
+	}
+}
+
+func TestImageOnTheNodeIsPulledAgainOnlyIfTheKubeletIsSeenAtIt(t *testing.T) {
+	for _, inPuller := range []bool{true, false} {
+		w := &waiter{kind: maybeInCall, needs: []need{{image: "r.test/private"}}, inPuller: inPuller}
+		if got := w.pickImage(nil); got != inPuller {
+			t.Errorf("with the kubelet in its puller %t, got %t", inPuller, got)
+		}
 	}
 }
 

@@ -220,7 +220,8 @@ func (p *Collector) spooled(node *evidence.Node) (all []*transfer) {
 	p.spools = map[string]*spool{}
 	for _, seen := range node.Host.Spools {
 		i := slices.IndexFunc(node.Stacks.Runtime, func(g evidence.Goroutine) bool { return g.Spool == seen.ID })
-		if known[seen.ID] == nil && i < 0 && !slices.ContainsFunc(seen.Layers, held) && !slices.ContainsFunc(seen.Layers, unpacking) {
+		inUse := i >= 0 || slices.ContainsFunc(seen.Layers, held) || slices.ContainsFunc(seen.Layers, unpacking)
+		if !inUse && (known[seen.ID] == nil || seen.Since.Before(node.Host.Runtime.Started)) {
 			continue
 		}
 		s := cmp.Or(known[seen.ID], &spool{})

@@ -13,7 +13,7 @@ import (
 var update = flag.Bool("update", false, "write the answers of the recordings in testdata anew")
 
 // TestRecordedIncidents replays what real nodes recorded. A file's name is the cause that its test on the node required,
-// and the source: CAUSE.SOURCE.json. CAUSE.SOURCE.txt has the whole answer.
+// and the source: CAUSE.SOURCE.json, or from CRI-O CAUSE.SOURCE.crio.json. The .txt file beside it has the whole answer.
 func TestRecordedIncidents(t *testing.T) {
 	files, _ := filepath.Glob("testdata/*.json") // the pattern is valid
 	for _, file := range files {
@@ -24,7 +24,7 @@ func TestRecordedIncidents(t *testing.T) {
 				t.Fatal(err)
 			}
 			answer := r.Replay(false)
-			if !r.Diagnosed || answer.Cause == nil || string(answer.Cause.Code)+"."+string(answer.Source) != name {
+			if !r.Diagnosed || answer.Cause == nil || string(answer.Cause.Code)+"."+string(answer.Source) != strings.TrimSuffix(name, ".crio") {
 				t.Fatalf("the evidence gives the cause %+v", answer.Cause)
 			}
 			var got strings.Builder

@@ -258,8 +258,7 @@ func RegistryOf(image string) string {
 // A Profile has what differs between runtimes. Collectors and causes read it, and never ask which runtime they are on.
 // Only errors are elsewhere, in package errtable, as the kubectl plugin must match them without knowing the runtime.
 type Profile struct {
-	// Name is the one in its Version reply.
-	Name string
+	Name string // as in its Version reply
 	Shim ShimKind
 	// CreatesIn is the call in which the OCI runtime creates a container.
 	CreatesIn step.Name
@@ -281,14 +280,12 @@ type Profile struct {
 	HoldsRetry []string
 	// Pulls are given the image, and FillsSpool have the spool in a variable.
 	Pulls, FillsSpool []string
-	// Places pairs some with plain words.
-	Places [][2]string
+	Places            [][2]string // each with its plain words
 }
 
 // A ShimKind describes the program that supervises a runtime's containers.
 type ShimKind struct {
-	// Prefix begins the program's name.
-	Prefix string
+	Prefix string // of the program's name
 	// IDFlags and BundleFlags come before its container and its bundle. By default its working directory tells both.
 	IDFlags, BundleFlags []string
 	// ExecFlags mark one that runs a hook or a probe, and not a container.
