@@ -17,10 +17,14 @@ import (
 
 const critestReport = "/var/lib/lab/critest.json"
 
-// critest runs the CRI validation suite against containerd and through crilens, on two nodes at once, and fails if a
+// critest runs the CRI validation suite against the runtime and through crilens, on two nodes at once, and fails if a
 // spec passes only directly. Its args go to the suite. Busybox stands in for every image, so some specs fail both ways.
 func critest(r *run, args []string) {
 	program := filepath.Join(lab.Tool(r, "critest"), "critest")
+	if lab.Runtime == lab.CRIO {
+		// CRI-O 1.34 races with itself there, so the spec passes or fails by chance.
+		args = append([]string{"--ginkgo.skip=simultaneous RemoveImage calls"}, args...)
+	}
 	direct, proxied := lab.Start(r, lab.Options{WithoutCrilens: true}), lab.Start(r, lab.Options{})
 	r.Logf("running critest directly and through crilens; a spec that needs a real image can take a minute to fail")
 	directRun := startCritest(r, direct, program, lab.RuntimeSocket, args)

@@ -28,12 +28,29 @@ func runcWrapper(args []string) error {
 			sleepUntilLifted(file)
 		}
 	}
+	if verb == "create" {
+		if err := restrictOOMScore(filepath.Join(bundle, "config.json")); err != nil {
+			return err
+		}
+	}
 	// It may be a link to crun.
 	program, err := filepath.EvalSymlinks(realRunc)
 	if err != nil {
 		return err
 	}
 	return syscall.Exec(program, append([]string{filepath.Base(program)}, args...), os.Environ())
+}
+
+var negativeOOMScore = regexp.MustCompile(`"oomScoreAdj": *-\d+`)
+
+// restrictOOMScore does for CRI-O what restrict_oom_score_adj does for containerd: a container keeps its parent's score
+// in place of a lower one, which would take CAP_SYS_RESOURCE.
+func restrictOOMScore(spec string) error {
+	data, err := os.ReadFile(spec)
+	if err != nil || !negativeOOMScore.Match(data) {
+		return nil // runc reports a spec that it cannot read
+	}
+	return os.WriteFile(spec, negativeOOMScore.ReplaceAll(data, []byte(`"oomScoreAdj": null`)), 0o600)
 }
 
 // parseRuncArgs finds the bundle by the log file, which the shim keeps there and names whatever the verb. CRI-O names
