@@ -58,8 +58,18 @@ func TestNewerKubeletsRestartRulesAndPulls(t *testing.T) {
 					return e.Cause.Code == "pull-failed" && strings.Contains(e.Cause.Summary, says)
 				})
 			}
+
+			// Their retries would take the kubelet's one turn to pull.
+			for _, pod := range []*corev1.Pod{typo, stranger} {
+				n.Delete(pod)
+				n.WaitGone(pod)
+			}
 			private.StallResolving()
-			n.WaitExplain(n.Create(n.Pod("again", lab.Image(private.Ref))), "its pull", func(e lab.Explanation) bool { return e.Step == "PullImage" })
+			private.RequireLogin("", "")
+			if got := n.WaitCause(n.Create(n.Pod("again", lab.Image(private.Ref))), "pull-slow"); got.Step != "PullImage" {
+				t.Errorf("the pod that has the image pulled again: %+v", got)
+			}
+			n.WaitCause(n.Create(n.Pod("behind", lab.Image(private.Ref))), "pull-queued")
 		})
 	}
 }
