@@ -188,7 +188,7 @@ func (n *Node) serveRegistry(busybox string) {
 	if n.Registry == nil {
 		n.Registry = &registry.Registry{}
 		n.Registry.Add("busybox", oci.ImageConfig{}, n.Busybox)
-		n.Registry.Add("pause", oci.ImageConfig{Entrypoint: []string{"/bin/sleep", "2147483647"}}, n.Busybox)
+		n.Registry.Add("pause", pauseConfig, n.Busybox)
 	}
 	listener, err := n.Machine.Listen(":80")
 	n.check(err, "opening the registry's port")
