@@ -88,7 +88,7 @@ func (n *Node) provisionCRIO() {
 	n.writeCRIOConfig("systemd")
 	n.WriteFile(VendorUnits+"/crio.service", "[Unit]\nBefore=kubelet.service\n[Service]\nType=notify\nTimeoutStartSec=0\n"+
 		"ExecStart=/usr/local/bin/crio --config="+crioConfigFile+"\n[Install]\nWantedBy=multi-user.target\n")
-	n.Run("systemctl", "enable", "--now", "crio")
+	n.Run("sh", "-c", "systemctl enable --now crio || { journalctl --no-pager --output=cat --lines=8 --unit=crio | cut -c1-400; false; }")
 }
 
 var linkedLibrary = regexp.MustCompile(`(\S+) => (/\S+)`)
