@@ -69,22 +69,24 @@ func (n *Node) setUpCRIO() {
 	n.writeCRIOConfig("cgroupfs")
 }
 
-// provisionCRIO copies the programs to a guest, with the libraries that it lacks.
+// provisionCRIO copies the programs to a guest, with the libraries that are installed beside them or that it lacks.
 func (n *Node) provisionCRIO() {
 	n.t.Helper()
 	known := n.Run("ldconfig", "-p")
 	for _, program := range CRIOPrograms(n.t) {
-		n.CopyProgram(program, "/usr/local/bin/"+filepath.Base(program))
+		n.CopyProgram(program, "/opt/crio/bin/"+filepath.Base(program))
 		resolved, err := filepath.EvalSymlinks(program)
 		n.check(err, "finding a program")
 		linked, _ := exec.Command("ldd", resolved).Output() // a static program has none
 		for _, library := range linkedLibrary.FindAllStringSubmatch(string(linked), -1) {
-			if !strings.Contains(known, library[1]) {
+			if filepath.Dir(library[2]) == filepath.Join(resolved, "../../lib") {
+				n.CopyProgram(library[2], "/opt/crio/lib/"+library[1])
+			} else if !strings.Contains(known, library[1]) {
 				n.CopyProgram(library[2], "/usr/local/lib/"+library[1])
 			}
 		}
 	}
-	n.Run("sh", "-ec", "ldconfig; ln -s /opt/runc/runc /usr/local/bin/runc")
+	n.Run("sh", "-ec", "ldconfig; ln -s /opt/crio/bin/* /opt/runc/runc /usr/local/bin/; conmon --version")
 	n.writeCRIOConfig("systemd")
 	n.WriteFile(VendorUnits+"/crio.service", "[Unit]\nBefore=kubelet.service\n[Service]\nType=notify\nTimeoutStartSec=0\n"+
 		"ExecStart=/usr/local/bin/crio --config="+crioConfigFile+"\n[Install]\nWantedBy=multi-user.target\n")
