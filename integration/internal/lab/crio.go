@@ -87,6 +87,9 @@ func (n *Node) provisionCRIO() {
 		}
 	}
 	n.Run("sh", "-ec", "ldconfig; ln -s /opt/crio/bin/* /opt/runc/runc /usr/local/bin/; conmon --version")
+	// udev would give a new veth another address, which then fails the CNI CHECK that CRI-O makes.
+	n.WriteFile("/etc/systemd/network/10-lab-veth.link", "[Match]\nDriver=veth bridge\n[Link]\nMACAddressPolicy=none\n")
+	n.Run("udevadm", "control", "--reload")
 	n.writeCRIOConfig("systemd")
 	n.WriteFile(VendorUnits+"/crio.service", "[Unit]\nBefore=kubelet.service\n[Service]\nType=notify\nTimeoutStartSec=0\n"+
 		"ExecStart=/usr/local/bin/crio --config="+crioConfigFile+"\n[Install]\nWantedBy=multi-user.target\n")
