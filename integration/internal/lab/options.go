@@ -12,7 +12,6 @@ const (
 	NodeName = "lab"
 	NodeIP   = "10.87.0.1"
 
-	RuntimeSocket  = "/run/containerd/containerd.sock"
 	ProxySocket    = "/run/crilens/proxy.sock"
 	AdminSocket    = "/run/crilens/admin.sock"
 	MetricsAddress = "127.0.0.1:9464"
@@ -115,7 +114,7 @@ func (o Options) endpoint() string {
 	if o.WithoutCrilens || o.observes() {
 		return RuntimeSocket
 	}
-	return ProxySocket
+	return ByRuntime(ProxySocket, KubeletLink)
 }
 
 // observes reports whether crilens runs in observe mode. With CRILENS_LAB_OBSERVE set, it does so on each node without

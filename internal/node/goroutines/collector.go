@@ -85,7 +85,7 @@ func (co *Collector) Gather(ctx context.Context, _ *proc.View, in evidence.Inspe
 	}
 	kubelet := lookInto(in.Node.Host.Kubelet.Ref(), evidence.AsKubelet)
 	runtime := lookInto(in.Node.Host.Runtime.Ref(), evidence.AsRuntime)
-	stacks.Kubelet, stacks.MainLoop, stacks.Runtime, stacks.Pulling = kubelet.all, kubelet.mainLoop, runtime.all, runtime.pulling
+	stacks.Kubelet, stacks.MainLoop, stacks.Runtime = kubelet.all, kubelet.mainLoop, runtime.all
 	for _, plugin := range called(in, slices.Concat(kubelet.all, runtime.all)) {
 		stacks.Plugins = append(stacks.Plugins, lookInto(plugin, "").all...)
 	}
@@ -167,15 +167,20 @@ type known struct {
 	names gomem.Names
 	// pods has the pod's UID for each name that only one pod has.
 	pods map[string]string
-	// containers has each container's ID under itself, and images each image under the name that the kubelet gives it.
-	containers, images map[string]string
+	// containers and spools have each ID under itself, and images each image under the name that the kubelet gives it.
+	containers, images, spools map[string]string
+	runtime                    *evidence.Profile
 	// wanted has the UIDs of the pods with a step to explain.
 	wanted map[string]bool
 }
 
 func knownIn(in evidence.Inspection) known {
 	k := known{pods: in.Node.Runtime.Owners(in.Steps...), containers: map[string]string{}, images: map[string]string{}, wanted: map[string]bool{}}
+	k.spools, k.runtime = map[string]string{}, in.Node.Runtime.Profile()
 	var names []string
+	for _, spool := range in.Node.Host.Spools {
+		k.spools[spool.ID], names = spool.ID, append(names, spool.ID)
+	}
 	for uid, pod := range in.Node.Runtime.Pods {
 		k.pods[uid] = uid
 		for _, c := range pod.Containers {

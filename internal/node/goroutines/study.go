@@ -17,9 +17,7 @@ type look struct {
 	work map[string][]evidence.Goroutine
 	// mainLoop is for Stacks.MainLoop.
 	mainLoop []evidence.Goroutine
-	// pulling is for Stacks.Pulling.
-	pulling []string
-	err     error
+	err      error
 }
 
 type place struct{ goroutine, stack uint64 }
@@ -30,24 +28,19 @@ const podWorker = "kubelet.(*podWorkers).podWorkerLoop"
 // mainLoop takes one piece of the kubelet's work at a time, or waits for the next.
 const mainLoop = "kubelet.(*Kubelet).syncLoopIteration"
 
-// handlers are parts of the names of the functions that work for one pod at a time.
+// handlers are parts of the names of the functions that work for one pod at a time, besides the runtime's.
 var handlers = []string{
 	podWorker,
 	"kubelet.(*Kubelet).HandlePodAdditions",
 	"/operationexecutor.(*operationGenerator).Generate",
-	"/server.(*criService).", "/sbserver.(*criService).", "/images.(*GRPCCRIImageService).", "/images.(*CRIImageService).PullImage", // containerd
-	"/server.(*Server).",                        // CRI-O
 	"/task.(*service).", "/runc/v2.(*service).", // the shim
 }
 
 // watchers are parts of the names of the functions that wait for as long as a container runs.
 var watchers = []string{"(*service).Wait", "ExitMonitor", "waitSandboxExit", "(*criService).GetContainerEvents"}
 
-// Endings of the names of the functions that are given the container to stop, and the image to pull.
-var (
-	stopsContainer = []string{").killContainer", ").executePreStopHook", ").StopContainer"}
-	pullsImage     = []string{").PullImage", ").pullImage"}
-)
+// stopsContainer has endings of the names of the functions that are given the container to stop.
+var stopsContainer = []string{").killContainer", ").executePreStopHook", ").StopContainer"}
 
 // Evidence returns what a goroutine shows without a search of the heap.
 func Evidence(g gomem.Goroutine) evidence.Goroutine {
@@ -87,9 +80,10 @@ func (p *program) study(process *gomem.Process, all []gomem.Goroutine, id identi
 		if seen.all[i].Pod = podOf(search, all[i], known); known.wanted[seen.all[i].Pod] {
 			heads = append(heads, i)
 		}
-		seen.all[i].Container = argumentOf(search, all[i], known.containers, stopsContainer...)
-		if image := argumentOf(search, all[i], known.images, pullsImage...); image != "" && id.role == evidence.AsRuntime {
-			seen.pulling = append(seen.pulling, image)
+		seen.all[i].Container = nameIn(search, all[i], known.containers, 0, false, stopsContainer...)
+		if id.role == evidence.AsRuntime {
+			seen.all[i].Image = nameIn(search, all[i], known.images, 1, false, known.runtime.Pulls...)
+			seen.all[i].Spool = nameIn(search, all[i], known.spools, 1, true, known.runtime.FillsSpool...)
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(depths[b], depths[a]) })
@@ -131,15 +125,15 @@ func name(search *gomem.Search, g gomem.Goroutine, frames []evidence.Frame, hops
 	}
 }
 
-// argumentOf returns the one among the names that the goroutine has passed to any of the functions; empty unless there is
-// exactly one.
-func argumentOf(search *gomem.Search, g gomem.Goroutine, among map[string]string, functions ...string) (found string) {
+// nameIn returns the one among the names that any of the functions leads to through at most so many objects; empty
+// unless there is exactly one. A variable, unlike an argument, can be left from an earlier call.
+func nameIn(search *gomem.Search, g gomem.Goroutine, among map[string]string, hops int, variables bool, functions ...string) (found string) {
 	for _, f := range g.Frames {
 		if !slices.ContainsFunc(functions, func(ending string) bool { return strings.HasSuffix(f.Function, ending) }) {
 			continue
 		}
-		for _, m := range search.Mentions(f, 0) {
-			if name := among[m.Name]; name != "" && m.Argument {
+		for _, m := range search.Mentions(f, hops) {
+			if name := among[m.Name]; name != "" && (m.Argument || variables) {
 				if found != "" && found != name {
 					return ""
 				}
@@ -157,7 +151,7 @@ func podOf(search *gomem.Search, g gomem.Goroutine, known known) string {
 	for i, f := range g.Frames {
 		if f := (evidence.Frame{Function: f.Function}); f.In(watchers...) {
 			return ""
-		} else if f.In(handlers...) {
+		} else if f.In(handlers...) || f.In(known.runtime.Handlers...) {
 			outermost = i
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -146,6 +147,8 @@ const (
 	walkPause = 4 * time.Second
 	// createdWithin is how soon after the call the runtime makes a new container's directory.
 	createdWithin = 5 * time.Second
+	// fileClockLag is how much too early a file's times can be, as they come from a coarse clock.
+	fileClockLag = 20 * time.Millisecond
 )
 
 // imageVolume matches the directory that containerd fills for an image's VOLUME, and captures that of the container.
@@ -295,13 +298,48 @@ func (ins *inspection) mayHaveBegun(s evidence.Subject, w *walk) bool {
 		return hasSandboxSince(held, w.born) && s.Container != "" &&
 			!slices.ContainsFunc(held.Containers, func(c evidence.Container) bool { return c.Name == s.Container && c.State != evidence.Exited })
 	}
-	// File times come from a coarse clock, which lags by a few milliseconds.
 	soonAfter := func(call time.Time) bool {
-		return w.born.After(call.Add(-20*time.Millisecond)) && w.born.Before(call.Add(createdWithin))
+		return w.born.After(call.Add(-fileClockLag)) && w.born.Before(call.Add(createdWithin))
 	}
 	return s.Step == step.CreateContainer && (soonAfter(s.Call) || soonAfter(s.Since))
 }
 
 func hasSandboxSince(held *evidence.RuntimePod, t time.Time) bool {
 	return slices.ContainsFunc(held.Sandboxes, func(s evidence.Sandbox) bool { return s.Ready && s.Created.Before(t) })
+}
+
+// readSpools finds none while the disk does not answer.
+func (ins *inspection) readSpools(ctx context.Context) []evidence.Pull {
+	pattern := ins.node.Runtime.Profile().Spools
+	if pattern == "" || ins.runtime == nil || len(ins.steps) == 0 {
+		return nil
+	}
+	pid := ins.runtime.PID
+	spools, _ := ins.spools.Do(ctx, ins.pool, ins.runtime.key(), func() []evidence.Pull { return scanSpools(ins.view, pid, pattern) })
+	return spools
+}
+
+// scanSpools reads only the sizes of the layers, and which of them the runtime has open.
+func scanSpools(view *proc.View, pid int, pattern string) (spools []evidence.Pull) {
+	root := view.Path(pid, "root")
+	dirs, _ := filepath.Glob(root + pattern) // the pattern is valid
+	for _, dir := range dirs {
+		began := birth(dir).Add(fileClockLag)
+		spool := evidence.Pull{ID: path.Base(dir), Since: began, Idle: max(time.Since(began), 0)}
+		open := map[string]proc.OpenFile{}
+		for fd, target := range view.Descriptors(pid, maxDaemonDescriptors) {
+			if path.Dir(target) == strings.TrimPrefix(dir, root) {
+				open[path.Base(target)] = view.OpenFile(pid, fd)
+			}
+		}
+		files, _ := os.ReadDir(dir) // the pull may have ended
+		for _, file := range files {
+			if info, err := file.Info(); err == nil {
+				spool.Layers = append(spool.Layers, evidence.Layer{Done: info.Size(), Held: open[file.Name()].Writes, Unpacking: open[file.Name()].Reads})
+				spool.Idle = min(spool.Idle, max(time.Since(info.ModTime()), 0))
+			}
+		}
+		spools = append(spools, spool)
+	}
+	return spools
 }

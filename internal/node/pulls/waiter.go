@@ -34,8 +34,8 @@ type waiter struct {
 	ambiguous bool
 	// since is the earliest moment at which its pull can have begun.
 	since time.Time
-	// lacking is set when the node does not have the image.
-	lacking bool
+	// lacking is set when the node does not have the image, and inPuller when the kubelet is seen to wait for a pull, or its turn.
+	lacking, inPuller bool
 	// retry is set when an earlier pull failed, and mayBackOff if calls cannot be seen either. Then only a transfer of
 	// its image shows that the pod is not in ImagePullBackOff.
 	retry, mayBackOff bool
@@ -68,7 +68,7 @@ func findWaiters(node *evidence.Node, subjects []evidence.Snapshot) []*waiter {
 		if w == nil {
 			continue
 		}
-		concerned = true
+		concerned, w.inPuller = true, slices.ContainsFunc(s.Work, func(g evidence.Goroutine) bool { return !g.Holds && g.In("(*imageManager).pullImage") })
 		// A pod whose call is in flight waits for that call, whatever its step is called: the kubelet pulls a pod's
 		// images one by one.
 		own := calls[s.Pod]
@@ -214,6 +214,9 @@ func needsOf(s evidence.Subject) []need {
 // pickImage picks the need that the pod waits for, and reports whether it has any that takes a pull.
 func (w *waiter) pickImage(transfers []*transfer) bool {
 	unmet := slices.DeleteFunc(slices.Clone(w.needs), func(n need) bool { return !n.lacking && !n.always })
+	if len(unmet) == 0 && w.inPuller {
+		unmet = slices.Clone(w.needs) // it pulls again what was pulled with another pod's secret
+	}
 	if w.kind == maybeInCall && len(unmet) > 1 {
 		// The kubelet does not get past an image that it lacks unless that pull fails, so a transfer of a later one
 		// is another pod's.
@@ -251,12 +254,13 @@ func (n need) underWay(w *waiter, transfers []*transfer) bool {
 // match gives each transfer to the waiter that it serves. Nothing in containerd names the pod or the tag, so it goes
 // by what a transfer's manifest says of its repository, by when the transfer began and by the images that the runtime's
 // goroutines are pulling, and marks the matches that are guesses.
-func match(waiters []*waiter, transfers []*transfer, pulling []string) {
+func match(waiters []*waiter, transfers []*transfer, runtime []evidence.Goroutine) {
 	if len(transfers) == 0 {
 		return
 	}
+	pulling := slices.DeleteFunc(slices.Clone(runtime), func(g evidence.Goroutine) bool { return g.Image == "" })
 	for _, w := range waiters {
-		w.source, w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.Contains(pulling, w.image)
+		w.source, w.seenPulling = sourceOf(w.image), w.kind == inCall || slices.ContainsFunc(pulling, func(g evidence.Goroutine) bool { return g.Image == w.image })
 	}
 	candidates := func(t *transfer) []*waiter {
 		var named, doubtful, sandboxes []*waiter

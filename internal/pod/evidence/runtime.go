@@ -3,9 +3,12 @@ package evidence
 import (
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/distribution/reference"
+
+	"github.com/crilens/crilens/internal/pod/step"
 )
 
 // Runtime is what the runtime says of itself over the CRI.
@@ -25,6 +28,9 @@ type Runtime struct {
 	Listed time.Time
 	// Pods has all that the runtime holds, by pod UID.
 	Pods map[string]*RuntimePod
+	// OtherSignal is true for the ID of a container that is being stopped, if its stop signal is not SIGTERM or the
+	// runtime is yet to tell.
+	OtherSignal map[string]bool `json:",omitempty"`
 }
 
 // RuntimePod is what the runtime holds of one pod, oldest first.
@@ -171,7 +177,7 @@ const (
 	PullUnpacking PullPhase = "unpacking"
 )
 
-// Pull is what the runtime's content store shows of the image that a pod is waiting for. It is zero for a pod that
+// Pull is what the runtime shows of the image that a pod is waiting for. It is zero for a pod that
 // waits for none. While the kubelet backs off, at most Image is set: it tells an image volume from the container.
 type Pull struct {
 	// ID is the same for one pull wherever it is seen.
@@ -212,7 +218,7 @@ type Pull struct {
 	Retry     bool
 }
 
-// Layer is one layer of an image on its way to the node.
+// Layer is one layer of an image on its way to the node. In a spool it has no Digest and no Size.
 type Layer struct {
 	Digest     string
 	Done, Size int64
@@ -226,7 +232,7 @@ type Layer struct {
 }
 
 // Partial reports whether the layer's download has begun and not ended.
-func (l Layer) Partial() bool { return l.Done > 0 && l.Done < l.Size }
+func (l Layer) Partial() bool { return l.Done > 0 && (l.Done < l.Size || l.Size == 0 && l.Held) }
 
 // Bytes returns how much has been downloaded, and how much there is to download.
 func (p Pull) Bytes() (done, total int64) {
@@ -247,4 +253,104 @@ func RegistryOf(image string) string {
 		return domain
 	}
 	return "registry-1.docker.io"
+}
+
+// A Profile has what differs between runtimes. Collectors and causes read it, and never ask which runtime they are on.
+// Only errors are elsewhere, in package errtable, as the kubectl plugin must match them without knowing the runtime.
+type Profile struct {
+	Name string // as in its Version reply
+	Shim ShimKind
+	// CreatesIn is the call in which the OCI runtime creates a container.
+	CreatesIn step.Name
+	// Root is its default store, if it does not say where that is.
+	Root string
+	// SignalAnnotation has a container's stop signal in the spec of a verbose status, if the status itself does not.
+	SignalAnnotation string
+
+	// Spools matches the directories into which it downloads, one for each pull. Without them it has a content store.
+	Spools string
+	// EndsStalledPull is the setting that ends a stalled pull, and who acts on it: "with SETTING WHO cuts such a pull".
+	EndsStalledPull string
+
+	// The rest have parts of the names of its functions. Handlers work for one pod at a time.
+	Handlers []string
+	// AwaitsExit wait for a container to use its grace period, and AwaitsExec for the shim of a hook or a probe to end.
+	AwaitsExit, AwaitsExec []string
+	// HoldsRetry keep a call waiting because an earlier attempt has reserved its name.
+	HoldsRetry []string
+	// Pulls are given the image, and FillsSpool have the spool in a variable.
+	Pulls, FillsSpool []string
+	Places            [][2]string // each with its plain words
+}
+
+// A ShimKind describes the program that supervises a runtime's containers.
+type ShimKind struct {
+	Prefix string // of the program's name
+	// IDFlags and BundleFlags come before its container and its bundle. By default its working directory tells both.
+	IDFlags, BundleFlags []string
+	// ExecFlags mark one that runs a hook or a probe, and not a container.
+	ExecFlags []string
+	// The annotations in the bundle that its maker overwrites: the pod's log directory, and its UID.
+	LogsKey, UIDKey string
+	// Answers is set if it serves containerd's task API.
+	Answers bool
+}
+
+// Profiles has containerd's first, which also serves for a runtime that has none.
+var Profiles = []Profile{{
+	Name: "containerd",
+	Shim: ShimKind{
+		Prefix: "containerd-shim", IDFlags: []string{"-id"}, Answers: true,
+		LogsKey: "io.kubernetes.cri.sandbox-log-directory", UIDKey: "io.kubernetes.cri.sandbox-uid",
+	},
+	CreatesIn:       step.StartContainer,
+	EndsStalledPull: "enforce.pullStall the proxy",
+	Handlers:        []string{"server.(*criService).", "/images.(*GRPCCRIImageService).", "/images.(*CRIImageService).PullImage"},
+	AwaitsExit:      []string{").waitContainerStop"},
+	Pulls:           []string{").PullImage", ").pullImage"},
+	Places: [][2]string{
+		{"/contrib/seccomp.", "loading the seccomp profile"},
+		{"GenerateSeccompSpecOpts", "loading the seccomp profile"},
+		{"/contrib/apparmor.", "loading the AppArmor profile"},
+		{".createContainerLoggers", "opening the container's log"},
+		{"go.etcd.io/bbolt.", "using its database"},
+		{"/snapshots", "working on the container's filesystem"},
+		{"/go-cni.", "working on the pod's network"},
+		{"/netns.", "working on the pod's network namespace"},
+		{"drainExecSyncIO", "reading the output of a command that has ended"},
+		{").waitContainerStop", "confirming that the container has exited"},
+	},
+}, {
+	Name: "cri-o",
+	Shim: ShimKind{
+		Prefix: "conmon", IDFlags: []string{"-c", "--cid"}, BundleFlags: []string{"-b", "--bundle"}, ExecFlags: []string{"-e", "--exec"},
+		UIDKey: "io.kubernetes.pod.uid",
+	},
+	CreatesIn:        step.CreateContainer,
+	Root:             "/var/lib/containers/storage",
+	SignalAnnotation: "org.opencontainers.image.stopSignal",
+	Spools:           "/var/tmp/container_images_storage*",
+	EndsStalledPull:  "pull_progress_timeout CRI-O",
+	Handlers:         []string{"/server.(*Server)."},
+	AwaitsExit:       []string{").WaitOnStopTimeout", ").StopLoopForContainer"},
+	AwaitsExec:       []string{").ExecSyncContainer"},
+	HoldsRetry:       []string{").getResourceOrWait"},
+	Pulls:            []string{"/server.(*Server).pullImage"},
+	FillsSpool:       []string{"/copy.Image"},
+	Places: [][2]string{
+		{"/lockfile.", "locking its store of images and containers"},
+		{"/config/seccomp.", "loading the seccomp profile"},
+		{"/ocicni.", "working on the pod's network"},
+		{").WaitOnStopTimeout", "confirming that the container has exited"},
+	},
+}}
+
+// Profile returns the runtime's.
+func (r Runtime) Profile() *Profile {
+	return &Profiles[max(0, slices.IndexFunc(Profiles, func(p Profile) bool { return p.Name == r.Name }))]
+}
+
+// ShimNamed goes by a program's name alone, as CRI-O can run containerd's shims too. It is zero for any other program.
+func ShimNamed(program string) ShimKind {
+	return find(Profiles, func(p Profile) bool { return strings.HasPrefix(program, p.Shim.Prefix) }).Shim
 }
