@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/dustin/go-humanize"
 
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
@@ -134,7 +134,7 @@ func parseLimit(s string) (limit, error) {
 		return never, nil
 	}
 	number, notNumber := strconv.ParseFloat(s, 64)
-	d, err := time.ParseDuration(spacedUnit.ReplaceAllString(s, "$1"))
+	d, err := time.ParseDuration(spacedUnit().ReplaceAllString(s, "$1"))
 	switch {
 	case d < 0 || number < 0:
 		return 0, fmt.Errorf("%s is negative; write never to switch it off", quote(s))
@@ -149,7 +149,7 @@ func parseLimit(s string) (limit, error) {
 }
 
 // spacedUnit matches the spaces around a unit, as in "1 m 30 s". One between digits, as in "1 30s", stays an error.
-var spacedUnit = regexp.MustCompile(`\s*(\pL+)\s*`)
+var spacedUnit = lazy.Regexp(`\s*(\pL+)\s*`)
 
 // MarshalYAML is the inverse of parseLimit.
 func (l limit) MarshalYAML() (any, error) {

@@ -149,7 +149,7 @@ func withError(s evidence.Snapshot, cause Cause, text string) Cause {
 	if quoted != "" && (!ok || known.Vague) {
 		cause.Summary += ": " + quoted
 	}
-	if m := absentFile.FindStringSubmatch(text); m != nil && (!ok || known.OnNode) {
+	if m := absentFile().FindStringSubmatch(text); m != nil && (!ok || known.OnNode) {
 		cause = cause.lacking(s, waitfor.Node{Name: m[1], State: waitfor.Absent})
 	}
 	if known.Agent {

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/waitfor"
 )
@@ -169,7 +169,7 @@ func hookTitle(s evidence.Snapshot) string {
 const exitStartError, exitKilled, exitTerminated = 128, 137, 143
 
 // execWithoutContainer matches the errors of an exec whose container has ended, or whose runtime has.
-var execWithoutContainer = regexp.MustCompile(`(?i)stopped|exited state|no running task|not running|setns|ttrpc: closed|EOF|connection (refused|reset)`)
+var execWithoutContainer = lazy.Regexp(`(?i)stopped|exited state|no running task|not running|setns|ttrpc: closed|EOF|connection (refused|reset)`)
 
 // proveHookFailed explains a back-off after the kubelet has stopped a container because its postStart hook failed.
 func proveHookFailed(s evidence.Snapshot) (Cause, bool) {
@@ -201,7 +201,7 @@ func proveHookFailed(s evidence.Snapshot) (Cause, bool) {
 // failedWithItsContainer reports whether the hook may have failed only because the container had crashed under it.
 func failedWithItsContainer(s evidence.Snapshot) bool {
 	if f := s.Failure; f.Error != "" {
-		return f.ExitCode == exitKilled || f.ExitCode == 0 && execWithoutContainer.MatchString(f.Error)
+		return f.ExitCode == exitKilled || f.ExitCode == 0 && execWithoutContainer().MatchString(f.Error)
 	}
 	return !slices.Contains([]int32{0, exitKilled, exitTerminated}, lastExit(s).ExitCode)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -27,9 +27,9 @@ const (
 // The errors of runc, crun and CRI-O. When the OCI runtime's child dies early, they say only that it is gone, or
 // that its cgroup is: systemd removes a scope that has become empty.
 var (
-	memoryError = regexp.MustCompile(`OOM-killed|unable to set memory limit|memory limit (could be |\d+ )?too low`)
-	forkError   = regexp.MustCompile(`(?i)resource temporarily unavailable|failed to create new OS thread`)
-	childDied   = regexp.MustCompile(`(?i)signal: killed|cannot allocate memory|procReady not received|final child's PID|` +
+	memoryError = lazy.Regexp(`OOM-killed|unable to set memory limit|memory limit (could be |\d+ )?too low`)
+	forkError   = lazy.Regexp(`(?i)resource temporarily unavailable|failed to create new OS thread`)
+	childDied   = lazy.Regexp(`(?i)signal: killed|cannot allocate memory|procReady not received|final child's PID|` +
 		`(init-p|container process|container init).*(EOF|connection reset by peer|broken pipe)|^(connection reset by peer|broken pipe)$|` +
 		`cannot start a (stopped process|container that has stopped)|read from the init process|` +
 		`(error setting cgroup config|unable to apply cgroup configuration).*no such (file or directory|device|process)`)
@@ -133,10 +133,10 @@ func memoryTooLow(s evidence.Snapshot, start failedStart) (Cause, bool) {
 	case start.ran:
 		cause.Summary = fmt.Sprintf("container %s is OOMKilled as it starts, at %s (%s)", s.Container, name, restartsOf(s))
 		return cause, oomKilled(s) && whose == ofLimit
-	case memoryError.MatchString(start.error):
+	case memoryError().MatchString(start.error):
 		return cause, whose == ofLimit || limit.Value() < refusable
 	}
-	return cause, whose == ofLimit && (start.unseen() || childDied.MatchString(start.error))
+	return cause, whose == ofLimit && (start.unseen() || childDied().MatchString(start.error))
 }
 
 // limitInThousandths finds a limit such as 512m, which was meant to be 512Mi.
@@ -158,7 +158,7 @@ func pidsTooLow(s evidence.Snapshot, start failedStart) (Cause, bool) {
 	case start.ran && reached && lastExit(s).ExitCode != 0 && !oomKilled(s):
 		summary = fmt.Sprintf("%s exits as it starts (exit code %d), and %s has been reached", start, lastExit(s).ExitCode, limit)
 	case start.unseen() && reached:
-	case (reached || noRoom) && (forkError.MatchString(start.error) || childDied.MatchString(start.error)):
+	case (reached || noRoom) && (forkError().MatchString(start.error) || childDied().MatchString(start.error)):
 	default:
 		return Cause{}, false
 	}

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 	"github.com/crilens/crilens/internal/waitfor"
@@ -276,7 +276,7 @@ func pathFacts(s evidence.Snapshot, path waitfor.Path) (facts []Fact) {
 }
 
 // absentFile matches a file that an error says is missing, or a socket on which nobody listens.
-var absentFile = regexp.MustCompile(`(/[\w./-]+)"?:? (?:connect: )?(?:no such file or directory|connection refused)`)
+var absentFile = lazy.Regexp(`(/[\w./-]+)"?:? (?:connect: )?(?:no such file or directory|connection refused)`)
 
 // networkConfig is what the network's agent writes once it has set up the node.
 func networkConfig(s evidence.Snapshot, state waitfor.State) waitfor.Node {

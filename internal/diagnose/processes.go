@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/waitfor"
 )
@@ -58,7 +58,7 @@ func threadPath(s evidence.Snapshot, t evidence.Thread) waitfor.Path {
 func proveMountBlocked(s evidence.Snapshot) (Cause, bool) { return blockedOn(s, roots(s)) }
 
 // runtimeDatabase matches the files of containerd's metadata and snapshot stores, wherever its root is.
-var runtimeDatabase = regexp.MustCompile(`/io\.containerd\.(metadata|snapshotter)\.v1\.[^/]+/(meta\.db|metadata\.db|snapshots/new-\d+)$`)
+var runtimeDatabase = lazy.Regexp(`/io\.containerd\.(metadata|snapshotter)\.v1\.[^/]+/(meta\.db|metadata\.db|snapshots/new-\d+)$`)
 
 // proveDatabaseBlocked explains the calls of all pods by one thread of the runtime: it is blocked within a transaction,
 // and there is only one at a time.
@@ -69,7 +69,7 @@ func proveDatabaseBlocked(s evidence.Snapshot) (Cause, bool) {
 	}
 	var writers []root
 	for _, t := range s.Node.Host.Runtime.Threads {
-		if runtimeDatabase.MatchString(t.File) {
+		if runtimeDatabase().MatchString(t.File) {
 			writers = append(writers, root{who: "the runtime's database", path: threadPath(s, t)})
 		}
 	}

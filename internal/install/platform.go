@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/systemd"
 )
 
@@ -62,12 +62,12 @@ type host struct {
 	exists  func(path string) bool
 }
 
-var systemID = regexp.MustCompile(`(?m)^ID=["']?([\w.-]+)`)
+var systemID = lazy.Regexp(`(?m)^ID=["']?([\w.-]+)`)
 
 func readHost() host {
 	h := host{exists: exists}
 	h.kubelet, _ = kubelet.Find()
-	if m := systemID.FindStringSubmatch(drafts{}.read("/etc/os-release") + "\n" + drafts{}.read("/usr/lib/os-release")); m != nil {
+	if m := systemID().FindStringSubmatch(drafts{}.read("/etc/os-release") + "\n" + drafts{}.read("/usr/lib/os-release")); m != nil {
 		h.system = m[1]
 	}
 	return h

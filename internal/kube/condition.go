@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 const (
@@ -38,11 +38,11 @@ func ConditionReason(code string) string {
 	return reason.String()
 }
 
-var reasonWord = regexp.MustCompile(strings.ToUpper(strings.Join(acronyms, "|")) + "|[A-Z][a-z0-9]*")
+var reasonWord = lazy.Regexp(strings.ToUpper(strings.Join(acronyms, "|")) + "|[A-Z][a-z0-9]*")
 
 // CauseCode is the inverse of ConditionReason.
 func CauseCode(reason string) string {
-	return strings.ToLower(strings.Join(reasonWord.FindAllString(reason, -1), "-"))
+	return strings.ToLower(strings.Join(reasonWord().FindAllString(reason, -1), "-"))
 }
 
 // PodStuckOf returns the pod's PodStuck condition, which is zero if it has none.

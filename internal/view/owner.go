@@ -1,12 +1,12 @@
 package view
 
 import (
-	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -35,11 +35,11 @@ func OwnerOf(pod *corev1.Pod) Owner {
 
 // Family is one for all the Jobs of a CronJob. Any other workload is its own.
 func (owner Owner) Family() Owner {
-	if i := strings.LastIndexByte(owner.Name, '-'); owner.Kind == "Job" && i > 0 && scheduledMinute.MatchString(owner.Name[i+1:]) {
+	if i := strings.LastIndexByte(owner.Name, '-'); owner.Kind == "Job" && i > 0 && scheduledMinute().MatchString(owner.Name[i+1:]) {
 		owner.Kind, owner.Name = "CronJob", owner.Name[:i]
 	}
 	return owner
 }
 
 // scheduledMinute counts from 1970.
-var scheduledMinute = regexp.MustCompile(`^\d{8,}$`)
+var scheduledMinute = lazy.Regexp(`^\d{8,}$`)

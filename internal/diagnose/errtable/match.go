@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // A Row is one error that is understood.
@@ -103,22 +105,22 @@ var compiled = sync.OnceValue(func() (p patterns) {
 })
 
 // endings are what containerd puts after the OCI runtime's error, and CRI-O after a pull's.
-var endings = regexp.MustCompile(`(?:: unknown|; artifact err: .*)?\s*$`)
+var endings = lazy.Regexp(`(?:: unknown|; artifact err: .*)?\s*$`)
 
 // The kubelet tries a pull with each login that fits, and reports their errors as a list.
 var (
-	pullList = regexp.MustCompile(`^(?:Back-off pulling image \S+: ErrImagePull: )?\[(.*)\]$`)
-	nextPull = regexp.MustCompile(`, (rpc error: |failed to pull and unpack |unable to pull |initializing source )`)
+	pullList = lazy.Regexp(`^(?:Back-off pulling image \S+: ErrImagePull: )?\[(.*)\]$`)
+	nextPull = lazy.Regexp(`, (rpc error: |failed to pull and unpack |unable to pull |initializing source )`)
 )
 
 // Match finds the row for an error, as package redact has left it. Of a list of pulls it takes the first whose login
 // was accepted, as the others, such as one that is anonymous, say nothing of the image.
 func Match(text string) (found Error, ok bool) {
-	list := pullList.FindStringSubmatch(text)
+	list := pullList().FindStringSubmatch(text)
 	if list == nil {
 		return matchOne(text)
 	}
-	for _, one := range strings.Split(nextPull.ReplaceAllString(list[1], "\n$1"), "\n") {
+	for _, one := range strings.Split(nextPull().ReplaceAllString(list[1], "\n$1"), "\n") {
 		if found, ok = matchOne(one); found.Name != "registry-login" {
 			break
 		}
@@ -127,7 +129,7 @@ func Match(text string) (found Error, ok bool) {
 }
 
 func matchOne(text string) (found Error, ok bool) {
-	rest, during := endings.ReplaceAllString(text, ""), anything
+	rest, during := endings().ReplaceAllString(text, ""), anything
 	take := func(pattern *regexp.Regexp) bool {
 		m := pattern.FindStringSubmatch(rest)
 		if m == nil {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -152,17 +152,17 @@ const (
 )
 
 // imageVolume matches the directory that containerd fills for an image's VOLUME, and captures that of the container.
-var imageVolume = regexp.MustCompile(`^(.*?/containers/[0-9a-f]{64})/volumes/[^/]+`)
+var imageVolume = lazy.Regexp(`^(.*?/containers/[0-9a-f]{64})/volumes/[^/]+`)
 
 // volumeOf returns the directory of the volume that a file is in, and that of its pod or container. Both are empty for
 // any other file.
 func volumeOf(file string) (volume, owner string) {
 	for at := range proc.VolumePaths(file) {
-		if at.Plugin != "" && at.Name != "" && podUID.MatchString(at.UID) {
+		if at.Plugin != "" && at.Name != "" && podUID().MatchString(at.UID) {
 			return path.Join(at.PodDir, "volumes", at.Plugin, at.Name), at.PodDir
 		}
 	}
-	if m := imageVolume.FindStringSubmatch(file); m != nil {
+	if m := imageVolume().FindStringSubmatch(file); m != nil {
 		return m[0], m[1]
 	}
 	return "", ""

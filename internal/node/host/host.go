@@ -29,7 +29,7 @@ const (
 	maxDaemonDescriptors = 50_000
 
 	// forgetAfter is for how long evidence stands when later inspections do not get round to its pod.
-	forgetAfter = 15 * time.Second
+	forgetAfter = 25 * time.Second
 	// batch is how many pods' shims are asked at once.
 	batch = 32
 )

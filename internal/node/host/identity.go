@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -131,14 +131,14 @@ var (
 	// The commands that are meant to return at once. An exec is one only when detached.
 	ociVerbs = []string{"create", "start", "kill", "delete", "state", "ps", "pause", "resume", "update", "exec"}
 
-	cniVariable = regexp.MustCompile(`^CNI_COMMAND=(` + strings.Join(cniVerbs, "|") + `)$|^CNI_ARGS=(?:.*;)?K8S_POD_UID=([0-9A-Za-z-]{1,64})(?:;|$)`)
-	containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	podUID      = regexp.MustCompile(`^[0-9A-Za-z-]{1,64}$`)
+	cniVariable = lazy.Regexp(`^CNI_COMMAND=(` + strings.Join(cniVerbs, "|") + `)$|^CNI_ARGS=(?:.*;)?K8S_POD_UID=([0-9A-Za-z-]{1,64})(?:;|$)`)
+	containerID = lazy.Regexp(`^[0-9a-f]{64}$`)
+	podUID      = lazy.Regexp(`^[0-9A-Za-z-]{1,64}$`)
 )
 
 func parseCNI(environ []string) (verb, pod string) {
 	for _, variable := range environ {
-		if m := cniVariable.FindStringSubmatch(variable); m != nil {
+		if m := cniVariable().FindStringSubmatch(variable); m != nil {
 			verb, pod = cmp.Or(m[1], verb), cmp.Or(m[2], pod)
 		}
 	}
@@ -155,7 +155,7 @@ func parseOCI(args []string) (verb, id string) {
 		return "", ""
 	}
 	verb, rest := ociVerbs[slices.Index(ociVerbs, args[at])], args[at+1:]
-	i := slices.IndexFunc(rest, containerID.MatchString)
+	i := slices.IndexFunc(rest, containerID().MatchString)
 	if i < 0 || verb == "exec" && !slices.Contains(rest[:i], "--detach") && !slices.Contains(rest[:i], "-d") {
 		return "", ""
 	}
@@ -166,7 +166,7 @@ func parseOCI(args []string) (verb, id string) {
 func parseVolumePod(args []string) string {
 	for _, arg := range slices.Backward(args) {
 		for at := range proc.VolumePaths(arg) {
-			if podUID.MatchString(at.UID) {
+			if podUID().MatchString(at.UID) {
 				return strings.Clone(at.UID)
 			}
 		}
@@ -174,12 +174,12 @@ func parseVolumePod(args []string) string {
 	return ""
 }
 
-var remoteSource = regexp.MustCompile(`^(\[[0-9a-fA-F:]+\]|[\w.-]{1,253}):/`)
+var remoteSource = lazy.Regexp(`^(\[[0-9a-fA-F:]+\]|[\w.-]{1,253}):/`)
 
 // parseServer takes the host from a source such as nfs.example.com:/export.
 func parseServer(args []string) string {
 	for _, arg := range args {
-		if m := remoteSource.FindStringSubmatch(arg); m != nil {
+		if m := remoteSource().FindStringSubmatch(arg); m != nil {
 			return strings.Clone(m[1])
 		}
 	}

@@ -55,13 +55,13 @@ func FuzzArgsAndEnvironment(f *testing.F) {
 	f.Add("umount\x00/var/lib/kubelet/pods/1-2/volumes/nfs/data")
 	f.Fuzz(func(t *testing.T, text string) {
 		list := strings.Split(text, "\x00")
-		if verb, pod := parseCNI(list); verb+pod != "" && (!slices.Contains(cniVerbs, verb) || !podUID.MatchString(pod)) {
+		if verb, pod := parseCNI(list); verb+pod != "" && (!slices.Contains(cniVerbs, verb) || !podUID().MatchString(pod)) {
 			t.Errorf("kept %q and %q", verb, pod)
 		}
-		if verb, id := parseOCI(list); verb+id != "" && (!slices.Contains(ociVerbs, verb) || !containerID.MatchString(id)) {
+		if verb, id := parseOCI(list); verb+id != "" && (!slices.Contains(ociVerbs, verb) || !containerID().MatchString(id)) {
 			t.Errorf("kept %q and %q", verb, id)
 		}
-		if pod := parseVolumePod(list); pod != "" && !podUID.MatchString(pod) {
+		if pod := parseVolumePod(list); pod != "" && !podUID().MatchString(pod) {
 			t.Errorf("kept %q", pod)
 		}
 	})

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,6 +18,7 @@ import (
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/node/try"
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // ErrNotFound means that no kubelet runs on the host. It is routine at boot.
@@ -97,10 +97,10 @@ func (r procRoot) settings(p Process) Settings {
 	return ReadSettings(args[1:], cwd)
 }
 
-var serviceCgroup = regexp.MustCompile(`(?m)/([^/\n]+\.service)$`)
+var serviceCgroup = lazy.Regexp(`(?m)/([^/\n]+\.service)$`)
 
 func (r procRoot) unit(pid int) string {
-	if m := serviceCgroup.FindStringSubmatch(proc.Text(r.Path(pid, "cgroup"))); m != nil {
+	if m := serviceCgroup().FindStringSubmatch(proc.Text(r.Path(pid, "cgroup"))); m != nil {
 		return m[1]
 	}
 	return ""

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // The kubelet's own defaults.
@@ -251,7 +251,7 @@ const (
 )
 
 // k3sUnpacked matches the place to which k3s unpacks the program that it runs.
-var k3sUnpacked = regexp.MustCompile(`^(/.+)/data/[^/]+/bin/[^/]+$`)
+var k3sUnpacked = lazy.Regexp(`^(/.+)/data/[^/]+/bin/[^/]+$`)
 
 // k3s is how a k3s process was configured.
 type k3s struct {
@@ -294,7 +294,7 @@ func readK3s(exe string, argv []string, configFile string) k3s {
 	fromFiles, err := k3sConfigFlags(cmp.Or(flagValue(k.flags, "config"), configFile))
 	k.flags, k.err = append(fromFiles, k.flags...), errors.Join(k.err, err)
 	var unpackedIn string
-	if m := k3sUnpacked.FindStringSubmatch(exe); m != nil {
+	if m := k3sUnpacked().FindStringSubmatch(exe); m != nil {
 		unpackedIn = m[1]
 	}
 	k.dataDir = cmp.Or(flagValue(k.flags, "data-dir"), unpackedIn, k3sDataDir)

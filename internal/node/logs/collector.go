@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/logtext"
 	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -145,7 +145,7 @@ func ownersIn(in evidence.Inspection) owners {
 }
 
 // podID matches a pod's UID, a static pod's hash, and the ID of a sandbox or a container.
-var podID = regexp.MustCompile(`[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{64}|[0-9a-f]{32}`)
+var podID = lazy.Regexp(`[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{64}|[0-9a-f]{32}`)
 
 // of returns the one pod that a line is about. A pod can get any text into its own errors, and so a line that names
 // several pods, and has no field that says whose it is, is nobody's.
@@ -153,7 +153,7 @@ func (o owners) of(l line) (uid string) {
 	if l.pod != "" {
 		return o[l.pod]
 	}
-	for _, id := range podID.FindAllString(l.raw, -1) {
+	for _, id := range podID().FindAllString(l.raw, -1) {
 		if o[id] != "" && uid != "" && o[id] != uid {
 			return ""
 		}
@@ -182,16 +182,16 @@ var failures = []string{"Error syncing pod", "CreatePodSandbox for pod failed", 
 
 var (
 	// header matches a warning or an error from klog, from logrus, and from the kubelet as JSON, and captures its time.
-	header = regexp.MustCompile(`^(?:[WEF](\d{4} [\d:.]{15}) +\d+ \S+\] |time="([^"]+)" level=(?:warning|error|fatal) |\{"ts":(\d{13})(?:.*"err":))`)
+	header = lazy.Regexp(`^(?:[WEF](\d{4} [\d:.]{15}) +\d+ \S+\] |time="([^"]+)" level=(?:warning|error|fatal) |\{"ts":(\d{13})(?:.*"err":))`)
 	// field matches a quoted value with its key, if it has one. Matched from the left, no value can pass for a key.
-	field = regexp.MustCompile(`(?:"?([\w.]+)"?[=:])?("(?:[^"\\]|\\.)*")`)
+	field = lazy.Regexp(`(?:"?([\w.]+)"?[=:])?("(?:[^"\\]|\\.)*")`)
 	// volumeOperation matches the parts of the volume manager's errors that only repeat names.
-	volumeOperation = regexp.MustCompile(`^Operation for .*? Error: | \(UniqueName: .*?\(UID: "[^"]*"\) ?`)
+	volumeOperation = lazy.Regexp(`^Operation for .*? Error: | \(UniqueName: .*?\(UID: "[^"]*"\) ?`)
 	// onlyWaited matches the errors that tell of a back-off, or that the wait for the volumes has run out, and not why.
-	onlyWaited = regexp.MustCompile(`BackOff: |volumes=\[[^\]]*\]: context (?:deadline exceeded|canceled)$`)
+	onlyWaited = lazy.Regexp(`BackOff: |volumes=\[[^\]]*\]: context (?:deadline exceeded|canceled)$`)
 	// ownOutput matches an error that may have a command, a variable, or what one of the pod's programs has printed.
-	ownOutput = regexp.MustCompile(`(?i)hook|probe|exec|exited with|&Container\{`)
-	spec      = regexp.MustCompile(`&Container\{.*\}`)
+	ownOutput = lazy.Regexp(`(?i)hook|probe|exec|exited with|&Container\{`)
+	spec      = lazy.Regexp(`&Container\{.*\}`)
 )
 
 // troubleIn yields the warnings and errors of a daemon's log, but for those that only tell of a wait.
@@ -206,7 +206,7 @@ func troubleIn(text string, now time.Time) iter.Seq[line] {
 				end, rest, _ := strings.Cut(rest, "\n")
 				raw, text = raw[:len(raw)-1]+strconv.Quote(strings.Join(strings.Fields(value), " "))+end, rest
 			}
-			if l, ok := parse(raw, now); ok && !onlyWaited.MatchString(l.failure) && !yield(l) {
+			if l, ok := parse(raw, now); ok && !onlyWaited().MatchString(l.failure) && !yield(l) {
 				return
 			}
 		}
@@ -214,19 +214,19 @@ func troubleIn(text string, now time.Time) iter.Seq[line] {
 }
 
 func parse(raw string, now time.Time) (l line, ok bool) {
-	m := header.FindStringSubmatch(raw)
+	m := header().FindStringSubmatch(raw)
 	if m == nil || len(raw) > maxLine {
 		return l, false
 	}
 	l.raw, l.Last = strings.Clone(raw), timeOf(m, now)
 	body := strings.TrimPrefix(l.raw, m[0])
 	if m[1] != "" && !strings.HasPrefix(body, `"`) {
-		l.message, l.failure = body, volumeOperation.ReplaceAllString(body, "")
+		l.message, l.failure = body, volumeOperation().ReplaceAllString(body, "")
 		body = ""
 	} else if m[3] != "" {
 		body = l.raw
 	}
-	for _, f := range field.FindAllStringSubmatch(body, -1) {
+	for _, f := range field().FindAllStringSubmatch(body, -1) {
 		switch value, _ := strconv.Unquote(f[2]); f[1] {
 		case "":
 			l.message = cmp.Or(l.message, value)
@@ -265,9 +265,9 @@ func (l *line) quote() evidence.Quote {
 	if l.Whole != "" {
 		return l.Quote
 	}
-	whole := spec.ReplaceAllString(strings.Trim(l.message+": "+l.failure, ": "), "…")
+	whole := spec().ReplaceAllString(strings.Trim(l.message+": "+l.failure, ": "), "…")
 	reason := redact.Reported(cmp.Or(l.failure, l.message))
-	if l.Whole, l.Text = redact.Error(safetext.Abridge(whole)), redact.Logged(reason); ownOutput.MatchString(l.message + l.failure) {
+	if l.Whole, l.Text = redact.Error(safetext.Abridge(whole)), redact.Logged(reason); ownOutput().MatchString(l.message + l.failure) {
 		l.Text = redact.Output(cmp.Or(l.failure, l.message))
 	} else {
 		l.Busy = evidence.BusyPath(l.message + ": " + l.failure)

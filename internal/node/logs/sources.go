@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +22,7 @@ import (
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/waitfor"
 )
 
@@ -133,9 +133,9 @@ func readJournal(pid int, since, until time.Time) (string, error) {
 }
 
 var (
-	kernelLine = regexp.MustCompile(`(?m)^<\d+>\[ *(\d+\.\d+)\](?:\[.*?\])? (.+)$`)
+	kernelLine = lazy.Regexp(`(?m)^<\d+>\[ *(\d+\.\d+)\](?:\[.*?\])? (.+)$`)
 	// kernelName matches what may tie a line to a pod: a long path, an address, a hung task's PID, and an ID in a cgroup's name.
-	kernelName = regexp.MustCompile(`(?:/[\w.~@+-]+){4,}|\d+(?:\.\d+){3}|:\d+ blocked`)
+	kernelName = lazy.Regexp(`(?:/[\w.~@+-]+){4,}|\d+(?:\.\d+){3}|:\d+ blocked`)
 )
 
 // readKernel returns the end of the kernel's log, which is in memory. Unlike /dev/kmsg, this call also works from a pod.
@@ -148,7 +148,7 @@ func readKernel() (lines []line) {
 	}
 	lines = []line{}
 	boot := time.Now().Add(-time.Duration(up.Nano()))
-	for _, m := range kernelLine.FindAllStringSubmatch(string(buffer[:n]), -1) {
+	for _, m := range kernelLine().FindAllStringSubmatch(string(buffer[:n]), -1) {
 		since, _ := time.ParseDuration(m[1] + "s") // the pattern has made sure of it
 		if at := boot.Add(since); time.Since(at) <= evidence.BackOff {
 			lines = append(lines, ofKernel(m[2], at))
@@ -165,7 +165,7 @@ func kernelLinesOf(s evidence.Snapshot, said []*line, kernel []line) (lines []*l
 	}
 	own := map[string]bool{s.Pod.UID: true}
 	for _, l := range said {
-		for _, name := range kernelName.FindAllString(l.failure, -1) {
+		for _, name := range kernelName().FindAllString(l.failure, -1) {
 			own[name] = strings.HasPrefix(name, "/")
 		}
 	}
@@ -243,6 +243,6 @@ func readContainers(logs map[string]containerLog) map[string]evidence.Quote {
 
 // ofKernel finds a line's names once, for all pods.
 func ofKernel(text string, at time.Time) line {
-	names := slices.Concat(kernelName.FindAllString(text, -1), podID.FindAllString(strings.ReplaceAll(text, "_", "-"), -1))
+	names := slices.Concat(kernelName().FindAllString(text, -1), podID().FindAllString(strings.ReplaceAll(text, "_", "-"), -1))
 	return line{Quote: evidence.Quote{Source: evidence.KernelLog, Last: at}, raw: text, message: text, names: names}
 }

@@ -5,13 +5,13 @@ import (
 	"context"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/socket"
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -108,14 +108,14 @@ func holder(view *proc.View, pids []int, is func(socket string) bool) int {
 	return holders[0]
 }
 
-var nriIndex = regexp.MustCompile(`^\d\d-`)
+var nriIndex = lazy.Regexp(`^\d\d-`)
 
 // identify names a plugin as its library does unless told otherwise: after its program, without the index in front.
 // The name is empty if its process is not known.
 func identify(view *proc.View, pid int, socket string) evidence.Plugin {
 	plugin := evidence.Plugin{Kind: evidence.NRIPlugin, PID: pid, Socket: safetext.Message(socket)}
 	if exe := view.Link(pid, "exe"); exe != "" {
-		plugin.Name = safetext.Name(nriIndex.ReplaceAllString(path.Base(exe), ""))
+		plugin.Name = safetext.Name(nriIndex().ReplaceAllString(path.Base(exe), ""))
 	}
 	return plugin
 }

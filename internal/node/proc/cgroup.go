@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // Cgroups is a process's place in the hierarchies that can freeze or limit it. Any path may be empty.
@@ -32,13 +32,13 @@ func (fs FS) Cgroups(pid int) Cgroups {
 	return Cgroups{Freezer: paths["freezer"], CPU: paths["cpu"], PIDs: paths["pids"], Unified: paths[""]}
 }
 
-var containerInCgroup = regexp.MustCompile(`(conmon-|kata_)?([0-9a-f]{64})`)
+var containerInCgroup = lazy.Regexp(`(conmon-|kata_)?([0-9a-f]{64})`)
 
 // ContainerIDs returns the IDs in the cgroups' names, outermost first. There are several when the node is itself a
 // container. The cgroups that conmon and Kata's shim name after a container are not that container's.
 func (c Cgroups) ContainerIDs() []string {
 	var ids []string
-	for _, m := range containerInCgroup.FindAllStringSubmatch(c.Freezer+" "+c.Unified, -1) {
+	for _, m := range containerInCgroup().FindAllStringSubmatch(c.Freezer+" "+c.Unified, -1) {
 		if m[1] == "" && !slices.Contains(ids, m[2]) {
 			ids = append(ids, m[2])
 		}

@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,8 @@ import (
 	"github.com/mdlayher/netlink"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // From linux/unix_diag.h, which x/sys leaves out.
@@ -242,12 +243,12 @@ func (fs FS) Traffic(pid int) (Traffic, bool) {
 }
 
 // closedConnection matches an entry of nf_conntrack, and captures where the connection went and who answered.
-var closedConnection = regexp.MustCompile(` CLOSE src=\S+ dst=(\S+) sport=\d+ dport=(\d+) (?:\S+ )*?src=(\S+) dst=\S+ sport=(\d+) `)
+var closedConnection = lazy.Regexp(` CLOSE src=\S+ dst=(\S+) sport=\d+ dport=(\d+) (?:\S+ )*?src=(\S+) dst=\S+ sport=(\d+) `)
 
 // Reset returns the address of a connection that has just been reset in a process's network namespace, and the address
 // that answered, which differs if a rule redirected it. The kernel tracks connections only where there are such rules.
 func (fs FS) Reset(pid int) (dialled, answered string) {
-	if m := closedConnection.FindStringSubmatch(read(fs.Path(pid, "net/nf_conntrack"))); m != nil {
+	if m := closedConnection().FindStringSubmatch(read(fs.Path(pid, "net/nf_conntrack"))); m != nil {
 		return net.JoinHostPort(m[1], m[2]), net.JoinHostPort(m[3], m[4])
 	}
 	return "", ""

@@ -12,7 +12,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +24,7 @@ import (
 	"github.com/crilens/crilens/internal/node/try"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 const (
@@ -197,7 +197,7 @@ func mountPoint(dir string) string {
 // reservedPIDs are never given out again once the kernel's counter has wrapped.
 const reservedPIDs = 300
 
-var threadsInLoad = regexp.MustCompile(`/(\d+) `)
+var threadsInLoad = lazy.Regexp(`/(\d+) `)
 
 // pids measures the kernel's limits, and those of the cgroups of the runtime and of all pods. A thread takes a PID too.
 func pids(view *proc.View, runtime int, pods map[string]*evidence.RuntimePod) (found []evidence.Resource) {
@@ -216,7 +216,7 @@ func pids(view *proc.View, runtime int, pods map[string]*evidence.RuntimePod) (f
 	for dir := h.PIDsDir(view.Cgroups(runtime)); proc.Within(dir, h.PIDsRoot()) && dir != "/"; dir = filepath.Dir(dir) {
 		found = append(found, limited(evidence.PIDs, evidence.OfRuntime, dir+"/pids.max", current(dir), evidence.Consumer{})...)
 	}
-	if m := threadsInLoad.FindStringSubmatch(proc.Text(view.NodePath("loadavg"))); m != nil {
+	if m := threadsInLoad().FindStringSubmatch(proc.Text(view.NodePath("loadavg"))); m != nil {
 		found = slices.Concat(found,
 			limited(evidence.PIDs, evidence.OfNode, view.NodePath("sys/kernel/threads-max"), number(m[1]), top),
 			limited(evidence.PIDs, evidence.OfNode, view.NodePath("sys/kernel/pid_max"), number(m[1])+reservedPIDs, top))
@@ -288,8 +288,8 @@ func watchesIn(fdinfo string) (count int64) {
 const maxAddresses = 1 << 16
 
 var (
-	rangeSetInError = regexp.MustCompile(`failed to allocate for range \d+: no IP addresses available in range set: ([0-9a-f.:,-]+)`)
-	sandboxInLease  = regexp.MustCompile(`^[0-9a-f]{64}\b`)
+	rangeSetInError = lazy.Regexp(`failed to allocate for range \d+: no IP addresses available in range set: ([0-9a-f.:,-]+)`)
+	sandboxInLease  = lazy.Regexp(`^[0-9a-f]{64}\b`)
 )
 
 // addresses counts the leases of the CNI plugin host-local.
@@ -310,7 +310,7 @@ func addresses(in evidence.Inspection) (found []evidence.Resource) {
 // poolsInErrors is for a plugin that works out host-local's range as it runs, as flannel does. Only the error has it then.
 func poolsInErrors(steps []evidence.Snapshot, leasesDir string) (pools []evidence.AddressPool) {
 	for _, s := range steps {
-		m := rangeSetInError.FindStringSubmatch(s.Failure.Error)
+		m := rangeSetInError().FindStringSubmatch(s.Failure.Error)
 		if m == nil || s.Failure.Step != step.RunPodSandbox {
 			continue
 		}
@@ -350,7 +350,7 @@ func countLeases(pool evidence.AddressPool, owners map[string]string) evidence.R
 		}
 		r.Used++
 		// The time is read last, so that a lease that has just changed hands is seen to be new.
-		if id := sandboxInLease.FindString(proc.Text(filepath.Join(pool.Dir, entry.Name()))); id != "" && owners[id] == "" {
+		if id := sandboxInLease().FindString(proc.Text(filepath.Join(pool.Dir, entry.Name()))); id != "" && owners[id] == "" {
 			if info, err := entry.Info(); err == nil {
 				r.Unlisted = append(r.Unlisted, evidence.AddressLease{SandboxID: id, Since: info.ModTime()})
 			}

@@ -3,12 +3,12 @@ package resources
 import (
 	"context"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // maxDepth is how far below the top of a hierarchy the kubelet's cgroupRoot may have put all pods.
@@ -16,9 +16,9 @@ const maxDepth = 3
 
 // The names under the cgroupfs driver and under systemd's, which repeats those of the slices above.
 var (
-	allPods  = regexp.MustCompile(`(^|-)kubepods(\.slice)?$`)
-	qosClass = regexp.MustCompile(`(^|-)(burstable|besteffort)(\.slice)?$`)
-	onePod   = regexp.MustCompile(`(?:^|-)pod([0-9a-f_-]+)(?:\.slice)?$`)
+	allPods  = lazy.Regexp(`(^|-)kubepods(\.slice)?$`)
+	qosClass = lazy.Regexp(`(^|-)(burstable|besteffort)(\.slice)?$`)
+	onePod   = lazy.Regexp(`(?:^|-)pod([0-9a-f_-]+)(?:\.slice)?$`)
 )
 
 // Limits reads the memory and PID limits of the cgroups that the kubelet makes for pods.
@@ -72,7 +72,7 @@ func findAllPods(root string) string {
 		var below []string
 		for _, dir := range level {
 			for _, child := range proc.Subdirs(dir) {
-				if allPods.MatchString(path.Base(child)) {
+				if allPods().MatchString(path.Base(child)) {
 					return child
 				}
 				below = append(below, child)
@@ -88,9 +88,9 @@ func podDirs(top string) map[string]string {
 	dirs := map[string]string{}
 	for queue := proc.Subdirs(top); len(queue) > 0; queue = queue[1:] {
 		name := path.Base(queue[0])
-		if m := onePod.FindStringSubmatch(name); m != nil {
+		if m := onePod().FindStringSubmatch(name); m != nil {
 			dirs[strings.ReplaceAll(m[1], "_", "-")] = queue[0]
-		} else if qosClass.MatchString(name) {
+		} else if qosClass().MatchString(name) {
 			queue = append(queue, proc.Subdirs(queue[0])...)
 		}
 	}

@@ -1,8 +1,9 @@
 package terminal
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // glue stands for a space at which a line must not be broken. No harmless text has it.
@@ -10,14 +11,14 @@ const glue = "\x00"
 
 var (
 	// command is one that a note or advice quotes.
-	command = regexp.MustCompile(`"(?:sudo )?(?:crilens|systemctl|journalctl|kubectl) [^"]*"`)
+	command = lazy.Regexp(`"(?:sudo )?(?:crilens|systemctl|journalctl|kubectl) [^"]*"`)
 	// longID is a word that is the ID of a container or a sandbox. An ID in a path, a digest or a command stays whole.
-	longID = regexp.MustCompile(`^([\\"'(]*[0-9a-f]{13})[0-9a-f]{51}([\\"'),.:;]*)$`)
+	longID = lazy.Regexp(`^([\\"'(]*[0-9a-f]{13})[0-9a-f]{51}([\\"'),.:;]*)$`)
 )
 
 // words splits text where a line may be broken. A command is one word.
 func words(text string) []string {
-	all := strings.Fields(command.ReplaceAllStringFunc(text, glued))
+	all := strings.Fields(command().ReplaceAllStringFunc(text, glued))
 	for i, word := range all {
 		all[i] = strings.ReplaceAll(shortID(word), glue, " ")
 	}
@@ -32,4 +33,4 @@ func pasteable(word string) bool {
 }
 
 // shortID shortens an ID as crictl does, and returns any other word as it is.
-func shortID(word string) string { return longID.ReplaceAllString(word, "$1$2") }
+func shortID(word string) string { return longID().ReplaceAllString(word, "$1$2") }

@@ -1,10 +1,10 @@
 package evidence
 
 import (
-	"regexp"
 	"slices"
 	"time"
 
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/logtext"
 	"github.com/crilens/crilens/internal/text/redact"
 	"github.com/crilens/crilens/internal/text/safetext"
@@ -76,11 +76,11 @@ func (s Snapshot) Event(reason string) (Event, bool) {
 	return Event{}, false
 }
 
-var failedVolume = regexp.MustCompile(`^\w+Volume\.\w+ failed for volume "([\w.-]+)"|^Multi-Attach error for volume "([\w.-]+)"`)
+var failedVolume = lazy.Regexp(`^\w+Volume\.\w+ failed for volume "([\w.-]+)"|^Multi-Attach error for volume "([\w.-]+)"`)
 
 // FailedVolume returns the volume that an error of the kubelet or of the attach controller is about, if any.
 func FailedVolume(text string) string {
-	if m := failedVolume.FindStringSubmatch(text); m != nil {
+	if m := failedVolume().FindStringSubmatch(text); m != nil {
 		return m[1] + m[2]
 	}
 	return ""

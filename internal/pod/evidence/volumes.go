@@ -1,11 +1,12 @@
 package evidence
 
 import (
-	"regexp"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // Volumes is what the kubelet's directory shows of a pod's volumes.
@@ -90,12 +91,12 @@ type Busy struct {
 	Copy    string
 }
 
-var busyPath = regexp.MustCompile(`(?:^|[\s"])(?:/var(/run(?:/[^\s:"/]+){2,})|((?:/[^\s:"/]+){3,}))"?: (?:[Dd]evice or resource|target is) busy`)
+var busyPath = lazy.Regexp(`(?:^|[\s"])(?:/var(/run(?:/[^\s:"/]+){2,})|((?:/[^\s:"/]+){3,}))"?: (?:[Dd]evice or resource|target is) busy`)
 
 // BusyPath returns the path that an error calls busy, if any. /var/run is a link to /run. A path as short as /run or
 // /var/lib is no pod's mount, and is in use on every node.
 func BusyPath(text string) string {
-	if m := busyPath.FindStringSubmatch(text); m != nil {
+	if m := busyPath().FindStringSubmatch(text); m != nil {
 		return m[1] + m[2]
 	}
 	return ""

@@ -1,6 +1,6 @@
 package step
 
-import "regexp"
+import "github.com/crilens/crilens/internal/text/lazy"
 
 // ErrorClass is what crilens makes of a runtime's error. The relay decides it on the original text, as redaction may
 // change the words.
@@ -15,12 +15,12 @@ const (
 )
 
 // nameReserved is anchored, as the rest of an error may quote the pod's spec.
-var nameReserved = regexp.MustCompile(
+var nameReserved = lazy.Regexp(
 	`^failed to reserve (sandbox|container) name |^([Kk]ubelet may be retrying .{0,300})?error reserving (pod|ctr) name `)
 
 // ClassOf classifies the text of a runtime's error.
 func ClassOf(text string) ErrorClass {
-	if nameReserved.MatchString(text) {
+	if nameReserved().MatchString(text) {
 		return NameReserved
 	}
 	return Unclassified

@@ -2,12 +2,12 @@ package timeline
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 const (
@@ -233,7 +233,7 @@ func (t *Timeline) beginAttempt(s *Step, noticed time.Time) {
 }
 
 // volatile matches what differs between two failures of the same kind: IDs, addresses, ports and counts.
-var volatile = regexp.MustCompile(`[0-9a-f-]*[0-9][0-9a-f-]*`)
+var volatile = lazy.Regexp(`[0-9a-f-]*[0-9][0-9a-f-]*`)
 
 // endAttempt takes a call that has ended off its clock, and stops that unless the kubelet will try again.
 func (t *Timeline) endAttempt(s *Step) {
@@ -254,7 +254,7 @@ func (t *Timeline) endAttempt(s *Step) {
 	if s.Name == step.PullImage && s.Outcome == step.Error {
 		c.pullErrors = append(c.pullErrors[:min(len(c.pullErrors), keptRepeats)], s.Error)
 	}
-	if c.Failed == nil || volatile.ReplaceAllString(c.Failed.Error, "") != volatile.ReplaceAllString(s.Error, "") {
+	if c.Failed == nil || volatile().ReplaceAllString(c.Failed.Error, "") != volatile().ReplaceAllString(s.Error, "") {
 		c.repeats, c.failingSince = 0, s.Start
 	}
 	if c.repeats > keptRepeats && c.Failed.Phase != nil {

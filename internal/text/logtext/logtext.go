@@ -2,9 +2,9 @@
 package logtext
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/redact"
 )
 
@@ -12,12 +12,12 @@ import (
 const MaxLines = 50
 
 var (
-	numbered = regexp.MustCompile(`\w*\d\w*`)
-	trouble  = regexp.MustCompile(`(?i)error|fatal|panic|fail|exception|denied|refused|cannot|can't|unable|not found|invalid|missing|timed? ?out`)
+	numbered = lazy.Regexp(`\w*\d\w*`)
+	trouble  = lazy.Regexp(`(?i)error|fatal|panic|fail|exception|denied|refused|cannot|can't|unable|not found|invalid|missing|timed? ?out`)
 )
 
 // Shape is the same for lines that differ only in times, counts and IDs.
-func Shape(line string) string { return numbered.ReplaceAllString(line, "") }
+func Shape(line string) string { return numbered().ReplaceAllString(line, "") }
 
 // Telling returns the line that says most, and how many like it there are; zero if all are blank. A known error comes
 // before any other word of trouble, that before a line that only repeats, and a later line before an earlier.
@@ -33,7 +33,7 @@ func Telling(lines []string) (telling string, count int) {
 		score := min(n, 2)
 		if len(redact.Reasons(line)) > 0 {
 			score += 4
-		} else if trouble.MatchString(line) {
+		} else if trouble().MatchString(line) {
 			score += 2
 		}
 		if score >= best && strings.TrimSpace(line) != "" {

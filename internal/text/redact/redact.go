@@ -5,12 +5,12 @@ package redact
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -33,11 +33,11 @@ func Error(text string, secrets ...string) string {
 }
 
 var (
-	hiddenRow = regexp.MustCompile(`\*\*\*(?:[^\pL\pN]*\*\*\*)+`)
+	hiddenRow = lazy.Regexp(`\*\*\*(?:[^\pL\pN]*\*\*\*)+`)
 	// ociFailure matches an error that the OCI runtime wrote.
-	ociFailure = regexp.MustCompile(`OCI runtime|container create failed|(runc|crun) create failed|unable to start container process`)
+	ociFailure = lazy.Regexp(`OCI runtime|container create failed|(runc|crun) create failed|unable to start container process`)
 	// logFields come before runc's error where CRI-O passes on the whole line of its log.
-	logFields = regexp.MustCompile(`time="[^"]*" level=\w+ msg="`)
+	logFields = lazy.Regexp(`time="[^"]*" level=\w+ msg="`)
 )
 
 // readable joins neighbouring marks into one, and gives no text that is only a mark.
@@ -45,12 +45,12 @@ func readable(text string) string {
 	if strings.Contains(text, hidden) && !strings.ContainsFunc(text, unicode.IsLetter) {
 		return withheld
 	}
-	return safetext.Message(hiddenRow.ReplaceAllString(text, hidden))
+	return safetext.Message(hiddenRow().ReplaceAllString(text, hidden))
 }
 
 // Reported is Error for a text that may have the OCI runtime's error in it, and then is Outline.
 func Reported(text string, secrets ...string) string {
-	if ociFailure.MatchString(text) {
+	if ociFailure().MatchString(text) {
 		return Outline(text, secrets...)
 	}
 	return Error(text, secrets...)
@@ -63,9 +63,9 @@ func Outline(text string, secrets ...string) string {
 		secrets = nil
 	}
 	var kept []string
-	words := split(logFields.ReplaceAllString(strike(bounded(text), secrets), ""))
+	words := split(logFields().ReplaceAllString(strike(bounded(text), secrets), ""))
 	for i, w := range words {
-		if !recognised(words, i) || w.quoted() && !longID.MatchString(w.core) {
+		if !recognised(words, i) || w.quoted() && !longID().MatchString(w.core) {
 			opening := strings.Join(append(kept, hidden), " ")
 			// A long command pushes the reason to the very end.
 			for _, reason := range Reasons(text[max(0, len(text)-maxSearched):]) {
@@ -80,14 +80,14 @@ func Outline(text string, secrets ...string) string {
 	return safetext.Message(strings.Join(kept, " "))
 }
 
-var longID = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{52}\b`)
+var longID = lazy.Regexp(`\b([0-9a-f]{12})[0-9a-f]{52}\b`)
 
 // ForPod is for readers who may see a pod but not its node. An error can name another pod or a process in any way at
 // all, so only recognised words are kept. If they do not make a sentence, it says where the whole error is.
 func ForPod(text string) string {
 	const wordsBetweenGaps = 4
 	text = bounded(text)
-	kept := longID.ReplaceAllString(keepRecognised(text), "$1")
+	kept := longID().ReplaceAllString(keepRecognised(text), "$1")
 	gaps := strings.Count(kept, gap)
 	if left := len(strings.Fields(kept)) - gaps; 2*left < len(strings.Fields(text)) || left < (gaps-1)*wordsBetweenGaps {
 		return strings.Join(append(Reasons(text), withheld), "; ")
@@ -123,7 +123,7 @@ const objectName = `[\w.-]{1,253}`
 
 // configErrors are the kubelet's messages for a container or a volume that it cannot configure, up to where they begin to quote
 // anything but a name. Its other messages may repeat a command or a variable.
-var configErrors = regexp.MustCompile(`^(?:MountVolume\.SetUp failed for volume "` + objectName + `" ?: )?(` + strings.Join([]string{
+var configErrors = lazy.Regexp(`^(?:MountVolume\.SetUp failed for volume "` + objectName + `" ?: )?(` + strings.Join([]string{
 	`(?:secret|configmap) "` + objectName + `" not found`,
 	`couldn't find key ` + objectName + ` in (?:Secret|ConfigMap) ` + objectName + `/` + objectName + `$`,
 	`(?:configmap|secret) references non-existent (?:config|secret) key: ` + objectName + `$`,
@@ -143,7 +143,7 @@ func WaitingMessage(waiting *corev1.ContainerStateWaiting) string {
 }
 
 func configError(text string) string {
-	if m := configErrors.FindStringSubmatch(text); m != nil {
+	if m := configErrors().FindStringSubmatch(text); m != nil {
 		return strings.Clone(m[1])
 	}
 	return ""

@@ -4,11 +4,11 @@ import (
 	_ "crypto/sha256" // a digest is valid only if its hash is linked in
 	_ "crypto/sha512"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"github.com/distribution/reference"
 
+	"github.com/crilens/crilens/internal/text/lazy"
 	"github.com/crilens/crilens/internal/text/safetext"
 )
 
@@ -20,13 +20,13 @@ func URL(address string) string {
 }
 
 var (
-	scheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]*://`)
-	digest = regexp.MustCompile(`^@sha\d+:`)
+	scheme = lazy.Regexp(`^[a-zA-Z][a-zA-Z0-9+.-]*://`)
+	digest = lazy.Regexp(`^@sha\d+:`)
 )
 
 // publicPart also reports whether it has hidden the end of the address.
 func publicPart(address string) (shown string, endHidden bool) {
-	prefix := scheme.FindString(address)
+	prefix := scheme().FindString(address)
 	rest := address[len(prefix):]
 	query := strings.IndexAny(rest, "?#")
 	// A password with a raw "/" or "?" would be parsed as a path or a query, so the login is found first.
@@ -50,7 +50,7 @@ func publicPart(address string) (shown string, endHidden bool) {
 // loginEnd returns the index of the last "@" that does not begin an image's digest, or -1.
 func loginEnd(s string) int {
 	at := strings.LastIndexByte(s, '@')
-	for at >= 0 && digest.MatchString(s[at:]) {
+	for at >= 0 && digest().MatchString(s[at:]) {
 		at = strings.LastIndexByte(s[:at], '@')
 	}
 	return at
@@ -58,9 +58,9 @@ func loginEnd(s string) int {
 
 var (
 	// credential matches a URL, a login with no scheme before it, or the label of a secret value, in that order of groups.
-	credential = regexp.MustCompile(`((?:[a-zA-Z][a-zA-Z0-9+.-]*)?://\S*)|([^\s"'=/:]+:(?:[^\s/]|/[^\s/])*@)|` +
+	credential = lazy.Regexp(`((?:[a-zA-Z][a-zA-Z0-9+.-]*)?://\S*)|([^\s"'=/:]+:(?:[^\s/]|/[^\s/])*@)|` +
 		`(?i)(\?[\w.%-]+=|(?:password|passwd|token|secret|api[_-]?key)(?:=|\\?":)|\bbearer |\bauthorization: basic )`)
-	clauseEnd = regexp.MustCompile(`"?:?(\s|$)`)
+	clauseEnd = lazy.Regexp(`"?:?(\s|$)`)
 )
 
 // hideCredentials hides logins, queries and labelled values. A query or a value can have raw quotes and spaces in it,
@@ -68,7 +68,7 @@ var (
 func hideCredentials(text string) string {
 	var out strings.Builder
 	for {
-		m := credential.FindStringSubmatchIndex(text)
+		m := credential().FindStringSubmatchIndex(text)
 		if m == nil {
 			return out.String() + text
 		}
@@ -77,11 +77,11 @@ func hideCredentials(text string) string {
 		switch isURL, isLogin := m[2] >= 0, m[4] >= 0; {
 		case isURL:
 			address := strings.TrimRight(found, `"'\:,;.)`)
-			if host, _ := strings.CutPrefix(address, scheme.FindString(address)); !strings.ContainsAny(host, "/?#") {
+			if host, _ := strings.CutPrefix(address, scheme().FindString(address)); !strings.ContainsAny(host, "/?#") {
 				// What looks like a host may be the start of a login with a space in its password.
 				if next, _, _ := strings.Cut(rest, "://"); strings.Contains(found[len(address)-len(host):], ":") && loginEnd(next) >= 0 {
 					end := m[1] + loginEnd(next)
-					end += clauseEnd.FindStringIndex(text[end:])[0]
+					end += clauseEnd().FindStringIndex(text[end:])[0]
 					address = text[m[0]:end]
 				}
 			}
@@ -91,7 +91,7 @@ func hideCredentials(text string) string {
 				return out.String() + afterSecret(text)
 			}
 		case isLogin:
-			if at := loginEnd(text[m[0] : m[1]+clauseEnd.FindStringIndex(rest)[0]]); at >= 0 {
+			if at := loginEnd(text[m[0] : m[1]+clauseEnd().FindStringIndex(rest)[0]]); at >= 0 {
 				found, rest = hidden+"@", text[m[0]+at+1:]
 			}
 			out.WriteString(found)
@@ -104,7 +104,7 @@ func hideCredentials(text string) string {
 
 // afterSecret drops the rest of the word in which a secret has begun, and what is not recognised after that.
 func afterSecret(text string) string {
-	end := clauseEnd.FindStringIndex(text)
+	end := clauseEnd().FindStringIndex(text)
 	return text[end[0]:end[1]] + keepRecognised(text[end[1]:])
 }
 

@@ -6,11 +6,12 @@ import (
 	_ "embed" // for the vocabulary
 	"net/http"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // wordList has the words in which runtimes, plugins and registries write their errors. It leaves out words that are
@@ -54,10 +55,10 @@ func split(text string) []word {
 }
 
 var (
-	pluginType = regexp.MustCompile(`^type="[\w-]{1,32}$`)
-	sysctl     = regexp.MustCompile(`^(/proc/sys/)?(net|kernel|vm|fs)([./][a-z][a-z0-9]*){0,2}[./][a-z]+(_[a-z0-9]+)+$`)
-	number     = regexp.MustCompile(`^(-?\d+|0x[0-9a-f]+)$`)
-	quantity   = regexp.MustCompile(`^(\d+(\.\d+)?(ms|s|m|h|%|[KMG]i?B))+$`)
+	pluginType = lazy.Regexp(`^type="[\w-]{1,32}$`)
+	sysctl     = lazy.Regexp(`^(/proc/sys/)?(net|kernel|vm|fs)([./][a-z][a-z0-9]*){0,2}[./][a-z]+(_[a-z0-9]+)+$`)
+	number     = lazy.Regexp(`^(-?\d+|0x[0-9a-f]+)$`)
+	quantity   = lazy.Regexp(`^(\d+(\.\d+)?(ms|s|m|h|%|[KMG]i?B))+$`)
 	// What follows one of nameLabels is a name, even if it is a common word, unless it is one of notNames.
 	nameLabels = []string{"pod", "pods", "namespace", "process", "pid"}
 	notNames   = []string{
@@ -67,9 +68,9 @@ var (
 	// A short number is no name after one of numberLabels, and a count is none before one of counted.
 	numberLabels = []string{"status", "statuscode", "code", "range", "signal", "errno", "flags", "level"}
 	counted      = []string{"nodes", "node(s", "insufficient", "too", "attempts", "redirects", "retries"}
-	count        = regexp.MustCompile(`^\d{1,4}(/\d{1,4})?$`)
+	count        = lazy.Regexp(`^\d{1,4}(/\d{1,4})?$`)
 	// constant is a setting whose value is one of the kernel's or the kubelet's own words, as in flags=MS_BIND|MS_REC.
-	constant = regexp.MustCompile(`^(?:flags|fstype|errno|NetworkReady)=(.+)`)
+	constant = lazy.Regexp(`^(?:flags|fstype|errno|NetworkReady)=(.+)`)
 )
 
 // recognised reports whether words[i] is known to be neither a secret nor a name.
@@ -82,10 +83,10 @@ func recognised(words []word, i int) bool {
 		next = words[i+1]
 	}
 	label := Lower(previous.core)
-	if slices.Contains(counted, Lower(next.core)) && count.MatchString(w.core) && !slices.Contains(nameLabels, label) {
+	if slices.Contains(counted, Lower(next.core)) && count().MatchString(w.core) && !slices.Contains(nameLabels, label) {
 		return true
 	}
-	if m := constant.FindStringSubmatch(w.core); m != nil {
+	if m := constant().FindStringSubmatch(w.core); m != nil {
 		return !slices.ContainsFunc(strings.Split(m[1], "|"), func(part string) bool { return !Common(part) })
 	}
 	if code, err := strconv.Atoi(w.core); err == nil {
@@ -96,8 +97,8 @@ func recognised(words []word, i int) bool {
 		named := slices.Contains(nameLabels, label) && previous.after == "" && !slices.Contains(notNames, Lower(w.core))
 		return !named && (!w.quoted() || w.after == "" || w.after == ":")
 	}
-	return w.String() == ":" || len(w.core) == 64 && longID.MatchString(w.core) || quantity.MatchString(w.core) ||
-		isAddress(w.core) || sysctl.MatchString(w.core) || label == "plugin" && pluginType.MatchString(w.core)
+	return w.String() == ":" || len(w.core) == 64 && longID().MatchString(w.core) || quantity().MatchString(w.core) ||
+		isAddress(w.core) || sysctl().MatchString(w.core) || label == "plugin" && pluginType().MatchString(w.core)
 }
 
 // isAddress accepts an IP address, with or without a port, a subnet, and a range of addresses.
@@ -117,7 +118,7 @@ func isAddress(s string) bool {
 }
 
 // gapRow matches neighbouring gaps, and a word that says nothing as it stands alone between two.
-var gapRow = regexp.MustCompile(gap + `(?:[:,]?(?: [^\s:]+)? ` + gap + `)+`)
+var gapRow = lazy.Regexp(gap + `(?:[:,]?(?: [^\s:]+)? ` + gap + `)+`)
 
 // keepRecognised puts a stand-in in place of each word that is not recognised.
 func keepRecognised(text string) string {
@@ -133,7 +134,7 @@ func keepRecognised(text string) string {
 			kept = append(kept, standIn(w))
 		}
 	}
-	return gapRow.ReplaceAllString(strings.Join(slices.Compact(kept), " "), gap)
+	return gapRow().ReplaceAllString(strings.Join(slices.Compact(kept), " "), gap)
 }
 
 // standIn says what kind of thing a word is, where its form tells. A sentence can still be read with it.
@@ -144,9 +145,9 @@ func standIn(w word) string {
 		return key + "=" + standIn(word{value[:len(value)-len(core)], core, w.after})
 	case strings.HasPrefix(w.core, "/"), strings.HasPrefix(w.core, "unix:///"):
 		return "<path>"
-	case scheme.MatchString(w.core):
+	case scheme().MatchString(w.core):
 		return "<url>"
-	case number.MatchString(w.core):
+	case number().MatchString(w.core):
 		return "<number>"
 	case w.quoted() && strings.ContainsAny(w.after, quotes):
 		return "<name>"

@@ -4,11 +4,12 @@ package safetext
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/crilens/crilens/internal/text/lazy"
 )
 
 // Limits in bytes. Kubernetes allows no longer name, and no longer event message.
@@ -56,7 +57,7 @@ func Abridge(s string) string {
 	return s[:strings.LastIndexByte(s[:head], ' ')+1] + ellipsis + " " + end
 }
 
-var plainPath = regexp.MustCompile(`^[\pL\pN_./+[-]+$`)
+var plainPath = lazy.Regexp(`^[\pL\pN_./+[-]+$`)
 
 // Executable names the program of a command. People do put a whole command line, or VAR=value, in its first word,
 // so it names nothing that does not look like a path.
@@ -65,7 +66,7 @@ func Executable(command []string) string {
 		return ""
 	}
 	word, _, _ := strings.Cut(Message(command[0]), " ")
-	if !plainPath.MatchString(word) {
+	if !plainPath().MatchString(word) {
 		return ""
 	}
 	return Line(path.Base(word), 64)
