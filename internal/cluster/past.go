@@ -37,7 +37,7 @@ func (c *Client) unasked(p poll, answers int, err error) error {
 	case apierrors.IsForbidden(err) || err != nil && strings.Contains(err.Error(), "forbidden"):
 		return fmt.Errorf("%w, as that takes the right to list and exec into the pods of namespace %s", ErrNoChart, c.ChartNamespace)
 	case err == nil:
-		return fmt.Errorf("%w, as namespace %s has no pod of crilens's chart there", ErrNoChart, c.ChartNamespace)
+		return fmt.Errorf("%w, as namespace %s has no pod of crilens's chart for that; on a node, ask crilens itself", ErrNoChart, c.ChartNamespace)
 	}
 	return fmt.Errorf("%w: %w", ErrNoChart, err)
 }

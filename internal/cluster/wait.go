@@ -30,7 +30,8 @@ const (
 	Deleted  Condition = "deleted"
 )
 
-// standsAfter is how long a fault must last to end a wait. What a pod lacks may be further down the same manifest.
+// standsAfter is how long a fault must last to end a wait, as what a pod lacks may be further down the same manifest.
+// A container that has been restarted must run as long.
 const standsAfter = 10 * time.Second
 
 var errReached = errors.New("reached")
@@ -55,6 +56,8 @@ type Wait struct {
 	// newest is the pod that was made last, and faultSince when a fault of its revision was first seen.
 	newest     *corev1.Pod
 	faultSince time.Time
+	// restarted is when a container last began to run again. One in a crash loop is Ready for a moment each time.
+	restarted time.Time
 }
 
 // Wait returns the last status. Unless the goal was reached, that is an explanation, and the error says why the wait ended.
@@ -88,6 +91,11 @@ func (w *Wait) note(s *survey, pod *corev1.Pod) {
 	}
 	if w.For == Complete {
 		s.goal = func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded }
+	}
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if c.RestartCount > 0 && c.State.Running != nil {
+			w.restarted = assess.Later(w.restarted, c.State.Running.StartedAt.Time)
+		}
 	}
 	if s.note(pod); w.newest == nil || !pod.CreationTimestamp.Before(&w.newest.CreationTimestamp) {
 		w.newest = pod
@@ -125,16 +133,24 @@ func (w *Wait) judge(ctx context.Context, s *survey) (goal view.Goal, err error)
 		goal = s.podsGoal(map[Condition]string{Ready: "Ready", Complete: "complete"}[w.For])
 		goal.Kind, goal.Name = cmp.Or(w.Target.Kind, "selector"), cmp.Or(w.Target.Name, w.Scope.Selector)
 	}
+	unsteady := w.For == Ready && goal.Reached && s.Now.Sub(w.restarted).Abs() < standsAfter
 	if w.Target.Kind == "pod" {
 		if goal.State = map[bool]string{true: "is ", false: "is not "}[goal.Reached] + string(w.For); !exists {
 			goal.State, err = "does not exist", fmt.Errorf("no pod %q in namespace %s", w.Target.Name, w.Scope.Namespace)
 		}
 	}
-	if w.For == Deleted {
-		goal.Reached, goal.State, err = !exists, "is gone", nil
-		if exists {
-			goal.State = "is still there, with " + english.Plural(len(s.arrived), "pod", "")
-		}
+	switch {
+	case unsteady:
+		goal.Reached, goal.State = false, goal.State+", but a container has just been restarted"
+	case w.For != Deleted:
+	case exists && w.Target.Kind == "pod":
+		goal.Reached, goal.State = false, "is still there"
+	case exists:
+		goal.Reached, goal.State, err = false, "is still there, with "+english.Plural(len(s.arrived), "pod", ""), nil
+	case !w.ofWorkload() || assess.WorkloadKinds[w.Target.Kind] != "":
+		goal.Reached, goal.State, err = true, "is gone", nil
+	case w.first != nil: // an object of another kind is known only by its pods
+		goal.Reached, goal.State, err = true, "has no pod left", nil
 	}
 	return goal, err
 }
@@ -143,6 +159,10 @@ func (w *Wait) judge(ctx context.Context, s *survey) (goal view.Goal, err error)
 func (w *Wait) hopeless(s *survey) error {
 	if len(s.workloads) > 0 && (s.workloads[0].Failed() || s.workloads[0].Overdue) {
 		return fmt.Errorf("%s has given up", w.Target)
+	}
+	// Only a StatefulSet and the kubelet make a pod again under the same name.
+	if w.Target.Kind == "pod" && len(s.arrived) == 0 && !slices.Contains([]string{"StatefulSet", "Node"}, view.OwnerOf(w.newest).Kind) {
+		return fmt.Errorf("pod %s was deleted", w.Target.Name)
 	}
 	// The fault of a pod that a rollout is replacing does not count.
 	revision := func(pod *corev1.Pod) string {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crilens/crilens/internal/kube"
 	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 )
@@ -29,9 +30,11 @@ func (o Objects) unexplained(pod *corev1.Pod, events []*corev1.Event, v *view.Po
 		shown += ", and its node is not ready"
 		facts = append(facts, fact("the node's condition Ready is False: "+o.Quote(node.ready.Message)))
 	}
-	during := func(e *corev1.Event) bool { return !LastSeen(e).Before(v.Since) }
+	during := func(e *corev1.Event) bool {
+		return !LastSeen(e).Before(v.Since) && e.Source.Component != kube.Component && !slices.Contains(harmlessWarnings, e.Reason)
+	}
 	warned := latest(events, func(e *corev1.Event) bool {
-		return during(e) && e.Type == corev1.EventTypeWarning && e.Source.Component == "kubelet" && !slices.Contains(harmlessWarnings, e.Reason)
+		return during(e) && e.Type == corev1.EventTypeWarning && e.Source.Component == "kubelet"
 	})
 	if warned != nil {
 		shown += "; the kubelet warns of " + safetext.Name(warned.Reason)

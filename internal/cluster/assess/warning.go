@@ -98,17 +98,23 @@ func SlowSteps(events []*corev1.Event) (steps []view.SlowStep) {
 		w, pod := warningOf(e, fields).pod, e.InvolvedObject
 		i, warned := last[pod.UID]
 		if ok && e.Type == corev1.EventTypeWarning {
-			if !warned || steps[i].Step != w.Step || steps[i].Container != w.Container || steps[i].End().Before(w.Since) {
+			if !warned || steps[i].Outcome != "" || steps[i].Step != w.Step || steps[i].Container != w.Container || steps[i].End().Before(w.Since) {
 				i, steps = len(steps), append(steps, view.SlowStep{})
 			}
 			last[pod.UID], steps[i] = i, view.SlowStep{
 				Ref: view.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, Node: e.Source.Host, Source: view.API, Step: w.Step, Container: w.Container,
 				Since: w.Since, StartUnknown: w.StartUnknown, Attempts: w.Attempts, BudgetSeconds: w.BudgetSeconds, Cause: view.Cause{Code: w.Cause.Code, Summary: w.Cause.Summary},
 			}
-		} else if !warned || e.Source.Component != kube.Component || e.Reason != "StepFinished" && fields.Step != string(steps[i].Step) {
+		} else if !warned || steps[i].Outcome != "" || e.Source.Component != kube.Component || e.Reason != "StepFinished" && fields.Step != string(steps[i].Step) {
 			continue
 		}
 		steps[i].Seconds = max(LastSeen(e).Sub(steps[i].Since).Round(time.Second).Seconds(), steps[i].BudgetSeconds)
+		if e.Reason == "StepFinished" {
+			steps[i].Outcome = step.OK
+			if _, outcome, failed := strings.Cut(e.Message, "with the outcome "); failed {
+				steps[i].Outcome = step.Outcome(safetext.Name(strings.Trim(outcome, `"`)))
+			}
+		}
 	}
 	return steps
 }

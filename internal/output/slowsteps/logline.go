@@ -24,13 +24,17 @@ const (
 
 // logPhase writes the one line for a phase that had slow steps. Its message and keys are a public interface.
 func (t *Tracker) logPhase(phase *timeline.Phase, slow []*slowStep, now time.Time) {
-	end, outcome := cmp.Or(phase.End, now), "finished"
+	// A start that has not ended waits for readiness, which may never come, and counts up to that wait.
+	end, outcome := phase.End, "finished"
 	if phase.Interrupted {
 		outcome = "interrupted"
 	}
 	var steps, causes []string
 	for _, s := range answers.StepViews(timeline.StepsOf(phase), now) {
-		if s.Step != step.KubeletWait && s.Step != step.Readiness || s.Seconds >= minKubeletWait {
+		if s.Start.After(end) {
+			end = s.Start
+		}
+		if s.Step != step.KubeletWait && s.Step != step.Readiness || s.Seconds >= minKubeletWait && s.Outcome != "" {
 			steps = append(steps, fmt.Sprintf("%s:%.3f:%s", label(s.Step, s.Container), s.Seconds, cmp.Or(s.Outcome, "running")))
 		}
 	}

@@ -38,18 +38,22 @@ func ShowWait(w *Watch, st view.ClusterStatus) error {
 			firsts = append(firsts, pod.Pod)
 		}
 	}
-	for _, pod := range firsts {
-		name, room := styled(plain, pod.Ref.Name).text, p.width*3/8
+	names, room := make([]string, len(firsts)), 0
+	for i, pod := range firsts {
+		names[i] = styled(plain, pod.Ref.Name).text
 		if more := sizes[key(pod)] - 1; more > 0 {
-			name += fmt.Sprintf(" +%d", more)
+			names[i] += fmt.Sprintf(" +%d", more)
 		}
+		room = min(max(room, columns(names[i])), p.width/3)
+	}
+	for i, pod := range firsts {
 		// Where no total is known, a block goes round.
 		at := int(st.Time.Unix() % barCells)
 		drawn := strings.Repeat("░", at) + "█" + strings.Repeat("░", barCells-at-1) + "     "
 		if n, ok := percent(pod.Progress); ok {
 			drawn = fmt.Sprintf("%s %3d%%", bar(n, barCells), n)
 		}
-		name = abridge(name, room)
+		name := abridge(names[i], room)
 		p.add(styled(plain, name), gap(room-columns(name)+1), styled(urgency(pod), drawn), gap(1), styled(plain, cmp.Or(inStep(pod, st.Time), state(pod))))
 		p.wrap(line{styled(dim, "  └ ")}, 4, styled(plain, detail(pod)))
 	}
