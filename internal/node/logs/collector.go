@@ -178,7 +178,10 @@ type line struct {
 }
 
 // failures begin the kubelet's messages after which it gives up on a pod until its next try. The first sums up the others.
-var failures = []string{"Error syncing pod", "CreatePodSandbox for pod failed", "Failed to stop sandbox", "Error processing volume", "Operation for "}
+var failures = []string{
+	"Error syncing pod", "CreatePodSandbox for pod failed", "Failed to stop sandbox", "Error processing volume", "Operation for ",
+	"Failed to prepare dynamic resources",
+}
 
 var (
 	// header matches a warning or an error from klog, from logrus, and from the kubelet as JSON, and captures its time.
