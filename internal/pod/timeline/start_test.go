@@ -53,7 +53,7 @@ func TestPodThatWasReadyAtFirstSightHasNoStart(t *testing.T) {
 }
 
 func TestPartsFollowEachOther(t *testing.T) {
-	at := func(seconds time.Duration) time.Time { return time.Unix(0, 0).Add(seconds * time.Second) }
+	at := func(seconds int64) time.Time { return time.Unix(seconds, 0) }
 	s := &Step{Start: at(0)}
 	s.NotePart("", time.Time{}, at(3))
 	s.NotePart("bridge", at(1), at(5))
