@@ -174,7 +174,10 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 // busyPriority is priorityOf on a busy node, for a step that has that many older ones ahead. One that passes its budget is
 // warned of at once. Most of those soon get through, so the inspections for its cause come a little later.
 func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priority {
-	budget, budgeted := c.Budget()
+	budget, budgeted := time.Duration(0), false
+	if all := budgets(c, f.At.IsZero()); len(all) > 0 {
+		budget, budgeted = slices.Min(all), true
+	}
 	switch late := c.Counted(now) - budget - FirstAfter; {
 	case budgeted && late >= 0 && f.At.Before(now.Add(Lead-late-followUp)):
 		return Urgent
@@ -184,19 +187,28 @@ func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priori
 	return None
 }
 
+// budgets are those that the step may pass. The first inspection may show a wait to be another step, with a shorter one.
+func budgets(c *timeline.Clock, uninspected bool) (all []time.Duration) {
+	add := func(budget time.Duration, ok bool) {
+		if ok {
+			all = append(all, budget)
+		}
+	}
+	add(c.Budget())
+	if uninspected && c.IsWait() && c.Last.Granted == 0 {
+		for _, name := range append(step.With(step.Assumed|step.Starts), step.PullQueue) {
+			add(c.Pod.Policy().Budget(string(name)))
+		}
+	}
+	return all
+}
+
 // milestones are the moments at which something may have to be said or done about the step.
 func milestones(c *timeline.Clock, uninspected bool, now time.Time) (at []time.Time) {
 	policy := c.Pod.Policy()
-	budget := func(budget time.Duration, ok bool) {
-		if ok && !c.Excused() {
+	for _, budget := range budgets(c, uninspected) {
+		if !c.Excused() {
 			at = append(at, c.Due(budget, now))
-		}
-	}
-	budget(c.Budget())
-	// The first inspection may show a wait to be another step, whose budget may be shorter.
-	if uninspected && c.IsWait() && c.Last.Granted == 0 {
-		for _, name := range append(step.With(step.Assumed), step.PullQueue) {
-			budget(policy.Budget(string(name)))
 		}
 	}
 	for _, call := range c.InFlight() {

@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/crilens/crilens/internal/diagnose"
 	"github.com/crilens/crilens/internal/pod/evidence"
 	"github.com/crilens/crilens/internal/pod/step"
@@ -172,6 +175,24 @@ func TestBusyNodeIsLeftAloneUntilAPodPassesItsBudget(t *testing.T) {
 		}
 		if between(ages, 30*time.Second, 39*time.Second) < 3 && othersPass || (others <= oldestFew) != othersPass || (between(ages, 0, 30*time.Second-1) <= 1) != othersPass {
 			t.Errorf("others pass: %t; the pod that hangs is inspected at %v, and the others %d times", othersPass, ages, others)
+		}
+	}
+}
+
+func TestBusyNodeHasAWaitInspectedByTheBudgetOfTheCallThatItMayBe(t *testing.T) {
+	call := beginCall(t, "", step.RunPodSandbox)
+	call.Timeline.SetSources(timeline.Sources{API: true})
+	call.Timeline.SetPod(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "unseen", UID: "unseen", CreationTimestamp: metav1.NewTime(call.Now)},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app"}}},
+	}, call.Now)
+	call.Timeline.SetLists(nil, call.Now, call.Now)
+	call.Pass(time.Second)
+	clocks := slices.Collect(call.Timeline.Clocks())
+	wait := clocks[slices.IndexFunc(clocks, (*timeline.Clock).IsWait)]
+	for age, want := range map[time.Duration]Priority{step.DefaultCallBudget: None, step.DefaultCallBudget + FirstAfter: Urgent} {
+		if got := busyPriority(wait, Finding{}, oldestFew, wait.Since.Add(age)); got != want {
+			t.Errorf("after %s in %s the priority is %d, want %d", age, wait.Step, got, want)
 		}
 	}
 }
