@@ -107,11 +107,6 @@ func TestCRIOPullsAndItsStore(t *testing.T) {
 func TestCRIOErrorsAreExplained(t *testing.T) {
 	onCRIO(t, lab.Options{ParallelPulls: true}, func(t *testing.T, n *lab.Node) {
 		create := func(name string, options ...lab.PodOption) *corev1.Pod { return n.Create(n.Pod(name, options...)) }
-		refusing := func(name string, status int) lab.PodOption {
-			image := n.NewImage(name)
-			image.Refuse(status)
-			return lab.Image(image.Ref)
-		}
 		private := n.NewImage("private")
 		private.RequireLogin("robot", "s3cret")
 		network := n.Pod("network")
@@ -120,8 +115,8 @@ func TestCRIOErrorsAreExplained(t *testing.T) {
 			{pod: n.Create(network), code: "step-failed", says: "refuses the CNI plugin's credentials"},
 			{pod: create("typo", lab.Image(registry.Host+"/absent:v1")), code: "pull-failed", says: "not found in the registry"},
 			{pod: create("private", lab.Image(private.Ref)), code: "pull-failed", says: "denies access"},
-			{pod: create("limited", refusing("limited", http.StatusTooManyRequests)), code: "pull-failed", says: "limits the rate"},
-			{pod: create("broken", refusing("broken", http.StatusServiceUnavailable)), code: "pull-failed", says: "server error"},
+			{pod: create("limited", refusedImage(n, "limited", http.StatusTooManyRequests)), code: "pull-failed", says: "limits the rate"},
+			{pod: create("broken", refusedImage(n, "broken", http.StatusServiceUnavailable)), code: "pull-failed", says: "server error"},
 			{pod: create("closed", lab.Image("localhost:81/shop:1")), code: "pull-failed", says: "cannot connect"},
 			{pod: create("short", lab.Image("shop:1")), code: "pull-failed", says: "names no registry"},
 			{pod: create("program", runs("absent")), code: "step-failed", says: "not found in the image"},

@@ -64,11 +64,6 @@ func TestErrorsAndReadinessAreExplained(t *testing.T) {
 	t.Parallel()
 	n := lab.Start(t, lab.Options{ParallelPulls: true})
 	create := func(name string, options ...lab.PodOption) *corev1.Pod { return n.Create(n.Pod(name, options...)) }
-	refusing := func(name string, status int) lab.PodOption {
-		image := n.NewImage(name)
-		image.Refuse(status)
-		return lab.Image(image.Ref)
-	}
 	private := n.NewImage("private")
 	private.RequireLogin("robot", "s3cret")
 	empty := n.Registry.Add("empty", oci.ImageConfig{Cmd: []string{}}, n.Busybox)
@@ -80,11 +75,11 @@ func TestErrorsAndReadinessAreExplained(t *testing.T) {
 	firewall := n.DropPort(8181)
 	dropped := create("dropped", serves("8181", 8181))
 	patient := create("patient", app(func(c *corev1.Container) { c.StartupProbe = probed(80); c.StartupProbe.FailureThreshold = 600 }))
-	teapot := create("teapot", refusing("toomanyrequests", http.StatusTeapot))
+	teapot := create("teapot", refusedImage(n, "toomanyrequests", http.StatusTeapot))
 
 	requireExplained(t, n,
 		failing{leaving, "step-failed", "refuses its credentials", "kubectl", "leaving"},
-		failing{create("limited", refusing("limited", http.StatusTooManyRequests), n.PullSecret("a", "b")), "pull-failed", "limits the rate", "kubectl", "login"},
+		failing{create("limited", refusedImage(n, "limited", http.StatusTooManyRequests), n.PullSecret("a", "b")), "pull-failed", "limits the rate", "kubectl", "login"},
 		failing{create("mute", lab.Image(n.MuteResolver()+"/shop:1")), "pull-failed", "DNS server gives no answer", "grep", "no address"},
 		failing{create("private", lab.Image(private.Ref)), "pull-failed", "denies access", "", ""},
 		failing{create("typo", lab.Image(registry.Host+"/absent:v1")), "pull-failed", "not found in the registry", "kubectl", "absent:v1"},
@@ -144,4 +139,11 @@ func TestSnapshotExplainsErrorsAndReadiness(t *testing.T) {
 		failing{pod: n.Create(n.Pod("limited", lab.Image(limited.Ref))), code: "pull-failed", says: "limits the rate"},
 		failing{pod: n.Create(n.Pod("program", runs("absent"))), code: "crash-loop", says: "not found in the image"},
 	)
+}
+
+// refusedImage gives a pod a new image, for which the registry answers with that HTTP status.
+func refusedImage(n *lab.Node, name string, status int) lab.PodOption {
+	image := n.NewImage(name)
+	image.Refuse(status)
+	return lab.Image(image.Ref)
 }
