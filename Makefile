@@ -15,6 +15,8 @@ SKIP ?= ^TestLong|^TestGuest|^TestCRIO
 export CRILENS_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/crilens/tools
 
 GO_STATIC := CGO_ENABLED=0 go
+# gRPC's page of traces brings in text/template, with which the linker drops no unused method.
+GO_BUILD := $(GO_STATIC) build -tags grpcnotrace
 # mawk would hold lines back until its input buffer is full.
 TEST_LOG := awk $(if $(findstring mawk,$(realpath $(shell command -v awk))),-W interactive) -f tools/testlog.awk
 NODE_TOOLS := kubernetes cni busybox containerd
@@ -24,11 +26,11 @@ RUN_LAB := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CRILENS_LAB_CRIO
 .PHONY: build install dist lint test test-unit test-node test-observe test-swaps test-stacks test-service test-dead-mount test-healthy test-guest test-guest-short test-fsgroup test-reports test-csi-retry lab demo critest bench lab-programs clean
 
 build:
-	$(GO_STATIC) build -ldflags '-X main.version=$(VERSION)' -o bin/crilens ./cmd/crilens
+	$(GO_BUILD) -ldflags '-X main.version=$(VERSION)' -o bin/crilens ./cmd/crilens
 
 .PHONY: plugin bench-kubectl
 plugin:
-	$(GO_STATIC) build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/kubectl-crilens
+	$(GO_BUILD) -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/kubectl-crilens
 
 # After "make build", "sudo make install" works where root has no Go.
 install: $(if $(and $(SUDO_USER),$(wildcard bin/crilens)),,build)
@@ -37,11 +39,11 @@ install: $(if $(and $(SUDO_USER),$(wildcard bin/crilens)),,build)
 dist: build
 	rm -rf dist
 	for arch in $(ARCHES); do \
-		GOOS=linux GOARCH=$$arch $(GO_STATIC) build $(DIST_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/$$arch/crilens ./cmd/crilens; \
+		GOOS=linux GOARCH=$$arch $(GO_BUILD) $(DIST_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/$$arch/crilens ./cmd/crilens; \
 		packaging/pack bin/$$arch/crilens $$arch '$(VERSION)' dist bin/crilens; \
 	done
 	for os in $(PLUGIN_SYSTEMS); do for arch in $(ARCHES); do \
-		GOOS=$$os GOARCH=$$arch $(GO_STATIC) build $(DIST_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/$$arch/kubectl-crilens.$$os ./cmd/kubectl-crilens; \
+		GOOS=$$os GOARCH=$$arch $(GO_BUILD) $(DIST_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/$$arch/kubectl-crilens.$$os ./cmd/kubectl-crilens; \
 		builds+=($$os/$$arch=bin/$$arch/kubectl-crilens.$$os); \
 	done; done; packaging/pack-plugin '$(VERSION)' '$(RELEASE_URL)' dist "$${builds[@]}"
 	cd dist && sha256sum crilens_* kubectl-crilens_* >SHA256SUMS
@@ -208,7 +210,7 @@ bench-kubectl: lab-programs
 lab-programs:
 	@tools/fetch $(NODE_TOOLS) $(if $(findstring jaeger,$(LAB_FLAGS)),jaeger) >/dev/null
 	@echo "building crilens and the lab (a few minutes the first time)"
-	@$(GO_STATIC) build -o bin/lab/ ./cmd/crilens ./cmd/kubectl-crilens
+	@$(GO_BUILD) -o bin/lab/ ./cmd/crilens ./cmd/kubectl-crilens
 	@$(GO_STATIC) -C integration build -o ../bin/lab/ ./cmd/lab ./cmd/labnode ./cmd/labdriver
 
 clean:
@@ -220,7 +222,7 @@ IMAGE ?= localhost:5000/crilens:$(VERSION)
 .PHONY: image
 image:
 	for arch in $(ARCHES); do \
-		GOOS=linux GOARCH=$$arch $(GO_STATIC) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o dist/$$arch/crilens ./cmd/crilens; \
+		GOOS=linux GOARCH=$$arch $(GO_BUILD) -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o dist/$$arch/crilens ./cmd/crilens; \
 	done
 	rm -rf dist/image
 	$(GO_STATIC) -C tools/image run . -o $(CURDIR)/dist/image $(if $(PUSH),-push) $(IMAGE) $(ARCHES:%=$(CURDIR)/dist/%/crilens)

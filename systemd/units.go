@@ -1,12 +1,11 @@
 package systemd
 
 import (
-	"bytes"
 	"embed"
 	"fmt"
 	"path/filepath"
 	"regexp"
-	"text/template"
+	"strings"
 )
 
 // The units, and the paths that they use.
@@ -37,6 +36,8 @@ const (
 
 //go:embed units
 var templates embed.FS
+
+const notice = "# Written by \"crilens install\", which will write it again. \"crilens uninstall\" removes it.\n"
 
 // plainPath needs no quoting in a unit, a shell script or YAML.
 var plainPath = regexp.MustCompile(`^/[\w./+-]+$`)
@@ -79,29 +80,31 @@ func (n Node) Files() ([]File, error) {
 			return nil, fmt.Errorf("%q cannot go into a unit: it must be an absolute path of letters, digits and . _ + -", path)
 		}
 	}
-	values := struct {
-		Node
-		RunDir, ProxySocket, ImageLink, DirectRuntime, DirectImage, Script, BypassFile string
-	}{n, RunDir, ProxySocket, ImageLink, DirectRuntime, DirectImage, Script, BypassFile}
-
-	targets, units := [][2]string{{"link.sh", Script}}, []string{FailOpen, Socket, Service}
-	if n.Observe {
-		targets, units = nil, []string{Service}
+	// Package text/template would make the linker keep every exported method of every type, and nodes hold that in memory.
+	values := strings.NewReplacer(
+		"@Binary@", n.Binary, "@Runtime@", n.Runtime, "@Image@", n.Image, "@Link@", n.Link,
+		"@RunDir@", RunDir, "@ProxySocket@", ProxySocket, "@ImageLink@", ImageLink,
+		"@DirectRuntime@", DirectRuntime, "@DirectImage@", DirectImage, "@Script@", Script, "@BypassFile@", BypassFile,
+	)
+	var files []File
+	add := func(path string, parts ...string) {
+		var texts []string
+		for _, part := range parts {
+			text, _ := templates.ReadFile("units/" + part) // it is embedded
+			texts = append(texts, values.Replace(string(text)))
+		}
+		files = append(files, File{path, []byte(notice + strings.Join(texts, "\n"))})
 	}
-	for _, unit := range units {
-		targets = append(targets, [2]string{unit, filepath.Join(n.UnitDir, unit)})
+	if n.Observe {
+		add(filepath.Join(n.UnitDir, Service), "observe.service", "service.conf")
+	} else {
+		add(Script, "link.sh")
+		add(filepath.Join(n.UnitDir, FailOpen), FailOpen)
+		add(filepath.Join(n.UnitDir, Socket), Socket)
+		add(filepath.Join(n.UnitDir, Service), Service, "service.conf")
 	}
 	if n.KubeletUnit != "" {
-		targets = append(targets, [2]string{"kubelet.conf", filepath.Join("/etc/systemd/system", n.KubeletUnit+".d", "90-crilens.conf")})
-	}
-	parsed := template.Must(template.ParseFS(templates, "units/*"))
-	var files []File
-	for _, target := range targets {
-		text := bytes.NewBufferString("# Written by \"crilens install\", which will write it again. \"crilens uninstall\" removes it.\n")
-		if err := parsed.ExecuteTemplate(text, target[0], values); err != nil {
-			return nil, err
-		}
-		files = append(files, File{target[1], text.Bytes()})
+		add(filepath.Join("/etc/systemd/system", n.KubeletUnit+".d", "90-crilens.conf"), "kubelet.conf")
 	}
 	return files, nil
 }

@@ -26,9 +26,13 @@ func main() {
 		Use:     "crilens",
 		Long:    "crilens sits between the kubelet and the container runtime, and says why a pod is stuck.",
 		Example: "  sudo crilens status\n  sudo crilens explain shop/web-0",
-		Version: version,
 	}
-	root.SetVersionTemplate(versionLine() + "\n")
+	// Cobra's own flag takes a template for this line, and with text/template the linker drops no unused method.
+	root.Flags().BoolFuncP("version", "v", "print the version", func(string) error {
+		fmt.Println(versionLine())
+		os.Exit(0)
+		return nil
+	})
 	root.AddCommand( // in the order of the help text
 		statusCommand(),
 		explainCommand(),

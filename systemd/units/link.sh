@@ -3,12 +3,12 @@
 # It starts few processes, since on an overloaded node each can take a second of the unit's time limit.
 set -u
 
-runtime='{{.Runtime}}'
-image='{{.Image}}'
-link='{{.Link}}'
-image_link='{{.ImageLink}}'
-proxy='{{.ProxySocket}}'
-started='{{.RunDir}}/started'
+runtime='@Runtime@'
+image='@Image@'
+link='@Link@'
+image_link='@ImageLink@'
+proxy='@ProxySocket@'
+started='@RunDir@/started'
 
 # names LINK TARGET tests the text of a link.
 names() { [ -L "$1" ] && [ "$(readlink "$1")" = "$2" ]; }
@@ -43,11 +43,11 @@ to_relay() {
 
 # note tells crilens where the kubelet went before it. It comes after a turn, and cannot fail one.
 note() {
-	names {{.DirectRuntime}} "$runtime" || force {{.DirectRuntime}} "$runtime"
+	names @DirectRuntime@ "$runtime" || force @DirectRuntime@ "$runtime"
 	if [ -n "$image" ]; then
-		names {{.DirectImage}} "$image" || force {{.DirectImage}} "$image"
-	elif [ -L {{.DirectImage}} ]; then
-		rm -f {{.DirectImage}}
+		names @DirectImage@ "$image" || force @DirectImage@ "$image"
+	elif [ -L @DirectImage@ ]; then
+		rm -f @DirectImage@
 	fi
 }
 
@@ -76,7 +76,7 @@ ensure)
 	[ -L "$link" ] || turn to_runtime
 	;;
 started)
-	if [ -e {{.BypassFile}} ]; then turn to_runtime; else turn to_relay; fi && true >"$started"
+	if [ -e @BypassFile@ ]; then turn to_runtime; else turn to_relay; fi && true >"$started"
 	;;
 stopping)
 	# Before the relay sends its clients away, so that they find the runtime.

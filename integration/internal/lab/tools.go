@@ -63,7 +63,7 @@ func build(t T, module, name string) string {
 		if os.Getenv("CRILENS_LAB_PREBUILT") != "" {
 			return program, nil
 		}
-		cmd := exec.Command("go", "-C", filepath.Join(root, module), "build", "-o", program, "./cmd/"+name)
+		cmd := exec.Command("go", "-C", filepath.Join(root, module), "build", "-tags", "grpcnotrace", "-o", program, "./cmd/"+name)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("%w\n%s", err, out)
