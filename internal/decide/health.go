@@ -112,7 +112,17 @@ func (h *Health) Unhealthy(now time.Time) bool {
 // wrong with the node.
 func (h *Health) Idle(now time.Time) bool {
 	for c := range h.timeline.Clocks() {
-		if !c.Expected() && !InTime(c, now) {
+		if !awaitsNothing(c, now) {
+			return false
+		}
+	}
+	return !h.Unhealthy(now)
+}
+
+// Steady is Idle, but for steps that have long stood still. The observer can then take its news at step.RestPace.
+func (h *Health) Steady(now time.Time) bool {
+	for c := range h.timeline.Clocks() {
+		if c.Live(now) && !awaitsNothing(c, now) && !steady(c, h.findings.Of(c), now) {
 			return false
 		}
 	}

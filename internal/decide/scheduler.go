@@ -138,25 +138,36 @@ func (s *Scheduler) End(cost time.Duration) (began time.Time) {
 	return s.began
 }
 
-// InTime reports whether the step is a poll or a probe that will need no inspection before a resting observer next reads
-// the relay. An ordinary node nearly always has one in flight.
-func InTime(c *timeline.Clock, now time.Time) bool {
-	return !c.Step.Is(step.Lifecycle) && priorityOf(c, Finding{}, now.Add(step.RestPace)) == None
+// awaitsNothing reports whether the step is a back-off, or a poll or a probe that will need no inspection before a resting
+// observer next reads the relay. An ordinary node nearly always has one in flight.
+func awaitsNothing(c *timeline.Clock, now time.Time) bool {
+	return c.Expected() || !c.Step.Is(step.Lifecycle) && priorityOf(c, Finding{}, now.Add(step.RestPace)) == None
 }
 
-// priorityOf has a step inspected less often as it ages, and in time for each report.
+// steady reports whether a resting observer keeps up with the step: its inspections are far apart, and nothing is due.
+func steady(c *timeline.Clock, f Finding, now time.Time) bool {
+	near := func(at time.Time) bool { return at.Sub(now).Abs() < Lead+step.RestPace }
+	return !f.At.IsZero() && gapOf(c, f, now) > progressGap && !slices.ContainsFunc(milestones(c, false, now), near)
+}
+
+// gapOf has a step inspected less often as it ages, and as a fault stands.
+func gapOf(c *timeline.Clock, f Finding, now time.Time) time.Duration {
+	switch {
+	// Only a fresh inspection lets a pull be cut for standing still.
+	case c.Progressing(), now.Sub(f.hold.advanced) < maxGap, c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0:
+		return progressGap
+	case c.Expected() && c.Pod.API == f.Seen.API:
+		return idleGap
+	}
+	return max(min(now.Sub(f.first)/4, maxGap), min(f.settled(), idleGap))
+}
+
+// priorityOf has a step inspected after its gap, and in time for each report.
 func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
-	age := now.Sub(c.Since)
-	// A fault that is known only has to be checked: once before each report, and less often the longer it stands.
-	gap, lead, until := max(min(now.Sub(f.first)/4, maxGap), min(f.settled(), idleGap)), Lead, followUp
+	age, lead, until := now.Sub(c.Since), Lead, followUp
+	// A fault that is known only has to be checked, once before each report.
 	if f.settled() >= Lead {
 		lead, until = MinGap, -MinGap
-	}
-	// Only a fresh inspection lets a pull be cut for standing still.
-	if c.Progressing() || now.Sub(f.hold.advanced) < maxGap || c.Step.Is(step.HasProgress) && len(c.Open) > 0 && c.Pod.Policy().PullStall > 0 {
-		gap = progressGap
-	} else if c.Expected() && c.Pod.API == f.Seen.API {
-		gap = idleGap
 	}
 	switch {
 	case age < MinGap:
@@ -165,7 +176,7 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 		return !now.Before(at.Add(-lead)) && f.At.Before(at.Add(until))
 	}):
 		return Urgent
-	case f.At.IsZero() && age < FirstAfter, !c.Step.Is(step.Lifecycle) && age < c.Last.Granted, now.Sub(f.At) < gap:
+	case f.At.IsZero() && age < FirstAfter, !c.Step.Is(step.Lifecycle) && age < c.Last.Granted, now.Sub(f.At) < gapOf(c, f, now):
 		return None
 	}
 	return Routine

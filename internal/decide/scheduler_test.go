@@ -128,14 +128,14 @@ func TestBackOffIsInspectedOnlyWithTheIdleNode(t *testing.T) {
 func TestPollLetsTheObserverRestUntilOneReadBeforeItsFirstInspection(t *testing.T) {
 	for text, first := range map[string]time.Duration{"": FirstAfter, "budgets: {defaultCall: 5s}": 5*time.Second - Lead} {
 		call := beginCall(t, text, "ContainerStatus")
-		for InTime(call.Clock, call.Now) && call.Now.Sub(call.Began) < time.Minute {
+		for awaitsNothing(call.Clock, call.Now) && call.Now.Sub(call.Began) < time.Minute {
 			call.Pass(100 * time.Millisecond)
 		}
 		if rested := call.Now.Sub(call.Began); rested != first-step.RestPace {
 			t.Errorf("with config %q it rests for %s", text, rested)
 		}
 	}
-	if call := beginCall(t, "", step.StartContainer); InTime(call.Clock, call.Now) {
+	if call := beginCall(t, "", step.StartContainer); awaitsNothing(call.Clock, call.Now) {
 		t.Error("it rests while a pod starts")
 	}
 }

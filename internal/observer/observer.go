@@ -115,7 +115,7 @@ func (o *observer) run(ctx context.Context) {
 			now := time.Now()
 			o.turn(ctx, nil, o.inbox.drain(now), now)
 			pace = try.NextBeat(step.Pace)
-			if o.resting = o.idle(now) && !o.scheduler.Running(); o.resting {
+			if o.resting = o.mayRest(now) && !o.scheduler.Running(); o.resting {
 				pace = try.NextBeat(step.RestPace)
 			}
 		case result := <-o.results:
@@ -127,17 +127,17 @@ func (o *observer) run(ctx context.Context) {
 			request(time.Now())
 		}
 		now := time.Now()
-		idle := o.idle(now)
-		o.relays.Rest(idle)
-		if o.resting && !idle {
+		mayRest := o.mayRest(now)
+		o.relays.Rest(mayRest)
+		if o.resting && !mayRest {
 			o.resting, pace = false, time.After(0)
 		}
-		o.rest.note(idle, now)
+		o.rest.note(mayRest && o.health.Idle(now), now)
 	}
 }
 
-func (o *observer) idle(now time.Time) bool {
-	return o.health.Idle(now) && !o.scheduler.Requested()
+func (o *observer) mayRest(now time.Time) bool {
+	return !o.scheduler.Requested() && o.health.Steady(now)
 }
 
 // takeIn deals with the parts of a read that are not calls.
@@ -180,7 +180,7 @@ func (o *observer) turn(ctx context.Context, changes []step.Change, news []news,
 
 	o.act(o.relays.Cut, known)
 	o.inspect(ctx, now)
-	if first := o.checked.IsZero(); now.Sub(o.checked) >= time.Second {
+	if first := o.checked.IsZero(); now.Sub(o.checked) > step.RestPace-step.Pace/2 {
 		o.checked = now
 		o.checkNode(o.Options, now)
 		o.saveIfDue(o.log, now)

@@ -133,7 +133,7 @@ func readJournal(pid int, since, until time.Time) (string, error) {
 }
 
 var (
-	kernelLine = lazy.Regexp(`(?m)^<\d+>\[ *(\d+\.\d+)\](?:\[.*?\])? (.+)$`)
+	kernelLine = lazy.Regexp(`^<\d+>\[ *(\d+\.\d+)\](?:\[.*?\])? (.+)$`)
 	// kernelName matches what may tie a line to a pod: a long path, an address, a hung task's PID, and an ID in a cgroup's name.
 	kernelName = lazy.Regexp(`(?:/[\w.~@+-]+){4,}|\d+(?:\.\d+){3}|:\d+ blocked`)
 )
@@ -148,12 +148,16 @@ func readKernel() (lines []line) {
 	}
 	lines = []line{}
 	boot := time.Now().Add(-time.Duration(up.Nano()))
-	for _, m := range kernelLine().FindAllStringSubmatch(string(buffer[:n]), -1) {
-		since, _ := time.ParseDuration(m[1] + "s") // the pattern has made sure of it
-		if at := boot.Add(since); time.Since(at) <= evidence.BackOff {
-			lines = append(lines, ofKernel(m[2], at))
+	for _, entry := range slices.Backward(strings.Split(string(buffer[:n]), "\n")) {
+		if m := kernelLine().FindStringSubmatch(entry); m != nil {
+			since, _ := time.ParseDuration(m[1] + "s") // the pattern has made sure of it
+			if time.Since(boot.Add(since)) > evidence.BackOff {
+				break
+			}
+			lines = append(lines, ofKernel(m[2], boot.Add(since)))
 		}
 	}
+	slices.Reverse(lines)
 	return lines
 }
 

@@ -314,10 +314,11 @@ func (s Subject) Dials() string {
 	if get := s.Hook().HTTPGet; get != nil {
 		return ":" + strconv.Itoa(int(PortOf(SpecOf(s.API, s.Container), get.Port)))
 	}
-	host := RegistryOf(s.Image)
-	if host == "" || s.Step != step.PullImage {
+	if s.Step != step.PullImage {
 		return ""
-	} else if _, _, err := net.SplitHostPort(host); err != nil {
+	}
+	host := RegistryOf(s.Image)
+	if _, _, err := net.SplitHostPort(host); err != nil && host != "" {
 		return host + ":443"
 	}
 	return host

@@ -9,8 +9,8 @@ import (
 	"github.com/crilens/crilens/internal/pod/traceid"
 )
 
-// Pace is how often the observer learns of calls. RestPace replaces it on an idle node, where wake-ups are most
-// of the observer's CPU time. A call that begins meanwhile is read late, but with its true start.
+// Pace is how often the observer learns of calls. RestPace replaces it while nothing on the node moves, as wake-ups
+// are then most of the observer's CPU time. A call that begins meanwhile is read late, but with its true start.
 const Pace, RestPace = 200 * time.Millisecond, time.Second
 
 // Call is one CRI call. It holds no secret. Its times count from the start of the relay, on a clock that never steps.
