@@ -73,7 +73,9 @@ func startsCommand() *cobra.Command {
 		} else if *each {
 			return json.NewEncoder(os.Stdout).Encode(list)
 		}
-		list.Node = cmp.Or(list.Node, "this node")
+		if q.output == cli.Text {
+			list.Node = cmp.Or(list.Node, "this node")
+		}
 		return cli.Print(q.output, asked.Answer(list), terminal.Screen.Starts)
 	}
 	return cmd

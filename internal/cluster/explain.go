@@ -120,8 +120,8 @@ func (s *survey) podsGoal(state string) view.Goal {
 func (c *Client) ExplainNode(ctx context.Context, namespace string, target assess.Target, detail Detail) (view.ClusterStatus, error) {
 	name := target.Name
 	s := c.newSurvey(ctx, Scope{Node: name})
-	node, exists := s.Nodes[name]
-	if s.Nodes != nil && !exists {
+	node := s.Nodes[name]
+	if s.lacksNode() {
 		return view.ClusterStatus{}, fmt.Errorf("the cluster has no node %q", name)
 	}
 	note := func(pod *corev1.Pod) {

@@ -87,6 +87,9 @@ func (c *Client) History(ctx context.Context, scope Scope, since time.Time) (vie
 			return h, err
 		}
 		h.Steps = slices.DeleteFunc(assess.SlowSteps(events), func(s view.SlowStep) bool { return s.End().Before(since) || scope.Node != "" && s.Node != scope.Node })
+		if scope.Node != "" && len(h.Steps) == 0 && c.newSurvey(ctx, scope).lacksNode() {
+			return h, fmt.Errorf("the cluster has no node %q", scope.Node)
+		}
 	}
 	for _, list := range [][]view.SlowStep{h.Steps, h.Cuts} {
 		slices.SortStableFunc(list, func(a, b view.SlowStep) int { return a.Since.Compare(b.Since) })

@@ -27,7 +27,7 @@ func (c *Client) Status(ctx context.Context, scope Scope, debug *Debug) (view.Cl
 	if _, err := c.EachPod(ctx, scope, s.note); err != nil {
 		return view.ClusterStatus{}, err
 	}
-	if _, exists := s.Nodes[scope.Node]; scope.Node != "" && s.Nodes != nil && !exists && len(s.arrived) == 0 {
+	if scope.Node != "" && s.lacksNode() && len(s.arrived) == 0 {
 		return view.ClusterStatus{}, fmt.Errorf("the cluster has no node %q", scope.Node)
 	}
 	s.readWorkloads(ctx)

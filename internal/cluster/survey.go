@@ -57,6 +57,9 @@ func (s *survey) readNodes(ctx context.Context) (cordoned bool) {
 	return cordoned && s.nodesErr == nil
 }
 
+// lacksNode reports whether the scope's node is known not to exist.
+func (s *survey) lacksNode() bool { return s.Nodes != nil && len(s.Nodes) == 0 }
+
 func (s *survey) note(pod *corev1.Pod) {
 	s.arrived[pod.UID] = s.goal(pod)
 	family, made := view.OwnerOf(pod).Family(), pod.CreationTimestamp.Time

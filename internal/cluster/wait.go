@@ -58,11 +58,13 @@ type Wait struct {
 	faultSince time.Time
 	// restarted is when a container last began to run again. One in a crash loop is Ready for a moment each time.
 	restarted time.Time
+	// restarts has the count of each container that was seen running, by the pod's UID and its name.
+	restarts map[string]int32
 }
 
 // Wait returns the last status. Unless the goal was reached, that is an explanation, and the error says why the wait ended.
 func (c *Client) Wait(ctx context.Context, w *Wait) (view.ClusterStatus, error) {
-	if w.Target.Kind == "pod" {
+	if w.restarts = map[string]int32{}; w.Target.Kind == "pod" {
 		w.Scope.Pod = w.Target.Name
 	}
 	limited, cancel := context.WithTimeout(ctx, w.Timeout)
@@ -93,8 +95,13 @@ func (w *Wait) note(s *survey, pod *corev1.Pod) {
 		s.goal = func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded }
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if c.RestartCount > 0 && c.State.Running != nil {
-			w.restarted = assess.Later(w.restarted, c.State.Running.StartedAt.Time)
+		if key := string(pod.UID) + c.Name; c.RestartCount > w.restarts[key] && c.State.Running != nil {
+			// The node's clock may differ from this machine's, and so serves only for what came before the wait.
+			at := time.Now()
+			if w.first == nil {
+				at = c.State.Running.StartedAt.Time
+			}
+			w.restarts[key], w.restarted = c.RestartCount, assess.Later(w.restarted, at)
 		}
 	}
 	if s.note(pod); w.newest == nil || !pod.CreationTimestamp.Before(&w.newest.CreationTimestamp) {

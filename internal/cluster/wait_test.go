@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/crilens/crilens/internal/cluster/assess"
 	"github.com/crilens/crilens/internal/view"
@@ -76,5 +77,20 @@ func TestWaitSucceedsOnlyAtItsGoal(t *testing.T) {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+func TestRestartDuringAWaitCountsWhateverTheNodesClockSays(t *testing.T) {
+	hourAgo := &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(time.Now().Add(-time.Hour))}
+	pod := &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{RestartCount: 3, State: corev1.ContainerState{Running: hourAgo}}}}}
+	s, w := serve(t, nil).newSurvey(t.Context(), Scope{}), &Wait{restarts: map[string]int32{}}
+	w.note(s, pod)
+	w.first = sets.KeySet(s.arrived)
+	if w.note(s, pod); time.Since(w.restarted) < standsAfter {
+		t.Error("a restart from before the wait counts as new")
+	}
+	pod.Status.ContainerStatuses[0].RestartCount++
+	if w.note(s, pod); time.Since(w.restarted) >= standsAfter {
+		t.Error("a restart on a node whose clock is an hour behind counts as old")
 	}
 }

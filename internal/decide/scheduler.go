@@ -167,7 +167,7 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 	age, lead, until := now.Sub(c.Since), Lead, followUp
 	// A fault that is known only has to be checked, once before each report.
 	if f.settled() >= Lead {
-		lead, until = MinGap, -MinGap
+		lead, until = MinGap, -followUp
 	}
 	switch {
 	case age < MinGap:

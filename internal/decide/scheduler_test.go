@@ -196,3 +196,30 @@ func TestBusyNodeHasAWaitInspectedByTheBudgetOfTheCallThatItMayBe(t *testing.T) 
 		}
 	}
 }
+
+func TestHangLetsTheObserverRestExceptAroundWhatIsDue(t *testing.T) {
+	call := beginCall(t, "{budgets: {RunPodSandbox: 1m}, enforce: {deadlines: {RunPodSandbox: 2m}}}", step.RunPodSandbox)
+	s, findings := Scheduler{began: call.Now}, NewFindings()
+	health := NewHealth(call.Timeline, findings)
+	var rested []time.Duration
+	for ; call.Now.Sub(call.Began) < 3*time.Minute; call.Pass(time.Second) {
+		if call.inspect(&s, findings, 0); health.Steady(call.Now) {
+			rested = append(rested, call.Now.Sub(call.Began))
+		}
+	}
+	for _, due := range []time.Duration{FirstAfter, time.Minute, 2 * time.Minute} {
+		if between(rested, due-Lead-step.RestPace/2, due+followUp) > 0 {
+			t.Errorf("it rests around %s: %v", due, rested)
+		}
+	}
+	if len(rested) < 140 {
+		t.Errorf("it rests for only %d of 180 seconds", len(rested))
+	}
+
+	pull := beginCall(t, "", step.PullImage)
+	for health = NewHealth(pull.Timeline, findings); pull.Now.Sub(pull.Began) < time.Minute; pull.Pass(time.Second) {
+		if pull.inspect(&Scheduler{}, findings, 0); health.Steady(pull.Now) {
+			t.Fatal("it rests while a pull moves")
+		}
+	}
+}

@@ -98,10 +98,13 @@ func BootTime() time.Time {
 	return time.Now().Add(-time.Duration(up.Nano()))
 }
 
+// deleted ends the target of a link to a file that has no name any more.
+const deleted = " (deleted)"
+
 // Link returns where one of a process's links leads, such as "exe", "cwd" or "ns/mnt", without visiting the place.
 func (fs FS) Link(pid int, name string) string {
 	target, _ := os.Readlink(fs.Path(pid, name))
-	return strings.TrimSuffix(target, " (deleted)")
+	return strings.TrimSuffix(target, deleted)
 }
 
 // Args returns a process's arguments. They may hold secrets: take what is needed and keep nothing else.
@@ -282,9 +285,16 @@ func (v *View) Descriptors(pid, limit int) map[int]string {
 	fds = fds[:min(len(fds), limit)]
 	return v.targets.get([2]int{pid, len(fds)}, func() map[int]string {
 		targets := make(map[int]string, len(fds))
+		// The runtime has thousands, so the directory is looked up only once.
+		dir, err := unix.Open(v.Path(pid, "fd"), unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return targets
+		}
+		defer unix.Close(dir)
+		var buffer [unix.PathMax]byte
 		for _, fd := range fds {
-			if target := v.Descriptor(pid, fd); target != "" {
-				targets[fd] = target
+			if n, err := unix.Readlinkat(dir, strconv.Itoa(fd), buffer[:]); err == nil {
+				targets[fd] = strings.TrimSuffix(string(buffer[:n]), deleted)
 			}
 		}
 		return targets

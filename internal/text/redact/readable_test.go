@@ -69,3 +69,12 @@ func TestStandInsShowNoValue(t *testing.T) {
 		"held by process 977 too long":              "held by process <number> too long",
 	})
 }
+
+func TestTheSchedulersReasonsSurvive(t *testing.T) {
+	const text = "0/4 nodes are available: 1 Too many pods, 1 node(s) didn't match pod anti-affinity rules, " +
+		"1 node(s) didn't match pod topology spread constraints, 1 node(s) didn't have free ports for the requested pod ports. " +
+		"no new claims to deallocate, preemption: 0/4 nodes are available: 4 Preemption is not helpful for scheduling."
+	if got := ForPod(Reported(text)); got != text {
+		t.Errorf("it became %q", got)
+	}
+}

@@ -2,8 +2,7 @@ package redact
 
 import (
 	"cmp"
-	_ "embed" // for the list of reasons
-	_ "embed" // for the vocabulary
+	_ "embed" // for the vocabulary and the list of reasons
 	"net/http"
 	"net/netip"
 	"slices"
@@ -63,11 +62,11 @@ var (
 	nameLabels = []string{"pod", "pods", "namespace", "process", "pid"}
 	notNames   = []string{
 		"sandbox", "network", "name", "is", "was", "has", "in", "to", "for", "not", "does", "with", "failed", "caused", "exited",
-		"from", "inside", "set",
+		"from", "inside", "set", "ports", "affinity", "anti-affinity", "topology",
 	}
 	// A short number is no name after one of numberLabels, and a count is none before one of counted.
 	numberLabels = []string{"status", "statuscode", "code", "range", "signal", "errno", "flags", "level"}
-	counted      = []string{"nodes", "node(s", "insufficient", "too", "attempts", "redirects", "retries"}
+	counted      = []string{"nodes", "node(s", "insufficient", "too", "preemption", "attempts", "redirects", "retries"}
 	count        = lazy.Regexp(`^\d{1,4}(/\d{1,4})?$`)
 	// constant is a setting whose value is one of the kernel's or the kubelet's own words, as in flags=MS_BIND|MS_REC.
 	constant = lazy.Regexp(`^(?:flags|fstype|errno|NetworkReady)=(.+)`)
@@ -83,7 +82,8 @@ func recognised(words []word, i int) bool {
 		next = words[i+1]
 	}
 	label := Lower(previous.core)
-	if slices.Contains(counted, Lower(next.core)) && count().MatchString(w.core) && !slices.Contains(nameLabels, label) {
+	labelled := slices.Contains(nameLabels, label) && previous.after == ""
+	if slices.Contains(counted, Lower(next.core)) && count().MatchString(w.core) && !labelled {
 		return true
 	}
 	if m := constant().FindStringSubmatch(w.core); m != nil {
@@ -94,7 +94,7 @@ func recognised(words []word, i int) bool {
 		return len(w.core) <= 3 && (slices.Contains(numberLabels, label) || status != "" && next.core == status)
 	}
 	if Common(w.core) {
-		named := slices.Contains(nameLabels, label) && previous.after == "" && !slices.Contains(notNames, Lower(w.core))
+		named := labelled && !slices.Contains(notNames, Lower(w.core))
 		return !named && (!w.quoted() || w.after == "" || w.after == ":")
 	}
 	return w.String() == ":" || len(w.core) == 64 && longID().MatchString(w.core) || quantity().MatchString(w.core) ||
