@@ -242,6 +242,12 @@ func troubleOnTheWholeNode(t *testing.T, n *lab.Node, proxied bool) {
 	if causes := n.Status().NodeCauses; len(causes) > 0 {
 		t.Errorf("the node has recovered, yet shows %+v", causes)
 	}
+
+	// A snapshot has not seen the kubelet exit, and cannot tell that from one which runs out of its sight.
+	if n.Source() != "snapshot" {
+		n.Kill(lab.Kubelet)
+		requireMentions(t, n.WaitCause(n.Create(n.Pod("untended")), "kubelet-stalled").Cause.Summary, "the kubelet is not running")
+	}
 }
 
 func TestCauseReachesTheSpans(t *testing.T) {

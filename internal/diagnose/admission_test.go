@@ -58,12 +58,14 @@ func TestWhatHoldsUpTheKubelet(t *testing.T) {
 		code    Code
 		says    string
 	}{
-		"a new pod, cut off":     {[]change{cutOff, fresh}, "kubelet-disconnected", "not heard of the pod"},
-		"a deleted pod, cut off": {[]change{cutOff, deleted}, "kubelet-disconnected", "deletion"},
-		"an admitted pod":        {[]change{cutOff, fresh, admitted}, Unknown, ""},
-		"one late renewal":       {[]change{cutOff, fresh, func(s *evidence.Snapshot) { s.Node.Lease.Unrenewed = 12 * time.Second }}, Unknown, ""},
-		"a stopped kubelet":      {[]change{cutOff, fresh, func(s *evidence.Snapshot) { s.Node.Host.Kubelet.Stopped = true }}, "kubelet-stalled", ""},
-		"no kubelet":             {[]change{cutOff, fresh, noProxy}, Unknown, ""},
+		"a new pod, cut off":      {[]change{cutOff, fresh}, "kubelet-disconnected", "not heard of the pod"},
+		"a deleted pod, cut off":  {[]change{cutOff, deleted}, "kubelet-disconnected", "deletion"},
+		"an admitted pod":         {[]change{cutOff, fresh, admitted}, Unknown, ""},
+		"one late renewal":        {[]change{cutOff, fresh, func(s *evidence.Snapshot) { s.Node.Lease.Unrenewed = 12 * time.Second }}, Unknown, ""},
+		"a stopped kubelet":       {[]change{cutOff, fresh, func(s *evidence.Snapshot) { s.Node.Host.Kubelet.Stopped = true }}, "kubelet-stalled", ""},
+		"no kubelet":              {[]change{cutOff, fresh, noProxy}, Unknown, ""},
+		"a kubelet that exited":   {[]change{fresh, noProxy, func(s *evidence.Snapshot) { s.Node.Kubelet.Exited = probedAt.Add(-time.Minute) }}, "kubelet-stalled", "is not running"},
+		"a kubelet that restarts": {[]change{fresh, noProxy, func(s *evidence.Snapshot) { s.Node.Kubelet.Exited = probedAt.Add(-5 * time.Second) }}, Unknown, ""},
 		"a kubelet that starts": {[]change{cutOff, fresh, noProxy, func(s *evidence.Snapshot) {
 			s.Node.Host.Kubelet = evidence.Process{PID: 2, Started: probedAt.Add(-30 * time.Second)}
 		}}, Unknown, ""},

@@ -94,6 +94,16 @@ func proveKubeletStalled(s evidence.Snapshot) (Cause, bool) {
 	if !s.Call.IsZero() || s.Step == step.InitContainer {
 		return Cause{}, false
 	}
+	// A restart takes less, and a node with no pod waiting may have been stopped on purpose.
+	if exited := s.Node.Kubelet.Exited; !exited.IsZero() && s.Node.Now.Sub(exited) >= kubeletSilentFor && s.Pod.UID != "" {
+		return Cause{
+			Summary:        "the kubelet is not running",
+			Advice:         "ask the node's operator to start the kubelet; containers that were running go on meanwhile",
+			OperatorAdvice: "before you start the kubelet, read its log to see why it ended",
+			Command:        kubeletLog(s, ""), Culprit: "kubelet",
+			Evidence: []Fact{{Text: "its process ended " + safetext.Duration(s.Node.Now.Sub(exited)) + " ago, and no other has begun"}},
+		}, true
+	}
 	relist, silence := s.Node.Kubelet.LastRelist, ""
 	// A kubelet that waits for a slow runtime is silent too.
 	if silent := s.Node.Now.Sub(relist); !relist.IsZero() && silent >= kubeletSilentFor && s.Node.Runtime.Silent < runtimeSilentFor {

@@ -83,7 +83,7 @@ func (o *observer) inspect(ctx context.Context, now time.Time) {
 		APIStale: o.apiErr != nil, Pulls: o.timeline.Pulls(), Runtime: o.health.Runtime, Downloads: o.downloads, Pods: o.nodePods(now),
 		Kubelet: evidence.Kubelet{
 			PID: kubelet.PID, RootDir: kubelet.RootDir, PullLimit: kubelet.PullLimit, LastRelist: o.health.Route.LastRelist(now),
-			Minor: o.link.KubeletMinor(), ProviderConfig: kubelet.ProviderConfig, ProviderDir: kubelet.ProviderDir,
+			Exited: kubelet.Exited, Minor: o.link.KubeletMinor(), ProviderConfig: kubelet.ProviderConfig, ProviderDir: kubelet.ProviderDir,
 		},
 	}
 	for _, c := range clocks {

@@ -44,6 +44,8 @@ type Process struct {
 	Program Program
 	// Unit is the systemd service in whose cgroup it runs, if any.
 	Unit string
+	// Exited is when a Tracker found it gone. PID is then zero.
+	Exited time.Time
 	Settings
 
 	proc    procRoot
@@ -202,7 +204,9 @@ func (k *Tracker) Find() bool {
 	}
 	found, err := Find(peers...)
 	if err != nil {
-		found, found.PID = last, 0
+		if found, found.PID = last, 0; last.PID != 0 {
+			found.Exited = time.Now()
+		}
 	}
 	k.process.Store(&found)
 	return err == nil

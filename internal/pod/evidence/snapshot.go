@@ -220,6 +220,8 @@ type PullCall struct {
 type Kubelet struct {
 	PID     int
 	RootDir string
+	// Exited is when the kubelet was seen to end, if no other has been found since.
+	Exited time.Time `json:",omitzero"`
 	// Minor is the 35 of version 1.35, or zero if that is not known.
 	Minor uint
 	// PullLimit is what its flags and config files say.
