@@ -26,7 +26,7 @@ func historyCommand() *cobra.Command {
 	}
 	var since time.Time
 	cli.SinceFlag(cmd, &since, "")
-	namespace := cmd.Flags().StringP("namespace", "n", "", "list only the pods of this `namespace`")
+	namespace := addNamespaceFlags(cmd)
 	q := newQuery(cmd, "config", "admin-socket")
 	dir := addHistoryFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -50,6 +50,14 @@ func historyCommand() *cobra.Command {
 	return cmd
 }
 
+// addNamespaceFlags adds -n, and -A so that a command line of the kubectl plugin works on a node too.
+func addNamespaceFlags(cmd *cobra.Command) *string {
+	namespace := cmd.Flags().StringP("namespace", "n", "", "only the pods of this `namespace`")
+	cmd.Flags().BoolP("all-namespaces", "A", false, "the pods of all namespaces, which is the default")
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
+	return namespace
+}
+
 // addHistoryFlag adds --history-dir. Unlike the default, a directory that was asked for must exist.
 func addHistoryFlag(cmd *cobra.Command) *string {
 	dir := history.Dir()
@@ -63,7 +71,7 @@ func addHistoryFlag(cmd *cobra.Command) *string {
 
 func startsCommand() *cobra.Command {
 	cmd, asked := cli.StartsCommand("sudo crilens")
-	namespace := cmd.Flags().StringP("namespace", "n", "", "only the pods of this `namespace`")
+	namespace := addNamespaceFlags(cmd)
 	each := cmd.Flags().Bool("each", false, "list each start as JSON, in place of the sums")
 	q, dir := newQuery(cmd), addHistoryFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

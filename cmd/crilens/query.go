@@ -172,13 +172,9 @@ func explainCommand() *cobra.Command {
 			}
 			return r.Replay(*verbose), nil
 		}
-		pod := args[0]
-		if *namespace != "" {
-			// kubectl's own way to write the name.
-			pod = *namespace + "/" + strings.TrimPrefix(pod, "pod/")
-			if strings.Count(pod, "/") > 1 {
-				return view.Explanation{}, cli.Usage(errors.New("give the namespace once: with --namespace, or as NAMESPACE/POD"))
-			}
+		pod, err := inNamespace(*namespace, args[0])
+		if err != nil {
+			return view.Explanation{}, err
 		}
 		if *record != "" {
 			if err := cli.CheckNewFile(*record); err != nil {
@@ -186,7 +182,7 @@ func explainCommand() *cobra.Command {
 			}
 		}
 		var r recording.Recording
-		err := q.ask(ctx, func(source admin.Source) (err error) {
+		err = q.ask(ctx, func(source admin.Source) (err error) {
 			if *record == "" {
 				r.Answer, err = source.Explain(ctx, pod, view.Detail{Verbose: *verbose, Logs: logs()})
 			} else {
@@ -207,6 +203,17 @@ func explainCommand() *cobra.Command {
 		return cli.Print(q.output, explanation, func(s terminal.Screen, e view.Explanation) error { return s.Explain(e, *verbose) })
 	}
 	return cmd
+}
+
+// inNamespace joins the value of -n, if any, and a pod's name as kubectl takes it.
+func inNamespace(namespace, pod string) (string, error) {
+	if namespace == "" {
+		return pod, nil
+	}
+	if pod = namespace + "/" + strings.TrimPrefix(pod, "pod/"); strings.Count(pod, "/") > 1 {
+		return "", cli.Usage(errors.New("give the namespace once: with --namespace, or as NAMESPACE/POD"))
+	}
+	return pod, nil
 }
 
 // historyLimit is how long a hung disk may delay an answer that the node has already given.

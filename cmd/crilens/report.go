@@ -43,6 +43,7 @@ func reportCommand() *cobra.Command {
 	}
 	o := bugreport.Options{Version: versionLine(), AddHistory: addHistory}
 	cmd.Flags().SortFlags = false
+	namespace := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace`, as for kubectl")
 	cmd.Flags().BoolVar(&o.Anonymize, "anonymize", false, "replace the names of pods, namespaces, nodes and images, and addresses")
 	file := cmd.Flags().StringP("file", "f", "", "the new `file` to write, or - for standard output (default: crilens-report-TIME.md)")
 	q := &query{cmd: cmd, flags: addConfigFlags(cmd, snapshotFlags...)}
@@ -52,12 +53,16 @@ func reportCommand() *cobra.Command {
 		}
 		return cfg, broken, err
 	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if len(args) > 0 {
+			if o.Pod, err = inNamespace(*namespace, args[0]); err != nil {
+				return err
+			}
+		} else if *namespace != "" {
+			return cli.Usage(errors.New("--namespace is that of a pod: name one"))
+		}
 		if os.Getenv(workerVar) == "" {
 			return runReportWorker(cmd)
-		}
-		if len(args) > 0 {
-			o.Pod = args[0]
 		}
 		return json.NewEncoder(os.Stdout).Encode(writeReport(cmd.Context(), o, *file))
 	}

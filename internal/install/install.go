@@ -151,6 +151,8 @@ func (o Options) checkEndpoints(ctx context.Context, before, after systemd.Node)
 
 func (o Options) printNextSteps(p *plan) {
 	switch {
+	case o.ServiceOnly && !systemdRunning():
+		o.say("The service is installed, but not started, as systemd is not running. Once it is, the kubelet's endpoint should be unix://%s", p.node.Link)
 	case o.ServiceOnly:
 		o.say("The service is installed. The kubelet was left alone; its endpoint should be unix://%s", p.node.Link)
 	case exists(systemd.BypassFile):
@@ -253,7 +255,11 @@ func (o Options) installObserver(ctx context.Context, h host, r *record) error {
 	} else if err != nil {
 		return err
 	}
-	o.say(`crilens observes this node, and the kubelet goes straight to the runtime. Try "crilens status".`)
+	if systemdRunning() {
+		o.say(`crilens observes this node, and the kubelet goes straight to the runtime. Try "crilens status".`)
+	} else {
+		o.say("The service is installed, but not started, as systemd is not running.")
+	}
 	return nil
 }
 
