@@ -56,9 +56,9 @@ func FromPast(asked string, pods []history.Past, nodeErr error, now time.Time) (
 	return e, nil
 }
 
-// recalled gives a pod that is gone the cause of its longest slow step, and that step's timeline unless the node still has it.
+// recalled gives a pod that is gone the cause of its longest slow step, and that step's timeline once the node has none.
 func recalled(e view.Explanation, longest history.Record) view.Explanation {
-	if e.Cause = &longest.Cause; len(e.Timeline) == 0 || len(longest.Timeline) > 0 && e.Timeline[0].Start.After(longest.Since) {
+	if e.Cause = &longest.Cause; len(e.Timeline) == 0 {
 		e.Timeline, e.TraceID = slices.Clone(longest.Timeline), longest.TraceID
 		for i, s := range e.Timeline {
 			e.Timeline[i].StartUnknown = s.StartUnknown || s.Outcome == ""

@@ -30,14 +30,3 @@ func TestHistoryLeavesTheNodesOwnTimelineAlone(t *testing.T) {
 		t.Errorf("%+v", e)
 	}
 }
-
-func TestGonePodShowsTheTimelineOfTheStepThatItsCauseIsAbout(t *testing.T) {
-	began := time.Now().Add(-time.Hour)
-	var slow history.Record
-	slow.Since, slow.TraceID, slow.Timeline = began, "start", []view.Step{{Step: "PostStartHook", Start: began}}
-	gone := view.Explanation{Pod: view.Pod{State: evidence.PodGone}}
-	gone.TraceID, gone.Timeline = "termination", []view.Step{{Step: "StopContainer", Start: time.Now()}}
-	if e := WithPast(gone, "web", []history.Past{{Last: slow, Longest: slow}}); e.TraceID != "start" || e.Timeline[0].Step != "PostStartHook" {
-		t.Errorf("%+v", e)
-	}
-}
