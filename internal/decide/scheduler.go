@@ -186,7 +186,8 @@ func priorityOf(c *timeline.Clock, f Finding, now time.Time) Priority {
 // warned of at once. Most of those soon get through, so the inspections for its cause come a little later.
 func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priority {
 	budget, budgeted := time.Duration(0), false
-	if all := budgets(c, f.At.IsZero()); len(all) > 0 {
+	// One inspection amid the load may not reach a pod, so a wait stays in doubt until a fault is proven.
+	if all := budgets(c, f.settled() == 0); len(all) > 0 {
 		budget, budgeted = slices.Min(all), true
 	}
 	switch late := c.Counted(now) - budget - FirstAfter; {
@@ -198,17 +199,20 @@ func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priori
 	return None
 }
 
-// budgets are those that the step may pass. The first inspection may show a wait to be another step, with a shorter one.
-func budgets(c *timeline.Clock, uninspected bool) (all []time.Duration) {
+// budgets are those that the step may pass. An inspection may show a wait that is in doubt to be another step, with a
+// shorter one. Of the calls of a start, a pod with no sandbox can only be in the first.
+func budgets(c *timeline.Clock, inDoubt bool) (all []time.Duration) {
 	add := func(budget time.Duration, ok bool) {
 		if ok {
 			all = append(all, budget)
 		}
 	}
 	add(c.Budget())
-	if uninspected && c.IsWait() && c.Last.Granted == 0 {
+	if inDoubt && c.IsWait() && c.Last.Granted == 0 {
 		for _, name := range append(step.With(step.Assumed|step.Starts), step.PullQueue) {
-			add(c.Pod.Policy().Budget(string(name)))
+			if c.Last.SandboxID != "" || name == step.RunPodSandbox || !name.Is(step.Starts) {
+				add(c.Pod.Policy().Budget(string(name)))
+			}
 		}
 	}
 	return all

@@ -190,10 +190,18 @@ func TestBusyNodeHasAWaitInspectedByTheBudgetOfTheCallThatItMayBe(t *testing.T) 
 	call.Pass(time.Second)
 	clocks := slices.Collect(call.Timeline.Clocks())
 	wait := clocks[slices.IndexFunc(clocks, (*timeline.Clock).IsWait)]
-	for age, want := range map[time.Duration]Priority{step.DefaultCallBudget: None, step.DefaultCallBudget + FirstAfter: Urgent} {
-		if got := busyPriority(wait, Finding{}, oldestFew, wait.Since.Add(age)); got != want {
-			t.Errorf("after %s in %s the priority is %d, want %d", age, wait.Step, got, want)
+	budget := step.RunPodSandbox.Row().Budget
+	missed := Finding{At: wait.Since.Add(FirstAfter), Cause: &diagnose.Cause{Code: diagnose.Unknown, Traits: diagnose.Symptom}}
+	for age, want := range map[time.Duration]Priority{budget: None, budget + FirstAfter: Urgent} {
+		for _, f := range []Finding{{}, missed} {
+			if got := busyPriority(wait, f, oldestFew, wait.Since.Add(age)); got != want {
+				t.Errorf("after %s in %s, last inspected at %v, the priority is %d, want %d", age, wait.Step, f.At, got, want)
+			}
 		}
+	}
+	wait.Last.SandboxID = "s"
+	if got := busyPriority(wait, Finding{}, oldestFew, wait.Since.Add(step.DefaultCallBudget+FirstAfter)); got != Urgent {
+		t.Errorf("with a sandbox it may be in CreateContainer, yet the priority is %d", got)
 	}
 }
 

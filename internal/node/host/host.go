@@ -228,7 +228,8 @@ func (ins *inspection) inspectNode(ctx context.Context) evidence.NodeHost {
 	return seen
 }
 
-// inspectPods gathers the evidence about as many pods as there is time for, the oldest evidence first.
+// inspectPods gathers the evidence about as many pods as there is time for, the oldest evidence first, and
+// among those without any, the longest wait.
 func (ins *inspection) inspectPods(ctx context.Context) {
 	wanted := maps.Clone(ins.isSubject)
 	if slices.ContainsFunc(ins.steps, evidence.Snapshot.AsksEveryShim) {
@@ -237,7 +238,13 @@ func (ins *inspection) inspectPods(ctx context.Context) {
 		}
 	}
 	delete(wanted, "")
-	pods := slices.SortedFunc(maps.Keys(wanted), func(a, b string) int { return ins.findings[a].At.Compare(ins.findings[b].At) })
+	since := map[string]time.Time{}
+	for _, s := range ins.steps {
+		since[s.Pod.UID] = s.Since
+	}
+	pods := slices.SortedFunc(maps.Keys(wanted), func(a, b string) int {
+		return cmp.Or(ins.findings[a].At.Compare(ins.findings[b].At), since[a].Compare(since[b]))
+	})
 
 	// A silent shim is waited for only once: later inspections find its question outstanding, and ask no other.
 	for pods := range slices.Chunk(pods, batch) {
