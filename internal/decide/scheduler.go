@@ -190,7 +190,7 @@ func busyPriority(c *timeline.Clock, f Finding, ahead int, now time.Time) Priori
 	if all := budgets(c, f.settled() == 0); len(all) > 0 {
 		budget, budgeted = slices.Min(all), true
 	}
-	switch late := c.Counted(now) - budget - FirstAfter; {
+	switch late := c.Counted(now) - budget - Lead; {
 	case budgeted && late >= 0 && f.At.Before(now.Add(Lead-late-followUp)):
 		return Urgent
 	case now.Sub(f.At) >= maxGap && (budgeted && late >= 0 || ahead < oldestFew && now.Sub(c.Since) >= max(idleGap, budget/2)):
