@@ -38,7 +38,13 @@ func roots(s evidence.Snapshot) (all []root) {
 		}
 		// A shim waits for all of the pod's containers, and a hook for its descendants only through its own process.
 		if at, awaited := processStep(s, p); awaited && p.Role != evidence.AsShim && (p.Head || s.Stopping()) {
-			all = append(all, root{who, at, p, pathFrom(s, p)})
+			path := pathFrom(s, p)
+			// mount only runs the filesystem's own program, such as mount.nfs, whose name says more.
+			beyond := slices.IndexFunc(path, func(h waitfor.Hop) bool { return h.To.Kind != waitfor.Process })
+			if p.Role == evidence.AsMounter && beyond > 0 && path[beyond].To.Kind == waitfor.Mount {
+				who = string(p.Role) + " " + path[beyond-1].Name
+			}
+			all = append(all, root{who, at, p, path})
 		}
 	}
 	for _, shim := range s.Host.Shims {
