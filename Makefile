@@ -59,7 +59,11 @@ lint:
 	for os in $(filter-out linux,$(PLUGIN_SYSTEMS)); do \
 		echo "compile the plugin for $$os"; \
 		GOOS=$$os go build -o /dev/null ./cmd/kubectl-crilens || status=1; \
-	done; exit $$status
+	done; \
+	$(GO_BUILD) -o bin/lint/crilens ./cmd/crilens && symbols=$$(go tool nm bin/lint/crilens) || status=1; \
+	if grep -qF SwaggerDoc <<<"$${symbols:-}"; then \
+		echo "the linker keeps megabytes of unused methods: something in crilens looks them up by name, as text/template does"; status=1; \
+	fi; exit $$status
 
 test: test-unit test-node
 
