@@ -111,18 +111,17 @@ func (h *Health) Unhealthy(now time.Time) bool {
 // Idle reports whether no step is going on, but for back-offs and for polls and probes that are in time, and nothing is
 // wrong with the node.
 func (h *Health) Idle(now time.Time) bool {
-	for c := range h.timeline.Clocks() {
-		if !awaitsNothing(c, now) {
-			return false
-		}
-	}
-	return !h.Unhealthy(now)
+	return h.calm(now, func(*timeline.Clock) bool { return false })
 }
 
 // Steady is Idle, but for steps that have long stood still. The observer can then take its news at step.RestPace.
 func (h *Health) Steady(now time.Time) bool {
+	return h.calm(now, func(c *timeline.Clock) bool { return !c.Live(now) || steady(c, h.findings.Of(c), now) })
+}
+
+func (h *Health) calm(now time.Time, except func(*timeline.Clock) bool) bool {
 	for c := range h.timeline.Clocks() {
-		if c.Live(now) && !awaitsNothing(c, now) && !steady(c, h.findings.Of(c), now) {
+		if !awaitsNothing(c, now) && !except(c) {
 			return false
 		}
 	}
