@@ -19,6 +19,7 @@ import (
 	"github.com/crilens/crilens/internal/node/cri"
 	"github.com/crilens/crilens/internal/node/host"
 	"github.com/crilens/crilens/internal/node/kubelet"
+	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/output/admin"
 	"github.com/crilens/crilens/internal/output/history"
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -156,7 +157,7 @@ func gather(ctx context.Context, cfg *config.Config) (*node, error) {
 			question(ctx)
 		})
 	}
-	ask(func(ctx context.Context) { n.systemd = host.AskSystemd(ctx) })
+	ask(func(ctx context.Context) { n.systemd = host.AskSystemd(ctx, proc.Node.View()) })
 	ask(func(ctx context.Context) { n.historySize, n.historyErr = history.Check(ctx, history.Dir()) })
 	if n.installErr == nil {
 		_, err := os.Stat(systemd.BypassFile)

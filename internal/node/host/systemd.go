@@ -38,11 +38,11 @@ func (co *Systemd) Gather(ctx context.Context, view *proc.View, _ evidence.Inspe
 }
 
 // AskSystemd greets the daemons once, and waits for them until ctx ends.
-func AskSystemd(ctx context.Context) evidence.Systemd {
+func AskSystemd(ctx context.Context, view *proc.View) evidence.Systemd {
 	// A greeting that ended with ctx would pass for an answer.
 	greetings, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer hangUp()
-	return NewSystemd(greetings).look(ctx, proc.Node.View(), math.MaxInt64)
+	return NewSystemd(greetings).look(ctx, view, math.MaxInt64)
 }
 
 func (co *Systemd) look(ctx context.Context, view *proc.View, patience time.Duration) evidence.Systemd {
