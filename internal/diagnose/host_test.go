@@ -193,12 +193,16 @@ func TestHostCauses(t *testing.T) {
 		"hook on dead NFS":              {inCall(step.PostStartHook, hook, withProcesses(inApp(nfs))), "mount-blocked", "ls in container app is blocked on a filesystem (NFS)"},
 		"hook on busy NFS":              {inCall(step.PostStartHook, hook, withProcesses(inApp(asleepIn("rpc_wait_bit_killable", time.Second)))), "", ""},
 		"hook beside a blocked program": {inCall(step.PostStartHook, hook, withProcesses(but(inApp(nfs), func(p *evidence.Process) { p.Main = true }))), "", ""},
-		"dead SMB":                      {inCall(step.StopContainer, withProcesses(inApp(asleepIn("wait_for_response cifs_send_recv", long)))), "mount-blocked", "(SMB)"},
-		"dead CephFS":                   {inCall(step.StopContainer, withProcesses(inApp(asleepIn("ceph_mdsc_wait_request", long)))), "mount-blocked", "(CephFS)"},
-		"idle FUSE daemon":              {inCall(step.StopContainer, withProcesses(inApp(asleepIn("fuse_dev_do_read fuse_dev_read", long)))), "", ""},
-		"frozen filesystem":             {inCall(step.StopContainer, withProcesses(inApp(asleepIn("percpu_rwsem_wait __percpu_down_read mnt_want_write", long)))), "mount-blocked", "a frozen filesystem"},
-		"suspended device":              {inCall(step.StopContainer, withProcesses(onDevice("percpu_rwsem_wait mnt_want_write"))), "mount-blocked", ": dmsetup resume 'my data'"},
-		"suspended with no freeze":      {inCall(step.StopContainer, withProcesses(but(onDevice("io_schedule folio_wait_bit_common"), dying))), "mount-blocked", "device my data, which is suspended"},
+		"mount of a dead NFS server": {inCall(step.VolumeSetup, waiting, withProcesses(
+			evidence.Process{PID: 1010, Name: "mount", Role: evidence.AsMounter, Head: true},
+			evidence.Process{PID: 1011, Name: "mount.nfs", Role: evidence.AsMounter, Depth: 1, Threads: []evidence.Thread{{State: 'D', Stack: nfs[0].Stack, Asleep: long}}},
+		)), "mount-blocked", "mount.nfs is blocked on a filesystem (NFS) that does not answer[{mount.nfs (1011) is blocked on a mount (NFS), which"},
+		"dead SMB":                 {inCall(step.StopContainer, withProcesses(inApp(asleepIn("wait_for_response cifs_send_recv", long)))), "mount-blocked", "(SMB)"},
+		"dead CephFS":              {inCall(step.StopContainer, withProcesses(inApp(asleepIn("ceph_mdsc_wait_request", long)))), "mount-blocked", "(CephFS)"},
+		"idle FUSE daemon":         {inCall(step.StopContainer, withProcesses(inApp(asleepIn("fuse_dev_do_read fuse_dev_read", long)))), "", ""},
+		"frozen filesystem":        {inCall(step.StopContainer, withProcesses(inApp(asleepIn("percpu_rwsem_wait __percpu_down_read mnt_want_write", long)))), "mount-blocked", "a frozen filesystem"},
+		"suspended device":         {inCall(step.StopContainer, withProcesses(onDevice("percpu_rwsem_wait mnt_want_write"))), "mount-blocked", ": dmsetup resume 'my data'"},
+		"suspended with no freeze": {inCall(step.StopContainer, withProcesses(but(onDevice("io_schedule folio_wait_bit_common"), dying))), "mount-blocked", "device my data, which is suspended"},
 		"frozen, perhaps by a suspended device": {inCall(step.StopContainer, func(s *evidence.Snapshot) {
 			withProcesses(onDevice("percpu_rwsem_wait mnt_want_write"))(s)
 			s.Host.Processes[0].Threads[0].Mount, s.Node.Host.Suspended = evidence.Mount{}, []string{"data"}

@@ -216,7 +216,7 @@ var titles = map[waitfor.Kind]string{
 }
 
 func partyTitle(h waitfor.Hop) string {
-	switch title := strings.Replace(cmp.Or(titles[h.To.Kind], "*"), "*", cmp.Or(h.Name, "a place that is not known"), 1); {
+	switch title := strings.Replace(cmp.Or(titles[h.To.Kind], "*"), "*", h.Name, 1); {
 	case h.To.Kind == waitfor.Thread:
 		return fmt.Sprintf("thread %s of %s (%d)", h.To.ID, title, h.PID)
 	case h.To.Kind == waitfor.Process:
@@ -225,6 +225,8 @@ func partyTitle(h waitfor.Hop) string {
 		return "a name"
 	case h.To.Kind == waitfor.Peer:
 		return cmp.Or(h.Name, "a server")
+	case h.Name == "":
+		return "a " + string(h.To.Kind)
 	default:
 		return title
 	}

@@ -1,9 +1,13 @@
 package proc
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestStatAgreesWithProcfs(t *testing.T) {
@@ -32,5 +36,30 @@ func TestStatAgreesWithProcfs(t *testing.T) {
 	}
 	if got, _ := fs.Stat(7); err != nil || got != want {
 		t.Errorf("got %+v, want %+v (%v)", got, want, err)
+	}
+}
+
+func TestSourceOfAMountIsAFileOnlyIfItIsAPath(t *testing.T) {
+	fs, err := Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(os.Mkdir(fs.Path(7, ""), 0o700), os.Symlink("/work", fs.Path(7, "cwd"))); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		number     int
+		name, want string
+	}{
+		{unix.SYS_MOUNT, "10.0.4.7:/srv/export", ""},
+		{unix.SYS_MOUNT, "/mnt/data", "/mnt/data"},
+		{unix.SYS_STATFS, "data", "/work/data"},
+	} {
+		if err := os.WriteFile(fs.Path(7, "mem"), []byte("\x00"+c.name+"\x00"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := fs.File(7, parseSyscall(fmt.Sprint(c.number, " 0x1 0x0 0x0 0x0 0x0 0x0"))); got != c.want {
+			t.Errorf("call %d on %s: got %q, want %q", c.number, c.name, got, c.want)
+		}
 	}
 }

@@ -154,6 +154,7 @@ const (
 	byDescriptor operand = iota + 1 // the first argument
 	byPath                          // the first argument
 	byPathAt                        // a directory's descriptor, then a path
+	bySource                        // the first argument, unless that is no path, as with SERVER:/export or tmpfs
 )
 
 var operands = map[int]operand{
@@ -166,7 +167,7 @@ var operands = map[int]operand{
 	unix.SYS_SENDFILE: byDescriptor, unix.SYS_SPLICE: byDescriptor, unix.SYS_CONNECT: byDescriptor,
 	unix.SYS_RECVFROM: byDescriptor, unix.SYS_RECVMSG: byDescriptor, unix.SYS_SENDTO: byDescriptor, unix.SYS_SENDMSG: byDescriptor,
 
-	unix.SYS_STATFS: byPath, unix.SYS_CHDIR: byPath, unix.SYS_EXECVE: byPath, unix.SYS_MOUNT: byPath,
+	unix.SYS_STATFS: byPath, unix.SYS_CHDIR: byPath, unix.SYS_EXECVE: byPath, unix.SYS_MOUNT: bySource,
 	unix.SYS_UMOUNT2: byPath, unix.SYS_TRUNCATE: byPath, unix.SYS_GETXATTR: byPath, unix.SYS_LGETXATTR: byPath,
 	unix.SYS_SETXATTR: byPath, unix.SYS_LSETXATTR: byPath, unix.SYS_LISTXATTR: byPath, unix.SYS_LLISTXATTR: byPath,
 
@@ -207,7 +208,7 @@ func (fs FS) File(pid int, call Syscall) string {
 	switch kind {
 	case byDescriptor:
 		fd = first
-	case byPath:
+	case byPath, bySource:
 		name = fs.stringAt(pid, call.args[0])
 	case byPathAt:
 		fd, name = first, fs.stringAt(pid, call.args[1])
@@ -216,7 +217,7 @@ func (fs FS) File(pid int, call Syscall) string {
 	case path.IsAbs(name):
 	case fd != unix.AT_FDCWD:
 		name = path.Join(fs.Descriptor(pid, fd), name)
-	case name != "":
+	case name != "" && kind != bySource:
 		name = path.Join(fs.Link(pid, "cwd"), name)
 	}
 	if !path.IsAbs(name) {
