@@ -64,7 +64,7 @@ func recalled(e view.Explanation, longest history.Record) view.Explanation {
 			e.Timeline[i].StartUnknown = s.StartUnknown || s.Outcome == ""
 		}
 	}
-	e.Notes = append(slices.Clone(e.Notes), "The cause is that of the pod's longest slow step, from the history. The evidence is of that time, so there is no advice.")
+	e.Notes = append(slices.Clone(e.Notes), "The cause is that of "+string(longest.Step)+", the pod's longest slow step, from the history. The evidence is of that time, so there is no advice.")
 	return e
 }
 
