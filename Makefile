@@ -90,14 +90,14 @@ recordings:
 	$(MAKE) test-observe
 	$(GO_STATIC) test ./internal/output/recording -update
 
-# The tests that are not about containerd alone, on the CRI-O in the folder CRILENS_LAB_CRIO. CRILENS_LAB_CRUN=1 takes its crun.
+# The tests that are not about containerd alone, on the CRI-O in the directory CRILENS_LAB_CRIO. CRILENS_LAB_CRUN=1 takes its crun.
 ON_CRIO := TestCRIO[^G]|TruthOfDrawnPods|PodLivesThrough|StaticPodGets|FaultsInForceAtOnce|TroubleOnTheWholeNode|StopIsJudged|StartHeldUpByThePodItself\z
 ON_CRIO := $(ON_CRIO)|HungPreStop|SlowProbe|TestDeadlines|StalledPullAndItsQueue|PullsAreCutOnly|TestObserveMode|ObserverBlames
 NOT_ON_CRIO := ./containerd|Deadlines/(CNI_plugin\z|DEL|StartContainer|RemoveContainer)|PullsAreCutOnly/(long_unpack|download_slot|sandbox_image)
 .PHONY: test-crio test-crio-guest
 test-crio:
 	@for program in crio pinns conmon $(if $(CRILENS_LAB_CRUN),crun); do [ -x "$(CRILENS_LAB_CRIO)/$$program" ] || { \
-		echo "test-crio needs $$program: set CRILENS_LAB_CRIO to the absolute path of a folder with crio 1.34, pinns and conmon"; exit 1; }; done
+		echo "test-crio needs $$program: set CRILENS_LAB_CRIO to the absolute path of a directory with crio 1.34, pinns and conmon"; exit 1; }; done
 	$(MAKE) test-node RUN='$(ON_CRIO)' SKIP='$(NOT_ON_CRIO)'
 	$(MAKE) critest
 

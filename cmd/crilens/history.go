@@ -61,7 +61,7 @@ func addNamespaceFlags(cmd *cobra.Command) *string {
 // addHistoryFlag adds --history-dir. Unlike the default, a directory that was asked for must exist.
 func addHistoryFlag(cmd *cobra.Command) *string {
 	dir := history.Dir()
-	cmd.Flags().Func("history-dir", "read the history from this `folder`, such as from a copy (default: "+dir+")", func(s string) error {
+	cmd.Flags().Func("history-dir", "read the history from this `directory`, such as from a copy (default: "+dir+")", func(s string) error {
 		dir = s
 		_, err := os.Stat(s)
 		return err

@@ -41,7 +41,7 @@ func installCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "show the plan and change nothing")
 	cmd.Flags().BoolVar(&o.NoRestart, "no-restart", false, "do not restart the kubelet, as in an image build or cloud-init")
 	cmd.Flags().BoolVar(&o.ServiceOnly, "service-only", false, "install the service, and leave the kubelet's configuration to you")
-	cmd.Flags().StringVar(&o.Prefix, "prefix", "", "put the binary in `folder`/bin (default: /usr/local)")
+	cmd.Flags().StringVar(&o.Prefix, "prefix", "", "put the binary in `directory`/bin (default: /usr/local)")
 	cmd.Flags().DurationVar(&o.Timeout, "timeout", kubeletTimeout, "how long to wait for the kubelet's calls before rolling back")
 	flags := addConfigFlags(cmd, "mode", "runtime-endpoint")
 	cmd.Flags().Lookup("mode").Usage = "`mode`: proxy or observe (default: the installed one, or else proxy)"
@@ -196,7 +196,7 @@ func doctorCommand() *cobra.Command {
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "agent", Hidden: true, Args: cobra.NoArgs}
 	address := cmd.Flags().String("readiness-address", "", "`host:port` on which to serve /ready")
-	prefix := cmd.Flags().String("prefix", install.DefaultPrefix, "put the binary in `folder`/bin")
+	prefix := cmd.Flags().String("prefix", install.DefaultPrefix, "put the binary in `directory`/bin")
 	uninstall := cmd.Flags().Bool("uninstall", false, "take crilens off the node")
 	flags := addConfigFlags(cmd, "mode")
 	_ = cmd.MarkFlagRequired("readiness-address")

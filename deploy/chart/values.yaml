@@ -25,7 +25,7 @@ envFrom: []
 # true takes the proxy and the history off the selected nodes. Nothing else does: not deleting its pods, and not "helm uninstall".
 uninstall: false
 
-# The folder whose bin gets the binary, for nodes with a read-only /usr. Empty means /usr/local.
+# The directory whose bin gets the binary, for nodes with a read-only /usr. Empty means /usr/local.
 prefix: ""
 
 # On OpenShift, the SecurityContextConstraints that the pod may use: privileged, or one of your own that admits it.

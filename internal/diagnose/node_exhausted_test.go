@@ -77,7 +77,7 @@ func TestNodeExhausted(t *testing.T) {
 		"a stop of what still runs":   {inCall(step.StopContainer, seen, full(evidence.RuntimeRoot), withProcesses(inApp(nil))), ""},
 		"a stop that was not seen":    {inCall(step.StopContainer, full(evidence.RuntimeRoot)), ""},
 		"a stop writes no log":        {inCall(step.StopContainer, seen, full(evidence.PodLogs)), ""},
-		"no folder for the pod":       {inWait(step.KubeletWait, unmade, full(evidence.KubeletRoot)), "cannot make the pod's folders"},
+		"no directory for the pod":    {inWait(step.KubeletWait, unmade, full(evidence.KubeletRoot)), "cannot make the pod's directories"},
 		"no call was made":            {inWait(step.KubeletWait, unmade, leases()), ""},
 		"snapshot: no sandbox":        {inWait(step.KubeletWait, noProxy, unmade, leases()), "no pod addresses left"},
 		"snapshot: the host's own":    {inWait(step.KubeletWait, noProxy, unmade, onHost, leases()), ""},

@@ -64,7 +64,7 @@ func proveExhaustedBeforeSandbox(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	always := func(evidence.Resource) bool { return true }
-	if cause, ok := lacks(s, step.VolumeSetup, "the kubelet cannot make the pod's folders", always); ok || !s.MayHide(step.RunPodSandbox) {
+	if cause, ok := lacks(s, step.VolumeSetup, "the kubelet cannot make the pod's directories", always); ok || !s.MayHide(step.RunPodSandbox) {
 		return cause, ok
 	}
 	cause, ok := lacks(s, step.RunPodSandbox, "no sandbox can be made", always)
@@ -168,7 +168,7 @@ func shortageOf(s evidence.Snapshot, r evidence.Resource) Cause {
 		cause.OperatorAdvice = "free space on " + r.Path + " or enlarge it, but remove none of the runtime's or the kubelet's files by hand; see what takes most, in MiB"
 		cause.Command = command("du", "-xm", "-d", "4", r.Path) + largest
 	case evidence.Inodes:
-		cause.OperatorAdvice = "remove files that have piled up on " + r.Path + ", or give it more inodes; see which folders have most"
+		cause.OperatorAdvice = "remove files that have piled up on " + r.Path + ", or give it more inodes; see which directories have most"
 		cause.Command = command("du", "-xS", "--inodes", r.Path) + largest
 	case evidence.PIDs:
 		cause.OperatorAdvice = "stop what leaks processes or threads, or raise " + r.Path + "; the kubelet's podPidsLimit keeps one pod from taking all. Count the threads of each program"

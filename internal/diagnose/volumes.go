@@ -71,7 +71,7 @@ func moreVolumes(volumes []evidence.Volume) string {
 	return when(len(volumes) > 1, fmt.Sprintf(", and the kubelet waits for %d more", len(volumes)-1))
 }
 
-// silentAfter is how long a volume may take to answer for its top folder.
+// silentAfter is how long a volume may take to answer for its top directory.
 const silentAfter = 10 * time.Second
 
 // proveVolumeNotReady explains a pod with no sandbox: the kubelet makes none until every volume is there.
@@ -135,8 +135,8 @@ func unready(volumes evidence.Volumes) []evidence.Volume {
 			others = append(others, v)
 		}
 	}
-	// A claim whose volume could not be read may be on a hostPath, which never gets a folder. So a missing one counts
-	// only when all other folders are ready.
+	// A claim whose volume could not be read may be on a hostPath, which never gets a directory. So a missing one counts
+	// only when all other directories are ready.
 	if len(others) == 0 {
 		others = claims
 	}
@@ -217,7 +217,7 @@ func proveVolumeOwnership(seen evidence.Snapshot) (Cause, bool) {
 
 	return Cause{
 		Summary:  summary,
-		Advice:   "let it finish, as no command speeds it up; with fsGroupChangePolicy: OnRootMismatch in the pod's securityContext the next start skips this, unless fsGroup or the volume's top folder changes",
+		Advice:   "let it finish, as no command speeds it up; with fsGroupChangePolicy: OnRootMismatch in the pod's securityContext the next start skips this, unless fsGroup or the volume's top directory changes",
 		Evidence: []Fact{{Text: "the kubelet is changing the files under " + w.Path, PID: seen.Node.Kubelet.PID, Path: w.Path}},
 		Progress: progress,
 		Step:     step.VolumeSetup,
