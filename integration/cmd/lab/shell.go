@@ -26,6 +26,7 @@ func shell(r *run, args []string) {
 	options := lab.Options{Controllers: true}
 	flags := flag.NewFlagSet("lab shell", flag.ExitOnError)
 	flags.BoolVar(&options.WithoutCrilens, "direct", false, "point the kubelet at containerd, and do not start the proxy")
+	systemd := flags.Bool("systemd", false, "as -direct, under systemd, to try \"crilens install\" or the chart")
 	flags.BoolVar(&options.Jaeger, "jaeger", false, "start Jaeger, with its query API on 127.0.0.1:16686 of the node")
 	flags.Func("config", "crilens's config `file`", func(path string) error {
 		text, err := os.ReadFile(path)
@@ -42,7 +43,11 @@ func shell(r *run, args []string) {
 	_ = flags.Parse(args) // exits on an error
 
 	r.Logf("starting a node")
-	n := lab.Start(r, options)
+	start := lab.Start
+	if *systemd {
+		start = lab.StartSystemd
+	}
+	n := start(r, options)
 	n.InstallPlugin()
 	argv := flags.Args()
 	if len(argv) == 0 {
