@@ -95,8 +95,9 @@ func (n *Node) OCIRuntime() string {
 func (n *Node) ControlPlane() *Node { return &Node{node: n.node, t: n.t, Namespace: n.Namespace} }
 
 // kernelArgs has norandmaps because QEMU translates a program anew for each address at which it is loaded, and gets
-// slower with every copy that it keeps.
-const kernelArgs = "root=/dev/nvme0n1 rw console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps systemd.ssh_auto=no"
+// slower with every copy that it keeps. It has panic=1 to boot again after the rare "Oops: int3" of a kernel that patches
+// its own code at boot, while an emulated processor still runs the old.
+const kernelArgs = "root=/dev/nvme0n1 rw console=ttyS0 quiet net.ifnames=0 mitigations=off norandmaps panic=1 systemd.ssh_auto=no"
 
 // powerOn starts QEMU. What the guest writes lasts until QEMU ends, and never reaches the image.
 func (n *Node) powerOn(image string) {
