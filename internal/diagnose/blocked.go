@@ -17,7 +17,7 @@ func proveRuntimeBlocked(s evidence.Snapshot) (Cause, bool) {
 	}
 	for _, method := range callsOf(s) {
 		for _, t := range trails(s, s.Work, evidence.AsRuntime) {
-			if !t.stands() || !t.own[0].In(")."+string(method)) || waitsByDesign(s, method, t.own) {
+			if !heldUp(s, s.Node.Host.Runtime, t.own) || !t.own[0].In(")."+string(method)) || waitsByDesign(s, method, t.own) {
 				continue
 			}
 			cause := blockedIn(s, "the runtime", t)
@@ -31,6 +31,17 @@ func proveRuntimeBlocked(s evidence.Snapshot) (Cause, bool) {
 		}
 	}
 	return Cause{}, false
+}
+
+// heldUp reports whether a daemon's goroutines have stood for longer than a shortage of CPU explains, in the daemon or
+// in a program that works for the pod.
+func heldUp(s evidence.Snapshot, daemon evidence.Process, list goroutines) bool {
+	patience := hangsAfter
+	short := func(p evidence.Process) bool { return p.Role != evidence.InContainer && shareOf(p).short() }
+	if short(daemon) || slices.ContainsFunc(s.Host.Processes, short) {
+		patience = starvedFor
+	}
+	return !slices.ContainsFunc(list, func(g evidence.Goroutine) bool { return g.Still < patience })
 }
 
 // callsOf returns the CRI methods that the step is waiting for. Without the proxy, the kubelet's stacks show them.
@@ -91,7 +102,11 @@ func proveKubeletBlocked(s evidence.Snapshot) (Cause, bool) {
 		return Cause{}, false
 	}
 	for _, t := range kubeletTrails(s) {
-		if t.loop || t.stands() && !kubeletWaitsByDesign(t.own.last()) {
+		awaited := t.own
+		if t.loop {
+			awaited = t.behind // the pod's own goroutine may poll meanwhile
+		}
+		if heldUp(s, s.Node.Host.Kubelet, awaited) && (t.loop || !kubeletWaitsByDesign(awaited.last())) {
 			return blockedIn(s, "the kubelet", t), true
 		}
 	}

@@ -376,29 +376,49 @@ func pausesOnPurpose(p evidence.Process) bool {
 	return p.Pauses() && p.Threads[0].Asleep >= hangsAfter
 }
 
-// starved judges processes together, so that those which merely compete with each other are not starved.
-func starved(s evidence.Snapshot, who string, processes ...evidence.Process) (Cause, bool) {
-	var ran, waited float64 // in processors
-	var worst evidence.Process
+// cpuShare is how processes fared with the scheduler in the last seconds. They are judged together, so that those which
+// merely compete with each other are not short of CPU.
+type cpuShare struct {
+	ran, waited float64 // in processors
+	worst       evidence.Process
+}
+
+func shareOf(processes ...evidence.Process) (share cpuShare) {
 	for _, p := range processes {
 		if p.CPU.Over < hangsAfter {
 			continue
 		}
-		ran += float64(p.CPU.Ran) / float64(p.CPU.Over)
-		waited += float64(p.CPU.Waited) / float64(p.CPU.Over)
-		if p.CPU.Waited > worst.CPU.Waited {
-			worst = p
+		share.ran += float64(p.CPU.Ran) / float64(p.CPU.Over)
+		share.waited += float64(p.CPU.Waited) / float64(p.CPU.Over)
+		if p.CPU.Waited > share.worst.CPU.Waited {
+			share.worst = p
 		}
 	}
-	quota := worst.CPU.Quota
-	throttled := quota.Throttled > 0 && 2*quota.Throttled >= quota.Periods
-	if !slices.ContainsFunc(processes, evidence.Process.Runnable) || waited < 0.5 || waited < starvedRatio*ran || ran >= 0.5 && !throttled {
+	return share
+}
+
+func (c cpuShare) throttled() bool {
+	quota := c.worst.CPU.Quota
+	return quota.Throttled > 0 && 2*quota.Throttled >= quota.Periods
+}
+
+// short reports whether the processes got far less than they wanted. They are not hung then, even if none is runnable
+// at this instant.
+func (c cpuShare) short() bool {
+	return c.waited >= 0.5 && c.waited >= starvedRatio*c.ran && (c.ran < 0.5 || c.throttled())
+}
+
+// starved proves that processes were short of CPU, and still want it.
+func starved(s evidence.Snapshot, who string, processes ...evidence.Process) (Cause, bool) {
+	share := shareOf(processes...)
+	if !share.short() || !slices.ContainsFunc(processes, evidence.Process.Runnable) {
 		return Cause{}, false
 	}
 
+	worst, quota, throttled := share.worst, share.worst.CPU.Quota, share.throttled()
 	cause := Cause{Evidence: []Fact{{PID: worst.PID, Text: fmt.Sprintf("in %s, the threads of %s ran for %s and waited %s for a processor",
 		safetext.Duration(worst.CPU.Over), worst.Ref(), worst.CPU.Ran.Round(time.Millisecond), worst.CPU.Waited.Round(time.Millisecond))}}}
-	gets := fmt.Sprintf("%s gets %.0f%% of the CPU time that it wants", who, max(1, 100*ran/(ran+waited)))
+	gets := fmt.Sprintf("%s gets %.0f%% of the CPU time that it wants", who, max(1, 100*share.ran/(share.ran+share.waited)))
 	limit := resource.NewMilliQuantity(quota.Millicores, resource.DecimalSI)
 	if throttled {
 		cause.Evidence = append(cause.Evidence, Fact{Path: quota.File,

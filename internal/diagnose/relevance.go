@@ -23,10 +23,11 @@ const (
 const starvedFor = 10 * time.Second
 
 // standsStill reports whether a process and its descendants have lasted long enough to be called hung. While one of
-// them is runnable they are getting on, as on a busy node, unless that has gone on for so long that it must be a spin.
+// them is runnable they are getting on, as on a busy node, unless they have had the CPU for so long that it must be a spin.
 func standsStill(s evidence.Snapshot, tree ...evidence.Process) bool {
 	age := cmp.Or(s.Host.At, s.Node.Now).Sub(tree[0].Started)
-	return age >= 3*starvedFor || age >= hangsAfter && !slices.ContainsFunc(tree, evidence.Process.Runnable)
+	lasted := age >= 3*starvedFor || age >= hangsAfter && !slices.ContainsFunc(tree, evidence.Process.Runnable)
+	return lasted && !shareOf(tree...).short()
 }
 
 // needsRuntime reports whether the step can be waiting for the pod's shim or its OCI runtime.

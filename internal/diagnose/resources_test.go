@@ -113,6 +113,8 @@ func TestCPUStarved(t *testing.T) {
 		runc    = but(hungry, func(p *evidence.Process) {
 			p.Role, p.Verb, p.Started = evidence.AsOCIRuntime, "create", probedAt.Add(-time.Minute)
 		})
+		dozing  = but(runc, func(p *evidence.Process) { p.Threads = []evidence.Thread{{State: 'S'}} })
+		spins   = but(runc, func(p *evidence.Process) { p.CPU.Ran = 3000 * ms })
 		daemon  = but(wants(300*ms, 9000*ms), func(p *evidence.Process) { p.Role = evidence.AsRuntime })
 		runtime = func(s *evidence.Snapshot) { s.Node.Host.Runtime = daemon }
 		kubelet = func(s *evidence.Snapshot) { s.Node.Host.Kubelet = daemon }
@@ -129,6 +131,8 @@ func TestCPUStarved(t *testing.T) {
 		"asleep beside a loop":     {hook(inApp(nil), child(hungry), child(sleeper)), "hook-hung", ""},
 		"deaf to SIGTERM":          {inCall(step.StopContainer, withProcesses(main), func(s *evidence.Snapshot) { s.Granted = time.Hour }), "sigterm-ignored", ""},
 		"runc":                     {inCall(step.StartContainer, withProcesses(runc)), "cpu-starved", "the OCI runtime"},
+		"runc between two turns":   {inCall(step.StartContainer, withProcesses(dozing)), Unknown, ""},
+		"runc that spins":          {inCall(step.StartContainer, withProcesses(spins)), "oci-runtime-hung", "OCI runtime"},
 		"a silent shim":            {inCall(step.StartContainer, withShim(evidence.Shim{Process: hungry, Unanswered: "State", Silent: time.Minute})), "cpu-starved", "shim"},
 		"the runtime":              {inCall(step.CreateContainer, runtime, kubelet), "cpu-starved", "the container runtime"},
 		"the kubelet":              {inWait(step.VolumeSetup, runtime, kubelet), "cpu-starved", "the kubelet"},

@@ -44,11 +44,20 @@ func TestBlockedGoroutines(t *testing.T) {
 			s.Node.Stacks.MainLoop = []evidence.Goroutine{in(evidence.AsKubelet, "syscall", k+".(*Kubelet).HandlePodAdditions")}
 			s.Node.Stacks.MainLoop[0].Pod = "other"
 		}
+		relist = func(s *evidence.Snapshot) {
+			s.Node.Stacks.Kubelet = []evidence.Goroutine{in(evidence.AsKubelet, "syscall", k+"/pleg.(*GenericPLEG).Relist")}
+		}
+		awaitsStatus = in(evidence.AsKubelet, "chan receive", k+"/container.(*cache).GetNewerThan", worker)
+
 		deleted  = func(s *evidence.Snapshot) { s.Deleting = true }
 		snapshot = func(s *evidence.Snapshot) { s.Hidden = step.With(step.Lifecycle) }
 		inGrace  = func(s *evidence.Snapshot) { s.Granted = time.Hour }
 		withRunc = withProcesses(evidence.Process{Head: true, Role: evidence.AsOCIRuntime})
 		waits    = func(changes ...change) evidence.Snapshot { return inWait(step.KubeletWait, changes...) }
+
+		starving   = evidence.Process{CPU: evidence.CPUUse{Over: time.Minute, Ran: time.Second, Waited: time.Minute}}
+		slowDaemon = func(s *evidence.Snapshot) { s.Node.Host.Runtime, s.Node.Host.Kubelet = starving, starving }
+		briefly    = func(g evidence.Goroutine) evidence.Goroutine { g.Still = 4 * time.Second; return g }
 	)
 	for name, tc := range map[string]struct {
 		evidence.Snapshot
@@ -65,6 +74,7 @@ func TestBlockedGoroutines(t *testing.T) {
 		"a holder that gets on":         {waits(work(locked, holds(fresh(novel)))), "waiting for a lock", "SetPodStatus"},
 		"not admitted":                  {waits(heldLoop), "another pod: the kubelet's main loop is blocked while admitting a pod", "HandlePodAdditions"},
 		"not told of its deletion":      {waits(heldLoop, deleted, work(idle)), "main loop", "HandlePodAdditions"},
+		"behind a loop that stands":     {waits(relist, work(fresh(awaitsStatus))), "relist (PLEG)", "Relist"},
 		"no need of the main loop":      {Snapshot: waits(heldLoop, work(polling))},
 
 		"in the runtime":         {inCall(step.StartContainer, work(calling, starting)), "the runtime is blocked while starting the container", "StartContainer"},
@@ -75,6 +85,12 @@ func TestBlockedGoroutines(t *testing.T) {
 		"in the grace period":    {Snapshot: inCall(step.StopContainer, work(stopping), inGrace)},
 		"after the grace period": {inCall(step.StopContainer, work(stopping)), "confirming that the container has exited", "waitContainerStop"},
 		"a hook's command":       {Snapshot: inCall(step.PostStartHook, work(in(evidence.AsRuntime, "select", c+"execInternal", c+"ExecSync")))},
+
+		"briefly, with CPU":       {inCall(step.StartContainer, work(briefly(starting))), "the runtime is blocked", "StartContainer"},
+		"the runtime lacks CPU":   {Snapshot: inCall(step.StartContainer, work(briefly(starting)), slowDaemon)},
+		"its shim lacks CPU":      {Snapshot: inCall(step.StartContainer, work(briefly(asksShim)), withProcesses(starving))},
+		"the kubelet lacks CPU":   {Snapshot: waits(work(briefly(novel)), slowDaemon)},
+		"too long for a shortage": {inCall(step.StartContainer, work(starting), slowDaemon), "the runtime is blocked", "StartContainer"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cause, proven := firstProven(only("runtime-blocked", "kubelet-blocked"), tc.Snapshot)
