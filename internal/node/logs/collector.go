@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crilens/crilens/internal/diagnose/errtable"
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/node/try"
@@ -130,16 +132,37 @@ func quotesOf(s evidence.Snapshot, lines []*line) (quotes []evidence.Quote) {
 	return quotes
 }
 
-// owners has the UID of the pod for each name by which a daemon's line may know it.
-type owners map[string]string
+// owners tells which pod a daemon's line is about.
+type owners struct {
+	// byID has a pod's UID for that UID, and for the IDs of its sandboxes and containers.
+	byID map[string]string
+	// byName has a zero bearer for a name that two pods have, as when a StatefulSet's pod was deleted by force.
+	byName map[string]bearer
+}
+
+// A bearer is the pod that has a name. What was said of the name before it was made is about an earlier pod.
+type bearer struct {
+	uid  string
+	made time.Time
+}
 
 func ownersIn(in evidence.Inspection) owners {
-	o := owners(in.Node.Runtime.Owners(in.Steps...))
+	o := owners{byID: in.Node.Runtime.Owners(in.Steps...), byName: map[string]bearer{}}
+	add := func(ref evidence.PodRef, api *corev1.Pod) {
+		b := bearer{uid: ref.UID}
+		if api != nil {
+			b.made = api.CreationTimestamp.Time
+		}
+		if other, taken := o.byName[ref.String()]; taken && other.uid != ref.UID {
+			b = bearer{}
+		}
+		o.byID[ref.UID], o.byName[ref.String()] = ref.UID, b
+	}
 	for uid, pod := range in.Node.Pods {
-		o[uid], o[pod.API.Namespace+"/"+pod.API.Name] = uid, uid
+		add(evidence.PodRef{Namespace: pod.API.Namespace, Name: pod.API.Name, UID: uid}, pod.API)
 	}
 	for _, s := range in.Steps {
-		o[s.Pod.UID], o[s.Pod.String()] = s.Pod.UID, s.Pod.UID
+		add(s.Pod, s.API)
 	}
 	return o
 }
@@ -150,14 +173,19 @@ var podID = lazy.Regexp(`[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{64
 // of returns the one pod that a line is about. A pod can get any text into its own errors, and so a line that names
 // several pods, and has no field that says whose it is, is nobody's.
 func (o owners) of(l line) (uid string) {
-	if l.pod != "" {
-		return o[l.pod]
+	switch b := o.byName[l.pod]; {
+	case l.podUID != "":
+		return o.byID[l.podUID]
+	case l.pod != "" && l.Last.Before(b.made):
+		return ""
+	case l.pod != "":
+		return b.uid
 	}
 	for _, id := range podID().FindAllString(l.raw, -1) {
-		if o[id] != "" && uid != "" && o[id] != uid {
+		if o.byID[id] != "" && uid != "" && o.byID[id] != uid {
 			return ""
 		}
-		uid = cmp.Or(o[id], uid)
+		uid = cmp.Or(o.byID[id], uid)
 	}
 	return uid
 }
@@ -168,9 +196,11 @@ const maxLine = 8 << 10
 // A line is one entry of a log. Its Quote has no text until one is asked for.
 type line struct {
 	evidence.Quote
-	// raw is all of it. message and failure are what the program was doing and the error, and pod is its field of that name.
-	raw, message, failure, pod string
-	shape                      string
+	// raw is all of it. message and failure are what the program was doing and the error.
+	raw, message, failure string
+	// pod and podUID are its fields of those names.
+	pod, podUID string
+	shape       string
 	// names are what may tie a line of the kernel to a pod.
 	names []string
 	// failing is higher the nearer the line is to what keeps the pod from getting on, and zero if it does not say that.
@@ -237,8 +267,10 @@ func parse(raw string, now time.Time) (l line, ok bool) {
 			l.message = value
 		case "err", "error":
 			l.failure = value
-		case "pod", "podUID":
+		case "pod":
 			l.pod = value
+		case "podUID":
+			l.podUID = value
 		}
 	}
 	l.failing = min(2, 1+slices.IndexFunc(failures, func(start string) bool { return strings.HasPrefix(l.message, start) }))

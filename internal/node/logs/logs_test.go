@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/crilens/crilens/internal/node/proc"
 	"github.com/crilens/crilens/internal/pod/evidence"
@@ -120,6 +122,34 @@ func TestPodCannotPutWordsInAnothersMouth(t *testing.T) {
 	k.expect("Hook failed", 2)
 }
 
+func TestPodIsNotGivenTheLinesOfAnEarlierOneWithItsName(t *testing.T) {
+	const oldUID, byName = "00000000-2222-3333-4444-555555555555", `pod="shop/web"`
+	made := time.Now().Truncate(time.Second)
+	api := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", CreationTimestamp: metav1.NewTime(made)}}
+	step := func(uid string, api *corev1.Pod) evidence.Snapshot {
+		return evidence.Snapshot{Subject: evidence.Subject{Pod: evidence.PodRef{Namespace: "shop", Name: "web", UID: uid}, API: api}}
+	}
+	alone, both := []evidence.Snapshot{step(webUID, api)}, []evidence.Snapshot{step(oldUID, nil), step(webUID, api)}
+	for name, tt := range map[string]struct {
+		steps  []evidence.Snapshot
+		after  time.Duration
+		fields string
+		want   string
+	}{
+		"its own":                     {alone, time.Second, byName, webUID},
+		"from before it was made":     {alone, -time.Second, byName, ""},
+		"with the old pod's UID":      {alone, time.Second, `podUID="` + oldUID + `" ` + byName, ""},
+		"while the old pod is stuck":  {both, time.Second, byName, ""},
+		"with a UID, while both live": {both, time.Second, byName + ` podUID="` + oldUID + `"`, oldUID},
+	} {
+		l, ok := parse("E"+made.Add(tt.after).Format("0102 15:04:05.000000")+` 1 a.go:1] "It failed" `+tt.fields, made)
+		in := evidence.Inspection{Node: &evidence.Node{Pods: map[string]evidence.NodePod{webUID: {API: api}}}, Steps: tt.steps}
+		if got := ownersIn(in).of(l); !ok || got != tt.want {
+			t.Errorf("%s: the line went to %q, want %q", name, got, tt.want)
+		}
+	}
+}
+
 func TestEachFormatIsRead(t *testing.T) {
 	now := time.Now()
 	for _, text := range []string{
@@ -128,7 +158,7 @@ func TestEachFormatIsRead(t *testing.T) {
 		fmt.Sprintf(`{"ts":%d.5,"caller":"a.go:1","msg":"It failed","podUID":%q,"err":"no space left on device"}`, now.UnixMilli(), webUID),
 	} {
 		l, ok := parse(text, now)
-		if q := l.quote(); !ok || q.Whole != "It failed: no space left on device" || now.Sub(q.Last).Abs() > time.Second || (owners{webUID: webUID}).of(l) != webUID {
+		if q := l.quote(); !ok || q.Whole != "It failed: no space left on device" || now.Sub(q.Last).Abs() > time.Second || (owners{byID: map[string]string{webUID: webUID}}).of(l) != webUID {
 			t.Errorf("%s gives %+v", text, l)
 		}
 	}
