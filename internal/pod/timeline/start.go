@@ -101,4 +101,7 @@ func (s *Step) Parts(end time.Time) []Part {
 }
 
 // Unaccounted reports whether the step is a time in which no call could be seen, and nothing else showed what went on.
-func (s *Step) Unaccounted() bool { return s.callsHidden && s.Name == step.KubeletWait }
+// A wait for volumes that ended before any inspection was only assumed, and hides the calls that came after it.
+func (s *Step) Unaccounted() bool {
+	return s.callsHidden && (s.Name == step.KubeletWait || s.Name.Is(step.Assumed) && s.Clock != nil && !s.Clock.observed)
+}

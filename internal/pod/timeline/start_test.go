@@ -76,3 +76,20 @@ func TestPodThatWasMadeWithItsNodeIsNotScheduled(t *testing.T) {
 	})
 	r.requireSteps("KubeletWait 8s")
 }
+
+func TestAssumedWaitCountsOnlyIfCallsAreSeenOrAnInspectionSawIt(t *testing.T) {
+	for _, tt := range []struct{ calls, inspected, unaccounted bool }{{false, false, true}, {false, true, false}, {true, false, false}} {
+		r := newRig(t, "", Sources{Calls: tt.calls, API: true})
+		r.publish(func(pod *corev1.Pod) {
+			pod.CreationTimestamp, pod.Spec.Volumes = metav1.NewTime(r.now), []corev1.Volume{{Name: "token"}}
+		})
+		r.pass(time.Second)
+		c := r.requireCurrent(step.VolumeSetup, false)
+		if tt.inspected {
+			r.Observe(c, evidence.Activity{Step: step.VolumeSetup}, r.now)
+		}
+		if got := c.Last.Unaccounted(); got != tt.unaccounted {
+			t.Errorf("%+v: got %t", tt, got)
+		}
+	}
+}
