@@ -190,7 +190,8 @@ func (c twoNodes) explainsADrain() {
 	c.Delete(slow)
 	c.Delete(hooked)
 	c.waitSays(c.admin, []string{"explain", "node/" + c.Name}, "node/lab is cordoned", "eviction-blocked", "keep-one allows no eviction: it needs all of its pods",
-		"keep-db allows no eviction: pod broken-", "absent:v1", "slow: the pod is stopping, with 59m", "hooked: the pod is stopping, with 29m", "bare: the pod has not been evicted yet; it has no controller")
+		"keep-db allows no eviction: pod broken-", "absent:v1", "slow: the pod is stopping, with 59m", "hooked: the pod is stopping, with 29m",
+		"bare: the pod has not been evicted yet", "kubectl drain needs --force")
 	single := strings.TrimSpace(c.Kubectl("get", "pods", "-l", "app=single", "-o", "name"))
 	c.waitSays(c.admin, []string{"explain", single}, "eviction-blocked")
 	c.waitSays(c.tenant, []string{"explain", single}, "if its node is being drained, PodDisruptionBudget keep-one")

@@ -124,8 +124,9 @@ func (c *Client) ExplainNode(ctx context.Context, namespace string, target asses
 	if s.lacksNode() {
 		return view.ClusterStatus{}, fmt.Errorf("the cluster has no node %q", name)
 	}
+	var flags assess.DrainFlags
 	note := func(pod *corev1.Pod) {
-		if !node.Cordoned || assess.Drained(pod) {
+		if flags.Add(pod); !node.Cordoned || assess.Drained(pod) {
 			s.note(pod)
 		}
 	}
@@ -139,8 +140,8 @@ func (c *Client) ExplainNode(ctx context.Context, namespace string, target asses
 	}
 	s.readEvents(ctx)
 	judge := s.Pod
-	if node.Cordoned {
-		judge = s.Draining
+	if node.Cordoned && len(s.arrived) > 0 {
+		judge, s.notes = s.Draining, append(s.notes, flags.Notes()...)
 	}
 	if s.lacks(s.nodesErr, "list nodes", "whether it is cordoned or stalled"); s.scope.Namespace != "" {
 		s.notes, s.nodesErr = append(s.notes, "only the pods in namespace "+namespace+" were read"), nil

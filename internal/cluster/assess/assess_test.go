@@ -415,3 +415,33 @@ func TestRolloutEndsWhenKubectlSaysSo(t *testing.T) {
 		}
 	}
 }
+
+func TestDrainIsToldEachFlagThatItNeeds(t *testing.T) {
+	var flags DrainFlags
+	add := func(name, controller string, emptyDir bool, change func(*corev1.Pod)) {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}}
+		if controller != "" {
+			pod.OwnerReferences = []metav1.OwnerReference{{Kind: controller, Name: name, Controller: new(true)}}
+		}
+		if emptyDir {
+			pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+		}
+		change(pod)
+		flags.Add(pod)
+	}
+	runs := func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodRunning }
+	add("web", "ReplicaSet", false, runs)
+	add("done", "", true, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
+	add("static", "Node", true, func(pod *corev1.Pod) { pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"} })
+	if notes := flags.Notes(); notes != nil {
+		t.Errorf("no flag is needed, but got %q", notes)
+	}
+	add("agent", "DaemonSet", true, runs)
+	add("cache", "StatefulSet", true, runs)
+	add("bare", "", true, runs)
+	if got := strings.Join(flags.Notes(), "\n"); got != `kubectl drain needs --ignore-daemonsets, to leave the pods of DaemonSets: shop/agent
+kubectl drain needs --delete-emptydir-data, and the data in each emptyDir is then lost: shop/cache, shop/bare
+kubectl drain needs --force, and each pod with no controller is then lost: shop/bare` {
+		t.Errorf("got\n%s", got)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/crilens/crilens/internal/pod/evidence"
+	"github.com/crilens/crilens/internal/text/safetext"
 	"github.com/crilens/crilens/internal/view"
 	"github.com/crilens/crilens/internal/waitfor"
 )
@@ -26,16 +27,43 @@ func (o Objects) Draining(pod *corev1.Pod) view.ClusterPod {
 	if answer.Finished {
 		answer.Cause = nil // how it ended holds up no drain
 	}
-	if o.BlockEviction(pod, &answer.Pod) || answer.Cause != nil || answer.Doing != "" {
-		return answer
-	}
-	answer.Doing = "the pod has not been evicted yet"
-	if answer.Owner == (view.Owner{}) {
-		answer.Doing += "; it has no controller, so kubectl drain needs --force, and the pod is then lost"
-	} else if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }) {
-		answer.Doing += "; it has an emptyDir, so kubectl drain needs --delete-emptydir-data, and that data is then lost"
+	if !o.BlockEviction(pod, &answer.Pod) && answer.Cause == nil && answer.Doing == "" {
+		answer.Doing = "the pod has not been evicted yet"
 	}
 	return answer
+}
+
+// DrainFlags has the pods for which kubectl drain, unless it is given a flag, evicts none at all.
+type DrainFlags struct{ ofDaemonSets, withEmptyDir, uncontrolled []string }
+
+// Add takes in one of the node's pods, whatever else holds it up.
+func (f *DrainFlags) Add(pod *corev1.Pod) {
+	name, owner := safetext.Name(pod.Namespace+"/"+pod.Name), view.OwnerOf(pod)
+	switch {
+	case evidence.Finished(pod):
+	case owner.Kind == "DaemonSet":
+		f.ofDaemonSets = append(f.ofDaemonSets, name)
+	case Drained(pod):
+		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }) {
+			f.withEmptyDir = append(f.withEmptyDir, name)
+		}
+		if owner == (view.Owner{}) {
+			f.uncontrolled = append(f.uncontrolled, name)
+		}
+	}
+}
+
+// Notes says which flags are needed, for which pods, and at what price.
+func (f *DrainFlags) Notes() (notes []string) {
+	need := func(pods []string, flag string) {
+		if len(pods) > 0 {
+			notes = append(notes, "kubectl drain needs "+flag+": "+safetext.Some(pods, 3))
+		}
+	}
+	need(f.ofDaemonSets, "--ignore-daemonsets, to leave the pods of DaemonSets")
+	need(f.withEmptyDir, "--delete-emptydir-data, and the data in each emptyDir is then lost")
+	need(f.uncontrolled, "--force, and each pod with no controller is then lost")
+	return notes
 }
 
 // BlockEviction gives the pod a cause if the API server would refuse to evict it, and reports whether it would.
