@@ -28,7 +28,10 @@ func startsCommand(conn *connection) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.Print(*format, answer, terminal.Screen.Starts)
+		return cli.Print(*format, answer, func(s terminal.Screen, a view.Starts) error {
+			a.Node = whereAsked(scope)
+			return s.Starts(a)
+		})
 	}
 	return cmd
 }
@@ -53,14 +56,21 @@ func historyCommand(conn *connection) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.Print(*format, h, clusterHistory)
+		return cli.Print(*format, h, func(s terminal.Screen, h view.History) error {
+			h.Node = whereAsked(scope)
+			return s.History(h)
+		})
 	}
 	return cmd
 }
 
-func clusterHistory(s terminal.Screen, h view.History) error {
-	h.Node = cmp.Or(h.Node, "all nodes")
-	return s.History(h)
+// whereAsked heads an answer as a node's name does, so that one namespace is not taken for the cluster.
+func whereAsked(scope cluster.Scope) string {
+	nodes := cmp.Or(scope.Node, "all nodes")
+	if scope.Namespace == "" {
+		return nodes
+	}
+	return "namespace " + scope.Namespace + " on " + nodes
 }
 
 func reportCommand(conn *connection) *cobra.Command {
@@ -108,8 +118,8 @@ func reportCommand(conn *connection) *cobra.Command {
 func eventsReport(cmd *cobra.Command, client *cluster.Client, scope cluster.Scope) (string, error) {
 	var text strings.Builder
 	h, err := client.History(cmd.Context(), scope, time.Unix(0, 0))
-	if err == nil {
-		err = clusterHistory(terminal.Screen{Out: &text}, h)
+	if h.Node = whereAsked(scope); err == nil {
+		err = terminal.Screen{Out: &text}.History(h)
 	}
 	if pod, failed := client.ExplainPod(cmd.Context(), scope.Namespace, scope.Pod, cluster.Detail{}); err == nil && failed == nil {
 		text.WriteString("\n")
