@@ -62,6 +62,9 @@ func proveHookHung(s evidence.Snapshot) (Cause, bool) {
 	} else if !seenAtRest(s) {
 		traits = Provisional
 	}
+	if len(path) == 1 && !ended {
+		facts = append(facts, pathFacts(s, path)...) // it has no chain to name its process
+	}
 	cause := Cause{Traits: traits, Summary: summary, Advice: advice + "; to see the hook", Command: showSpec(s, s.Container, "lifecycle"), Evidence: facts}
 	// A hook often waits for the container's own program.
 	if q, printed := containerQuote(s, s.Pod.UID, s.Container); printed && (q.Fails || q.Count > 1) {

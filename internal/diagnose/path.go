@@ -266,7 +266,9 @@ func pathFacts(s evidence.Snapshot, path waitfor.Path) (facts []Fact) {
 		}
 	}
 	if first := path[0]; len(path) == 1 && !first.Began.IsZero() {
-		facts = []Fact{{Text: hopText(path, 0) + " has run for " + safetext.Duration(s.Node.Now.Sub(first.Began)), PID: first.PID}}
+		who := hopText(path, 0)
+		who += when(strings.Contains(who, ", which "), ",")
+		facts = []Fact{{Text: who + " has run for " + safetext.Duration(s.Node.Now.Sub(first.Began)), PID: first.PID}}
 	}
 	if waiter.For >= hangsAfter && waiter.File != "" {
 		facts = append(facts, threadFact(partyTitle(waiter), waiter.PID, waiter.For, waiter.File))
