@@ -57,7 +57,7 @@ func checkService(n *node) finding {
 	case errors.Is(n.installErr, install.ErrNotInstalled) && n.relay.PID != 0:
 		return found(warning, "crilens runs, but is not installed: if it stops, nothing sends the kubelet to the runtime").try(`"crilens install"`)
 	case errors.Is(n.installErr, install.ErrNotInstalled):
-		return found(failure, "not installed").try(`"crilens install"; status and explain work without it, from a snapshot`)
+		return found(failure, "not installed").try(`"crilens install"; if the chart observes this node, run doctor in its pod instead`)
 	case n.installErr != nil:
 		return found(failure, "%v", n.installErr).try("restore that file from a backup; uninstall needs it")
 	case n.unitState == "":
