@@ -241,7 +241,7 @@ func (c cluster) switchesModes(clean string) {
 	if c.PID(lab.Kubelet) != kubelet {
 		t.Error("leaving the kubelet's path restarted it")
 	}
-	c.set("mode=proxy")
+	c.page.run("mode=proxy")
 	c.waitAgent(observer)
 	c.Run("crilens", "reload")
 }

@@ -122,6 +122,16 @@ func TestChartPassesValuesToItsPod(t *testing.T) {
 	renderPod(t, leastValues+",env=null,envFrom=null,affinity=null,podLabels=null,podAnnotations=null,resources=null,scc=null")
 }
 
+// Helm drops a null only where it has a value to remove, and the way back to observe mode always sets this one.
+func TestChartTakesAwayDeadlinesThatWereNeverSet(t *testing.T) {
+	t.Parallel()
+	env := renderPod(t, leastValues+",mode=observe,config.enforce=null").Spec.Containers[0].Env
+	given := env[slices.IndexFunc(env, func(v corev1.EnvVar) bool { return v.Name == "CRILENS_AGENT_CONFIG" })].Value
+	if _, err := config.Parse("the chart", []byte(given)); err != nil {
+		t.Errorf("%q: %v", given, err)
+	}
+}
+
 func TestChartKeepsOffVirtualNodes(t *testing.T) {
 	t.Parallel()
 	const (
