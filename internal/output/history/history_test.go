@@ -125,8 +125,15 @@ func TestRecordsOfOneStepAreJoined(t *testing.T) {
 		"a step is renamed": {
 			[]Record{id("a", at(step.KubeletWait, 0, 60, "", "unknown")), id("a", at(step.PullImage, 1, 89, "ok", "pull-stalled"))}, "PullImage 90 ok pull-stalled;",
 		},
-		"two steps overlap": {
-			[]Record{id("a", at(sandbox, 0, 30, "", "cni-hung")), id("b", at(sandbox, 0, 40, "ok", "unknown"))}, "RunPodSandbox 30  cni-hung;RunPodSandbox 40 ok unknown;",
+		"two probes overlap": {
+			[]Record{id("a", at(step.ExecSync, 0, 30, "", "unknown")), id("b", at(step.ExecSync, 1, 40, "ok", "unknown"))}, "ExecSync 30  unknown;ExecSync 40 ok unknown;",
+		},
+		"it outlasts a switch of mode": {
+			[]Record{id("a", at(sandbox, 0, 111, "", "cni-hung")), id("b", at(sandbox, 0.4, 145, "", "cni-hung")), id("c", at(sandbox, 0, 173, "ok", "cni-hung"))},
+			"RunPodSandbox 173 ok cni-hung;",
+		},
+		"it is made anew, with an ID": {
+			[]Record{id("a", at(sandbox, 0, 30, "", "cni-hung")), id("b", at(sandbox, 99, 40, "ok", "unknown"))}, "RunPodSandbox 30  cni-hung;RunPodSandbox 40 ok unknown;",
 		},
 		"an upgrade brings IDs": {
 			[]Record{at(sandbox, 0, 30, "", "cni-hung"), id("a", at(sandbox, 0, 40, "", "cni-hung")), at(sandbox, 0, 35, "", "cni-hung"), id("a", at(sandbox, 0, 50, "ok", "cni-hung"))},

@@ -162,7 +162,10 @@ func same(earlier, later view.SlowStep) bool {
 	if earlier.ID == "" || later.ID == "" {
 		return sameWithoutID(earlier, later)
 	}
-	return earlier.ID == later.ID
+	// An observer that took over nothing, as after a switch of mode, gives a step a new ID. But only polls and probes
+	// can run twice at once.
+	takenOver := earlier.Outcome == "" && earlier.Step == later.Step && earlier.Container == later.Container && earlier.Step.Is(step.Lifecycle)
+	return earlier.ID == later.ID || takenOver && sameWithoutID(earlier, later)
 }
 
 // sameWithoutID is for a record from before steps had IDs, which only its times tie to the others of its step. Two
