@@ -7,6 +7,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 func TestRealErrorsStayReadable(t *testing.T) {
@@ -43,6 +46,14 @@ func TestEveryErrorOfTheKernelSurvives(t *testing.T) {
 		}
 		if got := Outline(`exec: "T": ` + reason); got != "exec: ***: "+reason && !strings.HasPrefix(reason, "errno") {
 			t.Errorf("%q is outlined as %q", reason, got)
+		}
+	}
+}
+
+func TestEveryStatusCodeOfGRPCSurvives(t *testing.T) {
+	for code := codes.Canceled; code <= codes.Unauthenticated; code++ {
+		if text := status.Error(code, "failed to create the sandbox").Error(); ForPod(text) != text {
+			t.Errorf("%q is %q for the pod", text, ForPod(text))
 		}
 	}
 }
