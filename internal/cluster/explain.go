@@ -140,7 +140,7 @@ func (c *Client) ExplainNode(ctx context.Context, namespace string, target asses
 	}
 	s.readEvents(ctx)
 	judge := s.Pod
-	if node.Cordoned && len(s.arrived) > 0 {
+	if node.Cordoned {
 		judge, s.notes = s.Draining, append(s.notes, flags.Notes()...)
 	}
 	if s.lacks(s.nodesErr, "list nodes", "whether it is cordoned or stalled"); s.scope.Namespace != "" {
