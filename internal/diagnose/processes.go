@@ -213,6 +213,7 @@ func proveCNIHung(s evidence.Snapshot) (Cause, bool) {
 	}
 	if head.Orphan {
 		cause.Summary = fmt.Sprintf("%s, left behind by CNI plugin %s (%s), %s", head.Name, cmp.Or(head.Plugin, "(name unknown)"), head.Verb, waitOf(s, path))
+		cause.Part = strings.TrimSpace("CNI plugin " + safetext.Name(head.Plugin))
 		cause.Evidence = []Fact{{Text: fmt.Sprintf("the plugin is gone, but the runtime still reads the output of %s", head.Ref()), PID: head.PID}}
 	}
 	return cause.along(s, path), true
