@@ -26,6 +26,10 @@ const (
 	guestConsole = logDir + "/console.log"
 )
 
+// kernelPanic matches a panic on the console, with the oops that led to it. The kubelet has a node restart after a panic,
+// so a test sees only that its faults and its connections are gone.
+var kernelPanic = regexp.MustCompile(`(?:(?:Oops|BUG):(?s:.*?))?Kernel panic(?s:.*?)Rebooting in`)
+
 // GuestOptions describes a guest. The zero value has containerd 2.4 and runc.
 type GuestOptions struct {
 	// DebianRuntime takes Debian's containerd 1.7 and crun instead.
@@ -58,7 +62,11 @@ func StartGuest(t T, options GuestOptions) *Node {
 	host := newNode(t, Options{Controllers: true, Init: &plainInit{}})
 	t.Cleanup(func() {
 		if t.Failed() {
-			fmt.Fprintf(t.Output(), "console:\n%s\n", tail(host.Try("cat", guestConsole).Stdout, 8))
+			console := host.Try("cat", guestConsole).Stdout
+			fmt.Fprintf(t.Output(), "console:\n%s\n", tail(console, 8))
+			for _, report := range kernelPanic.FindAllString(console, -1) {
+				fmt.Fprintf(t.Output(), "the guest's kernel panicked:\n%s\n", report)
+			}
 		}
 		if err := host.close(); err != nil {
 			t.Errorf("ending the guest: %v", err)
