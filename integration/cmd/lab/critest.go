@@ -22,8 +22,9 @@ const critestReport = "/var/lib/lab/critest.json"
 func critest(r *run, args []string) {
 	program := filepath.Join(lab.Tool(r, "critest"), "critest")
 	if lab.Runtime == lab.CRIO {
-		// CRI-O 1.34 races with itself there, so the spec passes or fails by chance.
-		args = append([]string{"--ginkgo.skip=simultaneous RemoveImage calls"}, args...)
+		// CRI-O 1.34 races with itself in these specs, so they fail by chance, also without crilens. In the second it
+		// closes the terminal's stream without waiting until the output is copied.
+		args = append([]string{"--ginkgo.skip=simultaneous RemoveImage calls|exec with tty=true"}, args...)
 	}
 	direct, proxied := lab.Start(r, lab.Options{WithoutCrilens: true}), lab.Start(r, lab.Options{})
 	r.Logf("running critest directly and through crilens; a spec that needs a real image can take a minute to fail")
